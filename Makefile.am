@@ -1,0 +1,22 @@
+ACLOCAL_AMFLAGS = -I m4
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir) $(BASE_CFLAGS) $(HDF5_CFLAGS) $(CODEC_CFLAGS) \
+	$(UV_CFLAGS) $(SYSTEMD_CFLAGS) $(CMOCKA_CFLAGS)
+AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wconversion -Wshadow
+
+bin_PROGRAMS =
+check_PROGRAMS =
+noinst_PROGRAMS =
+lib_LTLIBRARIES =
+noinst_LTLIBRARIES =
+TESTS =
+EXTRA_DIST =
+
+# Each library names only what it adds. A program lists them in the order of its dependencies.
+STORE_LIBS = libstore.la libh5.la libcatalog.la libproto.la
+
+include mk/core.am
+include mk/h5.am
+include mk/rescue.am
+include mk/server.am
+include mk/client.am
+include mk/faults.am

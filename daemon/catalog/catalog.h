@@ -1,0 +1,79 @@
+/* The state of a store: what replaying its manifest gives. Plain data, with no I/O and no locks.
+ * These functions assert what their callers must have checked; record.h takes untrusted input. */
+#ifndef CATALOG_CATALOG_H
+#define CATALOG_CATALOG_H
+
+#include "daemon/catalog/dataset.h"
+#include "daemon/catalog/serials.h"
+
+#define TOTAL_UNKNOWN UINT64_MAX
+/* Chunks, rows and addresses stay below this, so that JSON and sums of two can hold them. */
+#define NUMBER_LIMIT (UINT64_C(1) << 62)
+
+struct catalog {
+    uint64_t store_id;
+    uint64_t commit; /* the number of the last change */
+    uint64_t epoch;
+    uint64_t declared_total; /* or TOTAL_UNKNOWN */
+    char *fingerprint;       /* canonical JSON, or NULL */
+    uint32_t shelves;        /* how many rollbacks `undo` can take back */
+    uint32_t next_id;
+    uint64_t foreign_end;           /* no space below this is ever reused */
+    VEC(struct dataset *) datasets; /* by rising id */
+    json_t *ids;                    /* a dataset's name -> its id */
+    json_t *groups;                 /* path -> attributes, parents first; "" is the root */
+    struct serials *serials;
+    uint64_t last_release;  /* the last commit that let go of space */
+    struct ranges released; /* that space, until the catalog's owner takes it */
+};
+
+struct catalog *catalog_new(uint64_t store_id);
+void catalog_free(struct catalog *catalog);
+
+/* NULL if there is none. */
+struct dataset *catalog_dataset(const struct catalog *catalog, uint64_t id);
+struct dataset *catalog_find(const struct catalog *catalog, const char *name);
+struct dataset *catalog_spans_of(const struct catalog *catalog, const struct dataset *ragged);
+/* The attributes of a group or dataset, for the caller to read or change. */
+json_t *catalog_attrs(const struct catalog *catalog, const char *path);
+bool path_is_within(const char *path, const char *parent);
+
+/* Fails if something has that name, or a dataset stands where it needs a group. */
+int catalog_check_name(const struct catalog *catalog, const char *name, struct error *err);
+/* Both add the parent groups. catalog_add takes over the reference to `schema`, and needs an id
+ * above those of all datasets, such as `next_id`. */
+struct dataset *catalog_add(struct catalog *catalog, uint32_t id, struct schema *schema);
+void catalog_add_group(struct catalog *catalog, const char *path);
+/* Deletes whatever lies at or under `path`. The root itself stays, without its attributes. */
+void catalog_delete(struct catalog *catalog, const char *path);
+
+/* Set a chunk's slot, then its tiles. What they replace is released. */
+void catalog_set_slot(struct catalog *catalog, struct dataset *dataset, uint64_t chunk,
+                      struct slot slot);
+void catalog_set_tile(struct catalog *catalog, struct dataset *dataset, uint64_t number,
+                      struct tile tile);
+/* Removes chunks from every dataset that has chunks, shelved ones too. */
+void catalog_drop(struct catalog *catalog, struct range chunks);
+/* Shelves the chunks from `first` on; takes the latest shelf back; and empties all shelves. */
+void catalog_rollback(struct catalog *catalog, uint64_t first);
+void catalog_undo(struct catalog *catalog);
+void catalog_forget(struct catalog *catalog);
+
+/* The declared total, or that of the fixed shapes, or TOTAL_UNKNOWN. */
+uint64_t catalog_total(const struct catalog *catalog);
+/* One more than the highest chunk that any dataset has. */
+uint64_t catalog_chunk_end(const struct catalog *catalog);
+/* The chunks that the run is known to have: up to the total, or else to the highest. */
+struct range catalog_known_chunks(const struct catalog *catalog);
+/* The size of a dataset's axis 0, given catalog_total. */
+uint64_t catalog_length(const struct dataset *dataset, uint64_t total);
+bool catalog_chunk_is_complete(const struct catalog *catalog, uint64_t chunk);
+
+/* Each of these returns a new set: the chunks that every dataset has, those that any has, the
+ * known ones that are not complete, and the blocks of the file that tiles occupy. */
+struct ranges catalog_complete_chunks(const struct catalog *catalog);
+struct ranges catalog_started_chunks(const struct catalog *catalog);
+struct ranges catalog_missing_chunks(const struct catalog *catalog);
+struct ranges catalog_used_space(const struct catalog *catalog);
+
+#endif

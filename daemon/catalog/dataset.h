@@ -1,0 +1,74 @@
+/* Which chunks a dataset holds, and where its tiles lie. */
+#ifndef CATALOG_DATASET_H
+#define CATALOG_DATASET_H
+
+#include "daemon/catalog/schema.h"
+#include "daemon/catalog/table.h"
+
+enum tile_flag {
+    TILE_UNCHECKED = 1, /* an own tile without a hash, until `verify` supplies one */
+    TILE_SEALED = 2,    /* I1: a shared tile that may be changed only in a copy */
+};
+
+struct tile {
+    uint64_t address; /* never 0 */
+    uint64_t hash;    /* of an own tile's stored bytes; shared tiles are checked by chunk */
+    uint64_t changed; /* the last commit that wrote to it; the catalog sets this */
+    uint32_t size;    /* stored bytes */
+    uint16_t mask;    /* bit n: filter n was skipped */
+    uint16_t flags;
+};
+
+enum slot_flag {
+    SLOT_USED = 1,
+    SLOT_UNCHECKED = 2, /* the digest is not known */
+};
+
+/* One chunk of one dataset. */
+struct slot {
+    uint32_t flags; /* the catalog sets SLOT_USED */
+    uint32_t shelf; /* 0 while it is committed, or which rollback put it aside for `undo` */
+    uint64_t start, rows;
+    /* Shared tiles: the hash of its bytes, column after column. Own tiles: the hash of the
+     * little-endian hashes of its plain tiles. */
+    uint64_t digest;
+};
+
+struct dataset {
+    uint32_t id;
+    struct schema *schema;
+    json_t *attrs;           /* name -> value */
+    struct table slots;      /* by chunk */
+    struct table tiles;      /* by tile number */
+    struct ranges chunks;    /* the committed ones */
+    struct ranges live_rows; /* the rows of those */
+    struct ranges kept_rows; /* and of the shelved ones: a tile lives while it has any */
+    uint64_t stored_bytes;   /* in its tiles */
+    struct {
+        uint64_t bytes, commits, rejections;
+        double commit_seconds;
+    } counted; /* since the daemon started */
+};
+
+/* Takes over the caller's reference to `schema`. */
+struct dataset *dataset_new(uint32_t id, struct schema *schema);
+void dataset_free(struct dataset *dataset);
+
+static inline struct range slot_rows(const struct slot *slot)
+{
+    return (struct range){slot->start, slot->start + slot->rows};
+}
+
+static inline bool dataset_has_chunks(const struct dataset *dataset)
+{
+    return dataset->schema->layout != LAYOUT_WHOLE;
+}
+
+/* NULL unless the chunk is committed. */
+const struct slot *dataset_chunk(const struct dataset *dataset, uint64_t chunk);
+/* The committed chunk that is shorter than the others, or NULL. It is always the last. */
+const struct slot *dataset_short_chunk(const struct dataset *dataset);
+/* A copy with only the slots of `chunks` and their tiles, for another thread to read. */
+struct dataset *dataset_excerpt(const struct dataset *dataset, struct range chunks);
+
+#endif

@@ -1,0 +1,28 @@
+/* Changes to a catalog as JSON arrays: the operations of a manifest line. See docs/format.md. */
+#ifndef CATALOG_RECORD_H
+#define CATALOG_RECORD_H
+
+#include "daemon/catalog/catalog.h"
+
+/* Checks one operation, which may be anything at all, and applies it. */
+int record_apply(struct catalog *catalog, const json_t *operation, struct error *err);
+/* Checks what no single operation shows: that every chunk has its tiles. */
+int record_check(const struct catalog *catalog, struct error *err);
+
+/* Each of these appends one operation and a comma to `text`. The last three are the frequent
+ * ones, and are written without building JSON values. */
+void record_write(struct buffer *text, const json_t *operation);
+void record_write_slot(struct buffer *text, uint32_t dataset, uint64_t chunk,
+                       const struct slot *slot);
+void record_write_tile(struct buffer *text, uint32_t dataset, uint64_t number,
+                       const struct tile *tile);
+void record_write_serial(struct buffer *text, struct serial serial, uint64_t result);
+/* None of those three is longer than this. */
+#define RECORD_SIZE_LIMIT 128
+
+/* Gives `emit` the operations that build `catalog` in an empty one, about a MiB at a time, each
+ * followed by a comma. Stops when `emit` fails. The store id and commit number are not in them. */
+typedef int record_emit(void *context, struct buffer *text, struct error *err);
+int record_dump(const struct catalog *catalog, record_emit *emit, void *context, struct error *err);
+
+#endif

@@ -1,0 +1,21 @@
+/* Builds the HDF5 metadata of a snapshot in memory, with no I/O. Calls into h5/ may come from any
+ * thread, and take turns. */
+#ifndef H5_HEADER_H
+#define H5_HEADER_H
+
+#include "daemon/catalog/snapshot.h"
+
+#define SUPERBLOCK_SIZE 48
+
+struct h5_header {
+    uint8_t superblock[SUPERBLOCK_SIZE];
+    void *bytes;   /* from memory_blocks, zero-padded to whole blocks; the caller frees it */
+    uint64_t size; /* in whole blocks; does not depend on where the header lies */
+    uint64_t end;  /* the superblock's end address: past these blocks and `data_end` */
+};
+
+/* Builds the header that is to lie at `address`, linking each tile as the snapshot gives it. */
+int h5_build_header(const struct snapshot *snapshot, uint64_t address, struct h5_header *header,
+                    struct error *err);
+
+#endif

@@ -1,0 +1,68 @@
+#include "proto/memory.h"
+
+#include "proto/text.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+static void *checked(void *memory)
+{
+    if (memory == NULL) {
+        (void)fputs("h5writerd: out of memory\n", stderr);
+        abort();
+    }
+    return memory;
+}
+
+void *memory_zeroed(size_t size)
+{
+    return checked(calloc(1, MAX(size, 1)));
+}
+
+void *memory_resize(void *old, size_t size)
+{
+    return checked(realloc(old, MAX(size, 1)));
+}
+
+void *memory_copy(const void *bytes, size_t size)
+{
+    void *copy = memory_resize(NULL, size);
+    return size > 0 ? memcpy(copy, bytes, size) : copy;
+}
+
+char *memory_string(const char *text)
+{
+    return checked(strdup(text));
+}
+
+void *memory_blocks(size_t size)
+{
+    return checked(aligned_alloc(BLOCK, block_ceil(MAX(size, 1))));
+}
+
+void *vec_grow(void *items, size_t *capacity, size_t needed, size_t item_size)
+{
+    if (items != NULL && needed <= *capacity)
+        return items;
+    *capacity = MAX(needed, MAX(*capacity + *capacity / 2, 4));
+    return checked(reallocarray(items, *capacity, item_size));
+}
+
+void buffer_add(struct buffer *buffer, const void *bytes, size_t size)
+{
+    vec_reserve(buffer, size + 1);
+    if (size > 0)
+        memcpy(buffer->items + buffer->count, bytes, size);
+    buffer->count += size;
+    buffer->items[buffer->count] = '\0';
+}
+
+void buffer_printf(struct buffer *buffer, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    char *text = text_vformat(format, args);
+    va_end(args);
+    buffer_add(buffer, text, strlen(text));
+    free(text);
+}
