@@ -20,3 +20,8 @@ include mk/rescue.am
 include mk/server.am
 include mk/client.am
 include mk/faults.am
+
+# scripts/lint hands these to clang-tidy.
+print-cppflags:
+	@echo -DHAVE_CONFIG_H $(AM_CPPFLAGS)
+.PHONY: print-cppflags

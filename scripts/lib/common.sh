@@ -1,0 +1,64 @@
+# shellcheck shell=bash
+# Sourced by the scripts: moves to the top of the checkout and defines what they share.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/../.."
+root=$PWD
+jobs=$(getconf _NPROCESSORS_ONLN)
+
+say() {
+    echo "${0##*/}: $*" >&2
+}
+
+die() {
+    say "$@"
+    exit 1
+}
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then
+        "$@"
+    else
+        say "running: sudo $*"
+        sudo "$@"
+    fi
+}
+
+# packages GROUP...: the Debian packages of those groups in scripts/lib/packages.txt.
+packages() {
+    local group
+    for group; do
+        awk -v group="$group" '$1 == group { $1 = ""; print }' scripts/lib/packages.txt
+    done | xargs
+}
+
+# install_packages GROUP...: installs what is missing, or names it where there is no apt.
+install_packages() {
+    local name missing=()
+    if ! command -v apt-get >/dev/null; then
+        say "not Debian or Ubuntu, so install your system's counterparts of: $(packages "$@")"
+        return
+    fi
+    for name in $(packages "$@"); do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null) == installed* ]] ||
+            missing+=("$name")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    say "installing ${missing[*]}"
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# build FOLDER [CONFIGURE-ARGUMENT]...: configures a build folder if need be, and makes it.
+build() {
+    local folder=$1
+    shift
+    [ -f configure ] || autoreconf --install 2> >(grep -v -e installing -e ^libtoolize >&2)
+    mkdir -p "$folder"
+    if [ ! -f "$folder/Makefile" ] || [ "$(cat "$folder/.arguments" 2>/dev/null)" != "$*" ]; then
+        [ ! -f "$folder/Makefile" ] || make -s -C "$folder" clean >/dev/null
+        (cd "$folder" && "$root/configure" --quiet "$@")
+        echo "$*" >"$folder/.arguments"
+    fi
+    make -s -C "$folder" -j"$jobs" --no-print-directory LIBTOOLFLAGS=--silent
+}
