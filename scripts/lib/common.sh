@@ -53,7 +53,10 @@ install_packages() {
 build() {
     local folder=$1
     shift
-    [ -f configure ] || autoreconf --install 2> >(grep -v -e installing -e ^libtoolize >&2)
+    if [ ! configure -nt configure.ac ]; then
+        mkdir -p m4
+        LIBTOOLIZE_OPTIONS=--quiet autoreconf --install --force 2> >(sed '/: installing /d' >&2)
+    fi
     mkdir -p "$folder"
     if [ ! -f "$folder/Makefile" ] || [ "$(cat "$folder/.arguments" 2>/dev/null)" != "$*" ]; then
         [ ! -f "$folder/Makefile" ] || make -s -C "$folder" clean >/dev/null
