@@ -1,0 +1,20 @@
+/* What commands print. Results go to standard output and everything else to standard error. Each
+ * line has its control characters escaped, so users' names can be passed as they are. */
+#ifndef CTL_OUTPUT_H
+#define CTL_OUTPUT_H
+
+#include "proto/error.h"
+
+#include <stdint.h>
+
+/* One line of the result, without its newline. */
+void output_line(const char *format, ...) PRINTF_LIKE(1, 2);
+/* One line on standard error. */
+void output_note(const char *format, ...) PRINTF_LIKE(1, 2);
+/* The result under --json, on one line. */
+void output_json(const json_t *result);
+
+/* "" for one and "s" otherwise. */
+const char *output_plural(uint64_t count);
+
+#endif

@@ -1,0 +1,183 @@
+#include "proto/address.h"
+
+#include "proto/text.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+#define DIGITS "0123456789"
+
+static const char *const schemes[] = {
+    [ADDRESS_UNIX] = "unix://", [ADDRESS_TCP] = "tcp://", [ADDRESS_TLS] = "tls://"};
+
+bool address_has_scheme(const char *text)
+{
+    size_t length = strspn(text, LETTERS);
+    return length > 0 && strncmp(text + length, "://", 3) == 0;
+}
+
+/* A % that starts no escape stands for itself, and so does %00, which no name can hold. */
+static char *percent_decode(const char *text, size_t length)
+{
+    char *plain = memory_zeroed(length + 1);
+    for (size_t from = 0, to = 0; from < length; to++) {
+        char digits[3] = {0};
+        if (text[from] == '%' && from + 2 < length && isxdigit((unsigned char)text[from + 1]) &&
+            isxdigit((unsigned char)text[from + 2]))
+            memcpy(digits, text + from + 1, 2);
+        plain[to] = (char)strtoul(digits, NULL, 16);
+        if (plain[to] != '\0')
+            from += 3;
+        else
+            plain[to] = text[from++];
+    }
+    return plain;
+}
+
+static void percent_encode(struct buffer *out, const char *text, const char *also_plain)
+{
+    for (; *text != '\0'; text++)
+        if (strchr(LETTERS DIGITS "-._~", *text) != NULL || strchr(also_plain, *text) != NULL)
+            buffer_add(out, text, 1);
+        else
+            buffer_printf(out, "%%%02X", (unsigned char)*text);
+}
+
+static int parse_host_port(const char *text, struct address *address, struct error *err)
+{
+    const char *colon = strrchr(text, ':');
+    if (colon == NULL || strchr(colon, ']') != NULL)
+        return error_set(err, ERROR_USAGE, "the port is missing. Write HOST:PORT");
+    size_t digits = strspn(colon + 1, DIGITS);
+    const char *rest = colon + 1 + digits;
+    unsigned long port = strtoul(colon + 1, NULL, 10);
+    if (digits == 0 || port > UINT16_MAX || (*rest != '\0' && strcmp(rest, "/") != 0))
+        return error_set(err, ERROR_USAGE, "it must end with a port from 0 to 65535");
+
+    size_t length = (size_t)(colon - text);
+    if (text[0] == '[' && colon[-1] == ']') {
+        text++;
+        length -= 2;
+    } else if (memchr(text, ':', length) != NULL) {
+        return error_set(err, ERROR_USAGE, "an IPv6 host goes in brackets, as in [::1]:7000");
+    }
+    if (length == 0)
+        return error_set(err, ERROR_USAGE,
+                         "the host is missing. To listen on every interface, use 0.0.0.0 or [::]");
+    address->name = percent_decode(text, length);
+    address->port = (uint16_t)port;
+    return 0;
+}
+
+int address_parse_host_port(const char *text, struct address *address, struct error *err)
+{
+    *address = (struct address){.kind = ADDRESS_TCP};
+    if (parse_host_port(text, address, err) != 0)
+        return error_wrap(err, "bad address '%s'", text);
+    return 0;
+}
+
+static int parse_path(const char *text, struct address *address, struct error *err)
+{
+    if (*text == '\0')
+        return error_set(err, ERROR_USAGE, "the path of the socket is missing");
+    address->name = percent_decode(text, strlen(text));
+    return 0;
+}
+
+int address_parse(const char *text, struct address *address, struct error *err)
+{
+    *address = (struct address){0};
+    for (size_t kind = 0; kind < COUNT_OF(schemes); kind++) {
+        size_t length = strlen(schemes[kind]);
+        if (strncasecmp(text, schemes[kind], length) != 0)
+            continue;
+        address->kind = (enum address_kind)kind;
+        if ((kind == ADDRESS_UNIX ? parse_path : parse_host_port)(text + length, address, err) != 0)
+            return error_wrap(err, "bad address '%s'", text);
+        return 0;
+    }
+    return error_set(err, ERROR_USAGE,
+                     "bad address '%s'. Write unix:///PATH, tcp://HOST:PORT or tls://HOST:PORT",
+                     text);
+}
+
+void address_clear(struct address *address)
+{
+    free(address->name);
+    address->name = NULL;
+}
+
+char *address_format(const struct address *address)
+{
+    struct buffer out = {0};
+    if (address->kind == ADDRESS_UNIX) {
+        buffer_printf(&out, "%s", schemes[ADDRESS_UNIX]);
+        percent_encode(&out, address->name, "/");
+    } else {
+        bool ipv6 = strchr(address->name, ':') != NULL;
+        buffer_printf(&out, "%s%s", schemes[address->kind], ipv6 ? "[" : "");
+        percent_encode(&out, address->name, ":");
+        buffer_printf(&out, "%s:%u", ipv6 ? "]" : "", address->port);
+    }
+    return out.items;
+}
+
+int address_resolve(const struct address *address, struct addrinfo **found, struct error *err)
+{
+    char port[8];
+    (void)snprintf(port, sizeof port, "%u", address->port);
+    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+    int result = getaddrinfo(address->name, port, &hints, found);
+    if (result != 0)
+        return error_set(err, ERROR_UNAVAILABLE, "cannot look up the host %s: %s", address->name,
+                         result == EAI_SYSTEM ? strerror(errno) : gai_strerror(result));
+    return 0;
+}
+
+static int reach(int fd, const char *path, bool listening)
+{
+    struct sockaddr_un name = {.sun_family = AF_UNIX};
+    if (strlen(path) >= sizeof name.sun_path) {
+        errno = ENAMETOOLONG;
+        return -1;
+    }
+    memcpy(name.sun_path, path, strlen(path));
+    return listening ? bind(fd, (struct sockaddr *)&name, sizeof name)
+                     : connect(fd, (struct sockaddr *)&name, sizeof name);
+}
+
+/* A descriptor of the socket's folder gives it a short name under /proc. */
+static int reach_at_any_length(int fd, const char *path, bool listening)
+{
+    const char *slash = strrchr(path, '/');
+    if (strlen(path) < sizeof((struct sockaddr_un){0}.sun_path) || slash == NULL)
+        return reach(fd, path, listening);
+    char *folder = text_format("%.*s/", (int)(slash - path), path);
+    int folder_fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    free(folder);
+    if (folder_fd < 0)
+        return -1;
+    char *short_path = text_format("/proc/self/fd/%d%s", folder_fd, slash);
+    int result = reach(fd, short_path, listening);
+    int cause = errno;
+    free(short_path);
+    close(folder_fd);
+    errno = cause;
+    return result;
+}
+
+int address_bind_unix(int fd, const char *path)
+{
+    return reach_at_any_length(fd, path, true);
+}
+
+int address_connect_unix(int fd, const char *path)
+{
+    return reach_at_any_length(fd, path, false);
+}

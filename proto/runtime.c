@@ -1,0 +1,195 @@
+#include "proto/runtime.h"
+
+#include "proto/hash.h"
+#include "proto/text.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static char *folder_name(void)
+{
+    const char *own = getenv("H5WRITERD_RUNTIME_DIR");
+    const char *shared = getenv("XDG_RUNTIME_DIR");
+    if (own != NULL && *own != '\0')
+        return memory_string(own);
+    if (shared != NULL && *shared != '\0')
+        return text_format("%s/h5writerd", shared);
+    return text_format("/tmp/h5writerd-%u", geteuid());
+}
+
+/* Like mkdir -p. The caller learns of a failure when it looks at the result. */
+static void make_folders(char *path)
+{
+    for (char *slash = strchr(path + 1, '/'); slash != NULL; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        (void)mkdir(path, 0700);
+        *slash = '/';
+    }
+}
+
+/* Whoever owns the folder, or a link to it, could stand in for a daemon. */
+static int check_folder(char *name, struct error *err)
+{
+    struct stat link;
+    struct stat folder;
+    make_folders(name);
+    if ((mkdir(name, 0700) != 0 && errno != EEXIST) || lstat(name, &link) != 0 ||
+        stat(name, &folder) != 0)
+        return error_set(err, ERROR_REFUSED, "%s", strerror(errno));
+    if (!S_ISDIR(folder.st_mode))
+        return error_set(err, ERROR_REFUSED, "it is not a folder");
+    if (folder.st_uid != geteuid() || (link.st_uid != geteuid() && link.st_uid != 0))
+        return error_set(err, ERROR_REFUSED, "it belongs to another user");
+    return 0;
+}
+
+static int find_folder(char **folder, struct error *err)
+{
+    char *name = folder_name();
+    *folder = NULL;
+    if (check_folder(name, err) == 0 && (*folder = realpath(name, NULL)) == NULL)
+        error_format(err, ERROR_REFUSED, "%s", strerror(errno));
+    if (*folder == NULL) {
+        error_prefix(err, "cannot use the runtime folder %s", name);
+        error_suffix(err, "Set H5WRITERD_RUNTIME_DIR to a folder of your own");
+    }
+    free(name);
+    return *folder != NULL ? 0 : -1;
+}
+
+/* realpath(3) for a file that may not exist yet, even at the far end of a link. */
+/* NOLINTNEXTLINE(misc-no-recursion): realpath fails with ELOOP on a chain of links that is long */
+static char *resolve(const char *path)
+{
+    char *resolved = realpath(path, NULL);
+    if (resolved != NULL || errno != ENOENT)
+        return resolved;
+    const char *slash = strrchr(path, '/');
+    const char *base = slash != NULL ? slash + 1 : path;
+    char *parent = text_format("%.*s.", (int)(base - path), path);
+    char *folder = *base != '\0' ? realpath(parent, NULL) : NULL;
+    free(parent);
+    if (folder == NULL)
+        return NULL;
+    char target[PATH_MAX + 1] = {0};
+    if (readlink(path, target, PATH_MAX) < 0) {
+        resolved = text_format("%s/%s", strcmp(folder, "/") == 0 ? "" : folder, base);
+    } else {
+        char *next = text_format("%s/%s", target[0] == '/' ? "" : folder, target);
+        resolved = resolve(next);
+        free(next);
+    }
+    free(folder);
+    return resolved;
+}
+
+/* Takes over `store`. */
+static struct runtime_entry entry_of(const char *folder, char *store)
+{
+    struct short_text key = text_hex(XXH3_64bits(store, strlen(store)));
+    return (struct runtime_entry){store, text_format("%s/%s.sock", folder, key.text),
+                                  text_format("%s/%s.store", folder, key.text),
+                                  text_format("%s/%s.log", folder, key.text)};
+}
+
+int runtime_locate(const char *store, struct runtime_entry *entry, struct error *err)
+{
+    *entry = (struct runtime_entry){0};
+    if (*store == '\0')
+        return error_set(err, ERROR_USAGE, "the path of the store is empty");
+    char *resolved = resolve(store);
+    if (resolved == NULL)
+        return error_set(err, ERROR_UNAVAILABLE, "%s: %s", store,
+                         errno == ENOENT ? "its folder does not exist" : strerror(errno));
+    char *folder = NULL;
+    if (find_folder(&folder, err) != 0) {
+        free(resolved);
+        return -1;
+    }
+    *entry = entry_of(folder, resolved);
+    free(folder);
+    return 0;
+}
+
+void runtime_entry_clear(struct runtime_entry *entry)
+{
+    free(entry->store);
+    free(entry->socket);
+    free(entry->marker);
+    free(entry->log);
+    *entry = (struct runtime_entry){0};
+}
+
+int runtime_register(const struct runtime_entry *entry, struct error *err)
+{
+    FILE *file = fopen(entry->marker, "we");
+    bool written = file != NULL && fputs(entry->store, file) >= 0;
+    if (file == NULL || fclose(file) != 0 || !written)
+        return error_set(err, ERROR_REFUSED, "cannot write %s: %s", entry->marker, strerror(errno));
+    return 0;
+}
+
+void runtime_unregister(const struct runtime_entry *entry)
+{
+    (void)unlink(entry->socket);
+    (void)unlink(entry->marker);
+}
+
+/* Skips what is not a whole marker, such as one that is being written: its name is its checksum. */
+static void add_entry(struct runtime_entries *entries, const char *folder, const char *name)
+{
+    char *marker = text_format("%s/%s", folder, name);
+    FILE *file = fopen(marker, "re");
+    if (file != NULL) {
+        char store[PATH_MAX + 1];
+        store[fread(store, 1, PATH_MAX, file)] = '\0';
+        (void)fclose(file);
+        struct runtime_entry entry = entry_of(folder, memory_string(store));
+        if (strcmp(entry.marker, marker) == 0)
+            vec_push(entries, entry);
+        else
+            runtime_entry_clear(&entry);
+    }
+    free(marker);
+}
+
+static int compare_entries(const void *a, const void *b)
+{
+    return strcmp(((const struct runtime_entry *)a)->store,
+                  ((const struct runtime_entry *)b)->store);
+}
+
+int runtime_list(struct runtime_entries *entries, struct error *err)
+{
+    *entries = (struct runtime_entries){0};
+    char *folder = NULL;
+    if (find_folder(&folder, err) != 0)
+        return -1;
+    DIR *listing = opendir(folder);
+    if (listing == NULL) {
+        error_format(err, ERROR_REFUSED, "cannot list %s: %s", folder, strerror(errno));
+        free(folder);
+        return -1;
+    }
+    for (const struct dirent *file = readdir(listing); file != NULL; file = readdir(listing)) {
+        const char *extension = strrchr(file->d_name, '.');
+        if (extension != NULL && strcmp(extension, ".store") == 0)
+            add_entry(entries, folder, file->d_name);
+    }
+    closedir(listing);
+    free(folder);
+    if (entries->count > 0)
+        qsort(entries->items, entries->count, sizeof *entries->items, compare_entries);
+    return 0;
+}
+
+void runtime_entries_clear(struct runtime_entries *entries)
+{
+    vec_foreach (entry, entries)
+        runtime_entry_clear(entry);
+    vec_free(entries);
+}
