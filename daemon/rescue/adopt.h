@@ -1,0 +1,21 @@
+/* The `identify` and `adopt` of struct store_options. Both parse the file in a child process, and
+ * change nothing. */
+#ifndef RESCUE_ADOPT_H
+#define RESCUE_ADOPT_H
+
+#include "daemon/store/store.h"
+
+/* What the user knows about a foreign file. Zeroed, every row that is stored counts. */
+struct adopt_options {
+    const char *done; /* a dataset with one number a row, which tells the finished ones */
+    bool has_upto;
+    uint64_t upto; /* only the rows below this count */
+    uint64_t rows; /* of a chunk, or 0 to choose */
+};
+
+void rescue_identify(const char *path, struct file_identity *identity);
+/* `context` is a struct adopt_options, or NULL. */
+int rescue_adopt(void *context, const char *path, const struct catalog *old,
+                 struct catalog **catalog, json_t *notices, struct error *err);
+
+#endif
