@@ -1,0 +1,87 @@
+"""The exceptions. proto/error.h says which one each error of the daemon becomes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class Error(Exception):
+    """The base of every exception of this package."""
+
+    code: str | None = None
+    """The error's name on the wire, if the daemon sent it."""
+
+
+class Rejected(Error):
+    """The request was refused, and nothing was stored."""
+
+
+class Conflict(Rejected):
+    """The chunk is complete with other bytes, or the store was rolled back meanwhile."""
+
+
+class Mismatch(Rejected):
+    """A name, shape, dtype, value or fingerprint does not suit the store."""
+
+
+class NoSpace(Rejected):
+    """The disk is full. Send the chunk again once there is room."""
+
+
+class Unsupported(Rejected):
+    """The request is beyond what a store can do, or past one of its limits."""
+
+
+class OutcomeUnknown(Error):
+    """The change was sent, but the daemon failed or stayed away before it answered."""
+
+
+class Unavailable(Error):
+    """No daemon answers."""
+
+
+class Denied(Error):
+    """The token or the certificate is wrong."""
+
+
+class Incomplete(Error):
+    """Chunks are missing."""
+
+
+class Corrupt(Error):
+    """The store, or stored bytes, are damaged."""
+
+
+class NotFound(Mismatch, KeyError):
+    """A lookup by name failed. Code written for h5py expects a KeyError."""
+
+    def __str__(self) -> str:
+        return Exception.__str__(self)  # KeyError would quote the message
+
+
+class OutOfRange(Mismatch, IndexError):
+    """An index lies outside the dataset. Code written for h5py expects an IndexError."""
+
+
+_BY_NAME = {
+    kind.__name__: kind
+    for kind in (
+        Rejected,
+        Conflict,
+        Mismatch,
+        NoSpace,
+        Unsupported,
+        OutcomeUnknown,
+        Unavailable,
+        Denied,
+        Incomplete,
+        Corrupt,
+    )
+}
+
+
+def from_reply(reply: dict[str, Any]) -> Error:
+    """The exception for an error message of the daemon."""
+    error = _BY_NAME.get(reply.get("exception", ""), Error)(reply.get("message", reply["error"]))
+    error.code = reply["error"]
+    return error
