@@ -9,7 +9,7 @@ noinst_PROGRAMS =
 lib_LTLIBRARIES =
 noinst_LTLIBRARIES =
 TESTS =
-EXTRA_DIST =
+EXTRA_DIST = CONTRIBUTING.md LICENSE MANIFEST.in pyproject.toml setup.py client/python docs scripts
 
 # Each library names only what it adds. A program lists them in the order of its dependencies.
 STORE_LIBS = libstore.la libh5.la libcatalog.la libproto.la
@@ -25,3 +25,6 @@ include mk/faults.am
 print-cppflags:
 	@echo -DHAVE_CONFIG_H $(AM_CPPFLAGS)
 .PHONY: print-cppflags
+
+dist-hook:
+	find $(distdir) -depth \( -name __pycache__ -o -name '*.egg-info' \) -exec rm -r {} +

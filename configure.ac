@@ -8,13 +8,28 @@ AC_PROG_CC
 AM_PROG_AR
 LT_INIT([disable-static])
 
-PKG_CHECK_MODULES([BASE], [jansson libxxhash openssl >= 3])
-PKG_CHECK_MODULES([HDF5], [hdf5])
-PKG_CHECK_MODULES([CODEC], [libdeflate libzstd])
-PKG_CHECK_MODULES([UV], [libuv])
-PKG_CHECK_MODULES([CMOCKA], [cmocka])
+m4_ifndef([PKG_CHECK_MODULES], [m4_fatal([pkg-config is missing: apt-get install pkg-config])])
+
+dnl NEED(VARIABLE, MODULES, DEBIAN-PACKAGES, FEDORA-PACKAGES): notes what is missing, so that one
+dnl message can name it all.
+AC_DEFUN([NEED], [PKG_CHECK_MODULES([$1], [$2], [],
+    [missing="$missing${missing:+, }$2"; debian="$debian $3"; fedora="$fedora $4"])])
+
+missing= debian= fedora=
+NEED([BASE], [jansson libxxhash openssl >= 3], [libjansson-dev libxxhash-dev libssl-dev],
+     [jansson-devel xxhash-devel openssl-devel])
+NEED([HDF5], [hdf5 >= 1.10], [libhdf5-dev], [hdf5-devel])
+NEED([CODEC], [libdeflate libzstd], [libdeflate-dev libzstd-dev], [libdeflate-devel libzstd-devel])
+NEED([UV], [libuv], [libuv1-dev], [libuv-devel])
+AS_IF([test -n "$missing"], [AC_MSG_ERROR([pkg-config does not find all of: $missing.
+On Debian or Ubuntu:  sudo apt-get install$debian
+On Fedora:            sudo dnf install$fedora])])
+
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [],
+                  [AC_MSG_NOTICE([make check will need cmocka (libcmocka-dev)])])
 PKG_CHECK_MODULES([SYSTEMD], [libsystemd],
-                  [AC_DEFINE([HAVE_SYSTEMD], [1], [Define if libsystemd is used.])], [:])
+                  [AC_DEFINE([HAVE_SYSTEMD], [1], [Define if libsystemd is used.])],
+                  [AC_MSG_NOTICE([without libsystemd (libsystemd-dev) the units will not work])])
 
 AC_CHECK_HEADERS([xxh_x86dispatch.h])
 saved_LIBS=$LIBS

@@ -14,6 +14,7 @@ import harness
 CLIENT = str(harness.ROOT / "client" / "python")
 sys.path.insert(0, CLIENT)
 os.environ["PYTHONPATH"] = CLIENT
+os.environ["H5WRITERD_DAEMON"] = str(harness.DAEMON)
 os.environ["PATH"] = os.pathsep.join(
     [str(harness.BUILD), str(Path(sys.executable).parent), os.environ["PATH"]]
 )

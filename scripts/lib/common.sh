@@ -58,10 +58,32 @@ build() {
         LIBTOOLIZE_OPTIONS=--quiet autoreconf --install --force 2> >(sed '/: installing /d' >&2)
     fi
     mkdir -p "$folder"
-    if [ ! -f "$folder/Makefile" ] || [ "$(cat "$folder/.arguments" 2>/dev/null)" != "$*" ]; then
-        [ ! -f "$folder/Makefile" ] || make -s -C "$folder" clean >/dev/null
+    if [ "$(cat "$folder/.arguments" 2>/dev/null)" != "$*" ]; then
+        find "$folder" \( -name '*.o' -o -name '*.lo' \) -delete
+        rm -f "$folder/Makefile"
+    fi
+    if [ ! "$folder/Makefile" -nt configure ]; then
         (cd "$folder" && "$root/configure" --quiet "$@")
         echo "$*" >"$folder/.arguments"
     fi
     make -s -C "$folder" -j"$jobs" --no-print-directory LIBTOOLFLAGS=--silent
+}
+
+# make_scratch: sets $scratch to a new folder, which goes when the script ends.
+make_scratch() {
+    scratch=$(mktemp -d)
+    trap 'rm -rf "$scratch"' EXIT
+}
+
+# quietly COMMAND...: shows the command's output only if it fails.
+quietly() {
+    local output
+    output=$("$@" 2>&1) || die "$* failed:"$'\n'"$output"
+}
+
+# deliver FILE: moves a package to dist/, and prints its new path.
+deliver() {
+    mkdir -p dist
+    mv "$1" dist/
+    echo "$root/dist/${1##*/}"
 }
