@@ -1,0 +1,188 @@
+"""Reads a file past the page cache, for h5py's file-object driver and for bulk reads."""
+
+from __future__ import annotations
+
+import errno
+import functools
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from h5writerd._errors import Corrupt, Unsupported
+
+Bytes = NDArray[np.uint8]
+
+BLOCK = 4096  # O_DIRECT wants offsets, sizes and memory to be multiples of this
+WINDOW = 64 << 10  # libhdf5's small reads are served from the latest window
+STEP = 4 << 20  # the most that one system call reads
+THREADS = 4
+
+
+class Extent(NamedTuple):
+    """A run of bytes in the file."""
+
+    offset: int
+    size: int
+
+
+def _address(data: Bytes) -> int:
+    return int(data.ctypes.data)
+
+
+def _aligned(size: int, offset: int = 0) -> Bytes:
+    """New memory that lies within its block as `offset` does."""
+    spare = np.empty(size + BLOCK, np.uint8)
+    start = (offset - _address(spare)) % BLOCK
+    return spare[start : start + size]
+
+
+_local = threading.local()
+
+
+def _scratch() -> Bytes:
+    if not hasattr(_local, "scratch"):
+        _local.scratch = _aligned(STEP + BLOCK)
+    scratch: Bytes = _local.scratch
+    return scratch
+
+
+@functools.cache
+def _threads(_pid: int) -> ThreadPoolExecutor:
+    """One pool for each process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(THREADS, "h5writerd-reader")
+
+
+class DirectFile:
+    """A read-only file. `gather` is thread-safe; the rest is called under h5py's own lock."""
+
+    def __init__(self, path: str) -> None:
+        if not hasattr(os, "O_DIRECT"):
+            raise Unsupported(f"{path}: Reader needs Linux. Use h5py.File on this system.")
+        self.path = path
+        self._position = 0
+        self._window = np.empty(0, np.uint8)
+        self._window_offset = 0
+        self._decoy: int | None = None
+        self._decoy_offset: int | None = None
+        self._direct = True
+        try:
+            self._file = open(path, "rb", 0, opener=lambda p, f: os.open(p, f | os.O_DIRECT))  # noqa: SIM115
+        except OSError as error:
+            if error.errno != errno.EINVAL:
+                raise
+            self._direct = False
+            self._file = open(path, "rb", 0)  # noqa: SIM115
+            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def gather(self, extents: Sequence[Extent]) -> Bytes:
+        """The extents' bytes, end to end, read several at a time."""
+        result = _aligned(sum(extent.size for extent in extents), extents[0].offset)
+        jobs = []
+        done = 0
+        for offset, size in extents:
+            for start in range(0, size, STEP):
+                stop = min(start + STEP, size)
+                jobs.append((offset + start, result[done + start : done + stop]))
+            done += size
+        shares = min(THREADS, len(jobs), 1 + len(result) // (1 << 20))
+
+        def read_share(share: int) -> None:
+            for job in jobs[share::shares]:
+                self._fill(*job)
+
+        others = [_threads(os.getpid()).submit(read_share, share) for share in range(1, shares)]
+        try:
+            read_share(0)
+        finally:
+            wait(others)
+        for other in others:
+            other.result()
+        return result
+
+    def locate(self, decoy: Bytes, read: Callable[[], object]) -> int | None:
+        """The offset from which `read` has libhdf5 fill `decoy`. That read is skipped."""
+        self._decoy, self._decoy_offset = _address(decoy), None
+        try:
+            read()
+        finally:
+            self._decoy = None
+        return self._decoy_offset
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        end = os.fstat(self._file.fileno()).st_size if whence == os.SEEK_END else 0
+        self._position = end + offset
+        return self._position
+
+    def tell(self) -> int:
+        return self._position
+
+    def read(self, size: int) -> bytes:
+        """h5py knows a file object by this method, but calls `readinto`."""
+        data = bytearray(size)
+        self.readinto(memoryview(data))
+        return bytes(data)
+
+    def readinto(self, buffer: memoryview) -> int:
+        out = np.frombuffer(buffer, np.uint8)
+        if self._decoy is not None and _address(out) == self._decoy:
+            self._decoy_offset = self._position
+        elif len(out) <= WINDOW - BLOCK and self._position >= BLOCK:
+            # Not the superblock: what came in with it could be older than the header it names.
+            self._fill_from_window(self._position, out)
+        else:
+            for start in range(0, len(out), STEP):
+                self._fill(self._position + start, out[start : start + STEP])
+        self._position += len(out)
+        return len(out)
+
+    def _fill_from_window(self, offset: int, out: Bytes) -> None:
+        start = offset - self._window_offset
+        if start < 0 or start + len(out) > len(self._window):
+            start = offset % BLOCK
+            window = _aligned(WINDOW)
+            count = self._read_blocks(offset - start, window, start + len(out))
+            self._window, self._window_offset = window[:count], offset - start
+        out[:] = self._window[start : start + len(out)]
+
+    def _fill(self, offset: int, out: Bytes) -> None:
+        """Reads at most STEP bytes: whole blocks in place if the memory allows, else by copy."""
+        head = -offset % BLOCK
+        body = (len(out) - head) // BLOCK * BLOCK
+        if body < WINDOW or (_address(out) + head) % BLOCK:
+            self._copy(offset, out)
+            return
+        self._copy(offset, out[:head])
+        self._read_blocks(offset + head, out[head : head + body], body)
+        self._copy(offset + head + body, out[head + body :])
+
+    def _copy(self, offset: int, out: Bytes) -> None:
+        if len(out):
+            start = offset % BLOCK
+            stop = start + len(out)
+            blocks = _scratch()[: stop + -stop % BLOCK]
+            self._read_blocks(offset - start, blocks, stop)
+            out[:] = blocks[start:stop]
+
+    def _read_blocks(self, offset: int, blocks: Bytes, needed: int) -> int:
+        count = os.preadv(self._file.fileno(), [blocks.data], offset)
+        if not self._direct:
+            os.posix_fadvise(self._file.fileno(), offset, len(blocks), os.POSIX_FADV_DONTNEED)
+        if count < needed:
+            raise Corrupt(
+                f"{self.path}: the file ends before byte {offset + needed}, so it is cut short "
+                "or not HDF5. `h5writerctl doctor` says what is left of it."
+            )
+        return count
+
+
+def drop_cached_pages(path: str) -> None:
+    with open(path, "rb", 0) as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
