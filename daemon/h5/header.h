@@ -18,4 +18,9 @@ struct h5_header {
 int h5_build_header(const struct snapshot *snapshot, uint64_t address, struct h5_header *header,
                     struct error *err);
 
+/* Trial builds, so that nothing is committed which would fail every later header: HDF5 has limits
+ * of its own, such as 64 KiB for a type. The schema and the values must have been checked. */
+int h5_check_schema(struct schema *schema, struct error *err);
+int h5_check_attrs(json_t *attrs, struct error *err);
+
 #endif

@@ -29,6 +29,7 @@ struct h5_object {
     json_t *attrs;    /* name -> value, with those named h5writerd_* */
     char *damage;     /* NULL, or why libhdf5 could not read all of it */
     char *obstacle;   /* NULL, or what a header of ours could not show, such as "a soft link" */
+    bool ordered;     /* it keeps its members or attributes in the order of their creation */
 
     /* The rest is for datasets. */
     json_t *type;    /* NULL if it holds references */

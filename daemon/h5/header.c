@@ -1,0 +1,52 @@
+#include "daemon/h5/header.h"
+
+#include "daemon/h5/objects.h"
+
+/* The copies of tiles with gaps may lie past the snapshot's own end. */
+static uint64_t end_of_tiles(const struct snapshot *snapshot)
+{
+    uint64_t end = snapshot->data_end;
+    vec_foreach (dataset, &snapshot->datasets) {
+        vec_foreach (tile, &dataset->tiles)
+            end = MAX(end, tile->address + tile->size);
+    }
+    return end;
+}
+
+int h5_build_header(const struct snapshot *snapshot, uint64_t address, struct h5_header *header,
+                    struct error *err)
+{
+    library_enter();
+    struct image image;
+    bool good = image_create(&image, address, end_of_tiles(snapshot), err) == 0 &&
+                objects_add_groups(&image, snapshot, err) == 0;
+    vec_foreach (dataset, &snapshot->datasets)
+        good = good && objects_add_dataset(&image, dataset, err) == 0;
+    int result = image_finish(&image, good ? header : NULL, err);
+    library_leave();
+    return result;
+}
+
+static int try_snapshot(struct snapshot *snapshot, struct error *err)
+{
+    struct h5_header header = {0};
+    int result = h5_build_header(snapshot, BLOCK, &header, err);
+    free(header.bytes);
+    json_decref(snapshot->groups);
+    return result == 0 ? 0 : error_wrap(err, "HDF5 cannot hold this");
+}
+
+int h5_check_attrs(json_t *attrs, struct error *err)
+{
+    return try_snapshot(&(struct snapshot){.groups = json_pack("{sO}", "", attrs)}, err);
+}
+
+int h5_check_schema(struct schema *schema, struct error *err)
+{
+    struct snapshot_dataset dataset = {.schema = schema, .length = schema->shape[0]};
+    struct snapshot snapshot = {.groups = json_object(), .datasets = {&dataset, 1, 1}};
+    for (const char *end = schema->name; (end = strchr(end, '/')) != NULL; end++)
+        json_object_setn_new(snapshot.groups, schema->name, (size_t)(end - schema->name),
+                             json_object());
+    return try_snapshot(&snapshot, err);
+}

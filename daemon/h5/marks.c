@@ -1,0 +1,133 @@
+#include "daemon/h5/marks.h"
+
+#include "daemon/h5/values.h"
+#include "proto/endian.h"
+#include "proto/text.h"
+
+static json_t *scalar(json_t *type, const void *bytes, size_t size)
+{
+    return json_pack("{so s[] so}", "type", type, "shape", "data", value_base64(bytes, size));
+}
+
+static json_t *number_value(uint64_t number)
+{
+    uint8_t bytes[8];
+    store64(bytes, number);
+    return scalar(json_string("<i8"), bytes, sizeof bytes);
+}
+
+/* Of fixed size, which spares a small header the 4 KiB of a heap. */
+static json_t *ascii_value(const char *text)
+{
+    return scalar(json_sprintf("|S%zu", strlen(text)), text, strlen(text));
+}
+
+static json_t *text_value(const char *text)
+{
+    return json_pack("{ss s[] s[o]}", "type", "str", "shape", "items",
+                     value_base64(text, strlen(text)));
+}
+
+static void mark_missing(json_t *marks, const struct ranges *missing)
+{
+    if (missing->count == 0)
+        return;
+    size_t size = 16 * missing->count;
+    uint8_t *bytes = memory_zeroed(size);
+    for (size_t i = 0; i < missing->count; i++) {
+        store64(bytes + 16 * i, missing->items[i].start);
+        store64(bytes + 16 * i + 8, missing->items[i].stop - 1);
+    }
+    json_object_set_new(marks, MARK_MISSING,
+                        json_pack("{ss s[I] so}", "type", "<i8", "shape", (json_int_t)(size / 8),
+                                  "data", value_base64(bytes, size)));
+    free(bytes);
+}
+
+static json_t *if_set(bool flag)
+{
+    return flag ? json_true() : NULL;
+}
+
+json_t *marks_layout(const struct schema *schema)
+{
+    json_t *rows = json_object_get(schema->json, "rows");
+    const char *compression = json_string_value(json_object_get(schema->json, "compression"));
+    return json_pack("{so? so* so* so* so* ss*}", "rows", json_deep_copy(rows), "grows",
+                     if_set(schema->grows), "shared", if_set(schema->shared), "spans",
+                     if_set(schema->spans), "adopted", if_set(schema->adopted), "compression",
+                     compression);
+}
+
+json_t *marks_of_root(const struct snapshot *snapshot)
+{
+    json_t *marks =
+        json_pack("{so so so}", MARK_STORE, ascii_value(text_hex(snapshot->store_id).text),
+                  MARK_COMMIT, number_value(snapshot->commit), MARK_COMPLETE,
+                  scalar(json_string("|b1"), &(uint8_t){snapshot->complete}, 1));
+    if (snapshot->total != TOTAL_UNKNOWN)
+        json_object_set_new(marks, MARK_TOTAL, number_value(snapshot->total));
+    if (snapshot->fingerprint != NULL)
+        json_object_set_new(marks, MARK_FINGERPRINT, text_value(snapshot->fingerprint));
+    mark_missing(marks, &snapshot->missing);
+    return marks;
+}
+
+json_t *marks_of_dataset(const struct snapshot_dataset *dataset)
+{
+    json_t *marks = json_object();
+    if (dataset->schema->value == NULL) {
+        json_t *layout = marks_layout(dataset->schema);
+        char *text = json_dumps(layout, JSON_COMPACT | JSON_ENSURE_ASCII);
+        json_object_set_new(marks, MARK_LAYOUT, ascii_value(text));
+        free(text);
+        json_decref(layout);
+    }
+    mark_missing(marks, &dataset->missing);
+    return marks;
+}
+
+static bool parse_numbers(const json_t *value, struct buffer *bytes)
+{
+    const char *type = json_string_value(json_object_get(value, "type"));
+    bool good = type != NULL && strcmp(type, "<i8") == 0 &&
+                text_parse_base64(json_object_get(value, "data"), bytes);
+    for (size_t at = 0; good && at < bytes->count; at += 8)
+        good = at + 8 <= bytes->count && load64(bytes->items + at) < NUMBER_LIMIT;
+    return good;
+}
+
+bool mark_parse_number(const json_t *value, uint64_t *number)
+{
+    struct buffer bytes = {0};
+    bool good = parse_numbers(value, &bytes) && bytes.count == 8;
+    if (good)
+        *number = load64(bytes.items);
+    vec_free(&bytes);
+    return good;
+}
+
+bool mark_parse_ranges(const json_t *value, struct ranges *set)
+{
+    struct buffer bytes = {0};
+    bool good = parse_numbers(value, &bytes) && bytes.count % 16 == 0;
+    for (size_t at = 0; good && at < bytes.count; at += 16) {
+        struct range range = {load64(bytes.items + at), load64(bytes.items + at + 8) + 1};
+        good = range.start < range.stop;
+        if (good)
+            ranges_add(set, range);
+    }
+    vec_free(&bytes);
+    return good;
+}
+
+char *mark_parse_text(const json_t *value)
+{
+    const json_t *item = json_array_get(json_object_get(value, "items"), 0);
+    struct buffer bytes = {0};
+    if (text_parse_base64(item != NULL ? item : json_object_get(value, "data"), &bytes))
+        buffer_add(&bytes, "", 1);
+    else
+        vec_free(&bytes);
+    return bytes.items;
+}

@@ -1,0 +1,34 @@
+/* Our own attributes, as values. They say what is missing, and bring back a store that has lost
+ * its manifest. */
+#ifndef H5_MARKS_H
+#define H5_MARKS_H
+
+#include "daemon/catalog/snapshot.h"
+
+#define MARK_PREFIX "h5writerd_"
+/* On the root. The total and the fingerprint are there only if they are known. */
+#define MARK_STORE MARK_PREFIX "store_id"          /* sixteen hex digits */
+#define MARK_COMMIT MARK_PREFIX "commit"           /* int64 */
+#define MARK_TOTAL MARK_PREFIX "total"             /* int64 */
+#define MARK_FINGERPRINT MARK_PREFIX "fingerprint" /* JSON text */
+#define MARK_COMPLETE MARK_PREFIX "complete"       /* bool */
+/* On the root and on datasets, unless there are none: int64 first, last, first, last, ... */
+#define MARK_MISSING MARK_PREFIX "missing"
+/* On datasets with tiles: the JSON text of marks_layout. */
+#define MARK_LAYOUT MARK_PREFIX "layout"
+
+/* What HDF5 cannot say of a dataset: "rows" as in its definition, and those of "grows", "shared",
+ * "spans", "adopted" and "compression" that are set. */
+json_t *marks_layout(const struct schema *schema);
+
+/* New objects of attributes. */
+json_t *marks_of_root(const struct snapshot *snapshot);
+json_t *marks_of_dataset(const struct snapshot_dataset *dataset);
+
+/* These read one attribute's value, which may be NULL, and are false or NULL unless it has the
+ * form that we write. The caller frees the text. */
+bool mark_parse_number(const json_t *value, uint64_t *number);
+bool mark_parse_ranges(const json_t *value, struct ranges *set);
+char *mark_parse_text(const json_t *value);
+
+#endif

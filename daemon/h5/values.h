@@ -1,0 +1,18 @@
+/* Between the values of docs/protocol.md and attributes or small datasets. The type in memory is
+ * always that of the file, since libhdf5 rounds some numbers wrongly when it converts them. */
+#ifndef H5_VALUES_H
+#define H5_VALUES_H
+
+#include "daemon/h5/library.h"
+
+/* The "data" of a value, or one of its "items". */
+json_t *value_base64(const void *bytes, size_t size);
+
+int value_write_attribute(hid_t object, const char *name, const json_t *value, struct error *err);
+/* Gives the new dataset, or a negative identifier. */
+hid_t value_write_dataset(hid_t file, const char *path, hid_t link_options, const json_t *value,
+                          struct error *err);
+/* Reads an attribute or a dataset. ERROR_UNSUPPORTED says what it holds that no value can. */
+int value_read(hid_t holder, json_t **value, struct error *err);
+
+#endif
