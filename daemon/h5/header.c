@@ -6,8 +6,8 @@
 static uint64_t end_of_tiles(const struct snapshot *snapshot)
 {
     uint64_t end = snapshot->data_end;
-    vec_foreach (dataset, &snapshot->datasets) {
-        vec_foreach (tile, &dataset->tiles)
+    for (size_t i = 0; i < snapshot->datasets.count; i++) {
+        vec_foreach (tile, &snapshot->datasets.items[i].tiles)
             end = MAX(end, tile->address + tile->size);
     }
     return end;
@@ -20,8 +20,8 @@ int h5_build_header(const struct snapshot *snapshot, uint64_t address, struct h5
     struct image image;
     bool good = image_create(&image, address, end_of_tiles(snapshot), err) == 0 &&
                 objects_add_groups(&image, snapshot, err) == 0;
-    vec_foreach (dataset, &snapshot->datasets)
-        good = good && objects_add_dataset(&image, dataset, err) == 0;
+    for (size_t i = 0; good && i < snapshot->datasets.count; i++)
+        good = objects_add_dataset(&image, &snapshot->datasets.items[i], err) == 0;
     int result = image_finish(&image, good ? header : NULL, err);
     library_leave();
     return result;

@@ -101,8 +101,8 @@ static herr_t set_tiling(hid_t creation, const struct schema *schema)
 /* Zeros are HDF5's default, which also suits elements too large for a fill value. */
 static herr_t set_fill(hid_t creation, hid_t type, const struct schema *schema)
 {
-    vec_foreach (byte, &schema->fill) {
-        if (*byte != 0)
+    for (size_t i = 0; i < schema->fill.count; i++) {
+        if (schema->fill.items[i] != 0)
             return type_varies(type) ? -1 : H5Pset_fill_value(creation, type, schema->fill.items);
     }
     return 0;
@@ -141,7 +141,8 @@ static int add_tiled(struct image *image, const struct snapshot_dataset *dataset
     SCOPED_ID object = objects_create(image, dataset, space, creation, err);
     if (object < 0)
         return -1;
-    vec_foreach (tile, &dataset->tiles) {
+    for (size_t i = 0; i < dataset->tiles.count; i++) {
+        const struct snapshot_tile *tile = &dataset->tiles.items[i];
         hsize_t origin[RANK_LIMIT];
         grid_origin(schema->rank, schema->shape, schema->tile, tile->number, origin);
         if (image_link(image, object, origin, tile, err) != 0)
