@@ -177,7 +177,7 @@ class Group(Mapping[str, Any]):
         return self._find(posixpath.join(self.name, name))
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._group)
+        yield from self._group
 
     def __len__(self) -> int:
         return len(self._group)

@@ -27,7 +27,7 @@ def _selected_rows(key: Any, shape: tuple[int, ...]) -> range | NDArray[Any]:
         return range(shape[0])[first]
     if isinstance(first, h5py.MultiBlockSlice):
         start, stride, count, block = first.indices(shape[0])
-        return np.add.outer(start + stride * np.arange(count), np.arange(block)).ravel()
+        return np.ravel(np.add.outer(start + stride * np.arange(count), np.arange(block)))
     index = np.asarray(first)
     if index.dtype == bool and index.ndim:
         return np.unique(np.nonzero(index)[0])

@@ -21,8 +21,8 @@ class Box(NamedTuple):
     """A selection of integers and unit-step slices."""
 
     start: tuple[int, ...]
-    count: tuple[int, ...]
-    shape: tuple[int, ...]  # of the result: `count` without the axes that an integer took
+    sizes: tuple[int, ...]
+    shape: tuple[int, ...]  # of the result: `sizes` without the axes that an integer took
 
 
 def parse_box(key: Any, shape: tuple[int, ...]) -> Box | None:
@@ -107,16 +107,16 @@ class BoxReader:
         return stored
 
     def _read_unconverted(self, box: Box) -> NDArray[Any]:
-        stored = np.empty(box.count, self._stored)
+        stored = np.empty(box.sizes, self._stored)
         selection = self._id.get_space()
-        selection.select_hyperslab(box.start, box.count)
-        self._id.read(h5py.h5s.create_simple(box.count), selection, stored, self._type)
+        selection.select_hyperslab(box.start, box.sizes)
+        self._id.read(h5py.h5s.create_simple(box.sizes), selection, stored, self._type)
         return stored.reshape(box.shape)
 
     def _extents(self, box: Box) -> list[Extent] | None:
-        if not self._plain or not _is_run(box.count, self._shape):
+        if not self._plain or not _is_run(box.sizes, self._shape):
             return None
-        first, count = _flat(box.start, self._shape), math.prod(box.count)
+        first, count = _flat(box.start, self._shape), math.prod(box.sizes)
         item = self._stored.itemsize
         if self._offset is not None:
             return [Extent(self._offset + first * item, count * item)]
