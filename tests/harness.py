@@ -1,4 +1,4 @@
-"""Real daemons and the real h5writerctl, for tests. conftest.py has the fixtures.
+"""Real daemons and the real h5writerctl, for tests and benchmarks. conftest.py has the fixtures.
 
 The programs come from build/, or from the folder that $H5WRITERD_TEST_BUILD names.
 """
@@ -11,7 +11,9 @@ import signal
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -21,7 +23,9 @@ CTL = BUILD / "h5writerctl"
 PATIENCE = 60  # seconds; only a failing test waits this long
 
 
-def wait_for(condition, what="the condition", timeout=PATIENCE):
+def wait_for(
+    condition: Callable[[], Any], what: str = "the condition", timeout: float = PATIENCE
+) -> Any:
     """Polls until condition() is true, and returns its value."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
@@ -30,7 +34,13 @@ def wait_for(condition, what="the condition", timeout=PATIENCE):
     return value
 
 
-def run(*command, status=0, env=None, timeout=PATIENCE, **options):
+def run(
+    *command: object,
+    status: int | None = 0,
+    env: dict[str, str] | None = None,
+    timeout: float = PATIENCE,
+    **options: Any,
+) -> subprocess.CompletedProcess[str]:
     """Runs a command, capturing text. Asserts its exit status, unless that is None.
 
     `env` adds to the environment.
@@ -51,14 +61,20 @@ def run(*command, status=0, env=None, timeout=PATIENCE, **options):
     return result
 
 
-def ctl(*arguments, **options):
+def ctl(*arguments: object, **options: Any) -> subprocess.CompletedProcess[str]:
     """Runs h5writerctl, as run() does."""
     return run(CTL, *arguments, **options)
 
 
-def ctl_json(*arguments, **options):
+def ctl_json(*arguments: object, **options: Any) -> Any:
     """Runs h5writerctl with --json, and returns what it printed."""
     return json.loads(ctl(*arguments, "--json", **options).stdout)
+
+
+def _becomes_readable(descriptor: int) -> bool:
+    watcher = select.poll()
+    watcher.register(descriptor, select.POLLIN)
+    return bool(watcher.poll(PATIENCE * 1000))
 
 
 class Daemon:
@@ -68,7 +84,14 @@ class Daemon:
     program, as in ["ip", "netns", "exec", name]. Other options go to Popen.
     """
 
-    def __init__(self, store, *arguments, env=None, prefix=(), **options):
+    def __init__(
+        self,
+        store: str | Path,
+        *arguments: object,
+        env: dict[str, str] | None = None,
+        prefix: Sequence[object] = (),
+        **options: Any,
+    ) -> None:
         self.store = Path(store)
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - open until close()
         self.process = subprocess.Popen(
@@ -80,63 +103,65 @@ class Daemon:
             **options,
         )
         self.pid = self.process.pid
-        answered, _, _ = select.select([self.process.stdout], [], [], PATIENCE)
-        self.ready_line = self.process.stdout.readline().decode() if answered else ""
+        assert self.process.stdout
+        self._output = self.process.stdout
+        answered = _becomes_readable(self._output.fileno())
+        self.ready_line = self._output.readline().decode() if answered else ""
         if not self.ready_line.startswith("ready"):
             log = self.log
             self.close()
             raise AssertionError(f"h5writerd did not get ready ({self.process.returncode}):\n{log}")
         self.addresses = self.ready_line.split()[1:]
 
-    def address(self, scheme="unix"):
+    def address(self, scheme: str = "unix") -> str:
         """The first address with that scheme."""
         return next(each for each in self.addresses if each.startswith(f"{scheme}://"))
 
     @property
-    def socket_path(self):
+    def socket_path(self) -> str:
         return unquote(self.address().removeprefix("unix://"))
 
     @property
-    def log(self):
+    def log(self) -> str:
         """Standard error so far."""
         size = os.fstat(self._log.fileno()).st_size
         return os.pread(self._log.fileno(), size, 0).decode(errors="replace")
 
-    def wait(self):
+    def wait(self) -> int:
         """Waits for the exit, and returns its status."""
         return self.process.wait(PATIENCE)
 
-    def stop(self):
+    def stop(self) -> None:
         """Sends SIGTERM, and asserts a clean exit."""
         self.process.terminate()
         assert self.wait() == 0, self.log
 
-    def kill(self):
+    def kill(self) -> None:
         """Sends SIGKILL, and waits."""
         self.process.kill()
         self.wait()
 
-    def close(self):
+    def close(self) -> None:
         self.kill()
-        self.process.stdout.close()
+        self._output.close()
         self._log.close()
 
 
-def _proc_words(pid, name):
+def _proc_words(pid: int, name: str) -> list[bytes]:
     try:
         return Path(f"/proc/{pid}/{name}").read_bytes().split(b"\0")
     except OSError:
         return []
 
 
-def processes_using(runtime_dir):
+def processes_using(runtime_dir: str | Path) -> list[int]:
     """The pids of the other processes that were started with that runtime folder."""
     mark = os.fsencode(f"H5WRITERD_RUNTIME_DIR={runtime_dir}")
     pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
     return [pid for pid in pids if pid != os.getpid() and mark in _proc_words(pid, "environ")]
 
 
-def daemon_pid(store):
+def daemon_pid(store: str | Path) -> int | None:
     """The pid of this test's daemon for that store, private ones included, or None."""
     for pid in processes_using(os.environ["H5WRITERD_RUNTIME_DIR"]):
         words = [os.fsdecode(word) for word in _proc_words(pid, "cmdline")]
@@ -147,21 +172,19 @@ def daemon_pid(store):
     return None
 
 
-def kill(pid):
+def kill(pid: int) -> None:
     """Sends SIGKILL, and waits until every thread has gone and its locks with it."""
     with contextlib.suppress(ProcessLookupError):
         handle = os.pidfd_open(pid)
         try:
             signal.pidfd_send_signal(handle, signal.SIGKILL)
-            watcher = select.poll()
-            watcher.register(handle, select.POLLIN)
-            assert watcher.poll(PATIENCE * 1000), f"process {pid} survived SIGKILL"
+            assert _becomes_readable(handle), f"process {pid} survived SIGKILL"
         finally:
             os.close(handle)
 
 
-def kill_daemon(store):
+def kill_daemon(store: str | Path) -> int:
     """Kills the daemon of that store, and returns its pid."""
-    pid = wait_for(lambda: daemon_pid(store), f"a daemon for {store}")
+    pid: int = wait_for(lambda: daemon_pid(store), f"a daemon for {store}")
     kill(pid)
     return pid

@@ -1,0 +1,1 @@
+"""Every speed and memory target, measured. See docs/performance.md."""
