@@ -19,7 +19,8 @@ missing= debian= fedora=
 NEED([BASE], [jansson libxxhash openssl >= 3], [libjansson-dev libxxhash-dev libssl-dev],
      [jansson-devel xxhash-devel openssl-devel])
 NEED([HDF5], [hdf5 >= 1.10], [libhdf5-dev], [hdf5-devel])
-NEED([CODEC], [libdeflate libzstd], [libdeflate-dev libzstd-dev], [libdeflate-devel libzstd-devel])
+NEED([CODEC], [libdeflate libzstd liblzf], [libdeflate-dev libzstd-dev liblzf-dev],
+     [libdeflate-devel libzstd-devel liblzf-devel])
 NEED([UV], [libuv], [libuv1-dev], [libuv-devel])
 AS_IF([test -n "$missing"], [AC_MSG_ERROR([pkg-config does not find all of: $missing.
 On Debian or Ubuntu:  sudo apt-get install$debian
