@@ -1,0 +1,19 @@
+/* Starts a private daemon. */
+#ifndef CLIENT_LAUNCH_H
+#define CLIENT_LAUNCH_H
+
+#include "proto/runtime.h"
+
+enum launch_mode {
+    LAUNCH_NEVER,
+    LAUNCH_EXISTING, /* only if the store exists */
+    LAUNCH_REPAIR,   /* the same, rebuilding a damaged header */
+    LAUNCH_CREATE,
+};
+
+/* Returns once the daemon is ready, or fails with the daemon's own error. The program is
+ * $H5WRITERD_DAEMON, else the h5writerd beside this program, on $PATH, or where it was installed. */
+int launch_daemon(const struct runtime_entry *entry, enum launch_mode mode, double timeout,
+                  struct error *err);
+
+#endif

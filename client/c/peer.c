@@ -1,0 +1,181 @@
+#include "client/c/peer.h"
+
+#include "client/c/clock.h"
+#include "proto/text.h"
+#include "proto/token.h"
+
+#include <limits.h>
+#include <unistd.h>
+
+#define GREETING_SECONDS 30.0
+/* How long the owner of a store may have no marker before we take it for one that we cannot
+ * reach, such as another user's daemon. A daemon has none while it starts. */
+#define UNMARKED_SECONDS 5.0
+
+static json_t *producer_name(const char *given)
+{
+    if (given != NULL)
+        return text_json(given);
+    char host[HOST_NAME_MAX + 1] = {0};
+    (void)gethostname(host, HOST_NAME_MAX);
+    char *name = text_format("%s:%d", host, getpid());
+    json_t *json = text_json(name);
+    free(name);
+    return json;
+}
+
+static int locate(struct peer *peer, const struct peer_options *options, struct error *err)
+{
+    if (!address_has_scheme(options->target)) {
+        if (runtime_locate(options->target, &peer->entry, err) != 0)
+            return -1;
+        peer->address = (struct address){ADDRESS_UNIX, memory_string(peer->entry.socket), 0};
+        peer->launch = options->launch;
+        return 0;
+    }
+    if (address_parse(options->target, &peer->address, err) != 0)
+        return -1;
+    if (peer->address.kind == ADDRESS_UNIX)
+        return 0;
+    if ((options->token != NULL ? token_parse(options->token, &peer->token, err)
+                                : token_load(NULL, &peer->token, err)) != 0)
+        return -1;
+    if (peer->token == NULL)
+        return error_set(err, ERROR_DENIED,
+                         "%s needs the daemon's token. Give one, or set H5WRITERD_TOKEN",
+                         options->target);
+    return 0;
+}
+
+int peer_init(struct peer *peer, const struct peer_options *options, struct error *err)
+{
+    *peer = (struct peer){
+        .label = memory_string(options->target),
+        .cafile = options->cafile != NULL ? memory_string(options->cafile) : NULL,
+        .timeout = options->timeout,
+        .hello = json_pack("{ss si ss# so sb}", "op", "hello", "version", PROTOCOL_VERSION,
+                           "client", token_nonce().text, 16, "name", producer_name(options->name),
+                           "observer", options->observer)};
+    return locate(peer, options, err);
+}
+
+void peer_clear(struct peer *peer)
+{
+    free(peer->label);
+    address_clear(&peer->address);
+    runtime_entry_clear(&peer->entry);
+    token_free(peer->token);
+    free(peer->cafile);
+    json_decref(peer->hello);
+    json_decref(peer->welcome);
+}
+
+bool peer_is_private(const struct peer *peer)
+{
+    return json_is_true(json_object_get(peer->welcome, "private"));
+}
+
+/* Replaces `*answer`. A greeting changes nothing, so its id need not be a fresh serial. */
+static int exchange(struct link *link, const json_t *message, json_t **answer, struct error *err)
+{
+    struct reply reply;
+    frame_add_message(link_output(link), 1, message, NULL, 0);
+    if (link_receive(link, true, &reply, err) < 0) {
+        if (err->code == ERROR_UNKNOWN)
+            err->code = ERROR_UNAVAILABLE;
+        return -1;
+    }
+    json_decref(*answer);
+    *answer = reply.message;
+    if (json_object_get(*answer, "event") != NULL)
+        return error_set(err, ERROR_UNAVAILABLE, "the daemon is stopping");
+    return error_from_json(*answer, err);
+}
+
+static int authenticate(struct peer *peer, struct link *link, json_t **answer, struct error *err)
+{
+    struct token_hex nonce = token_nonce();
+    struct token_hex challenge;
+    json_object_set_new(peer->hello, "nonce", json_string(nonce.text));
+    if (exchange(link, peer->hello, answer, err) != 0)
+        return err->code == ERROR_UNAVAILABLE && peer->address.kind == ADDRESS_TCP &&
+                       peer->welcome == NULL
+                   ? error_advise(err, "If that port is encrypted, use tls://")
+                   : -1;
+    if (!token_parse_hex(json_string_value(json_object_get(*answer, "challenge")), &challenge))
+        return error_set(err, ERROR_DENIED, "the peer did not ask for the token");
+    json_t *auth = json_pack("{ss ss}", "op", "auth", "proof",
+                             token_proof(peer->token, "client", nonce.text, challenge.text).text);
+    int result = exchange(link, auth, answer, err);
+    json_decref(auth);
+    if (result == 0 && !token_verify(json_string_value(json_object_get(*answer, "proof")),
+                                     peer->token, "daemon", nonce.text, challenge.text))
+        return error_set(err, ERROR_DENIED, "the peer does not know the token");
+    return result;
+}
+
+static int greet(struct peer *peer, struct link *link, struct error *err)
+{
+    json_t *welcome = NULL;
+    int result = peer->token != NULL ? authenticate(peer, link, &welcome, err)
+                                     : exchange(link, peer->hello, &welcome, err);
+    if (result == 0 && !json_is_string(json_object_get(welcome, "store_id")))
+        result = error_set(err, ERROR_PROTOCOL, "the peer's greeting names no store");
+    if (result != 0) {
+        json_decref(welcome);
+        return -1;
+    }
+    if (peer->welcome == NULL) {
+        json_object_set(peer->hello, "store_id", json_object_get(welcome, "store_id"));
+        json_object_set(peer->hello, "epoch", json_object_get(welcome, "epoch"));
+    }
+    json_decref(peer->welcome);
+    peer->welcome = welcome;
+    return 0;
+}
+
+static int reach(struct peer *peer, struct link **link, struct error *err)
+{
+    *link = NULL;
+    double timeout = MIN(peer->timeout, GREETING_SECONDS);
+    if (link_open(&peer->address, peer->cafile, timeout, link, err) != 0 ||
+        greet(peer, *link, err) != 0) {
+        link_close(*link);
+        *link = NULL;
+        return error_wrap(err, "%s", peer->label);
+    }
+    link_set_timeout(*link, peer->timeout);
+    return 0;
+}
+
+/* Another client may be starting the daemon too, or it may be on its way out. */
+static int reach_or_launch(struct peer *peer, enum launch_mode mode, struct link **link,
+                           struct error *err)
+{
+    double began = clock_now();
+    double marked = began;
+    while (reach(peer, link, err) != 0) {
+        if (err->code != ERROR_UNAVAILABLE || clock_now() - began > peer->timeout)
+            return -1;
+        if (launch_daemon(&peer->entry, mode, peer->timeout, err) == 0)
+            continue;
+        if (access(peer->entry.marker, F_OK) == 0 && access(peer->entry.socket, F_OK) == 0)
+            marked = clock_now();
+        if (err->code != ERROR_BUSY || clock_now() - marked > UNMARKED_SECONDS)
+            return -1;
+        clock_sleep(MIN(0.01 + (clock_now() - began) / 4, 1));
+    }
+    error_clear(err);
+    return 0;
+}
+
+int peer_connect(struct peer *peer, struct link **link, struct error *err)
+{
+    if (peer->launch == LAUNCH_NEVER)
+        return reach(peer, link, err);
+    if (peer->welcome == NULL)
+        return reach_or_launch(peer, peer->launch, link, err);
+    /* A private daemon would take the store from one that its owner is about to restart. */
+    return peer_is_private(peer) ? reach_or_launch(peer, LAUNCH_EXISTING, link, err)
+                                 : reach(peer, link, err);
+}

@@ -1,0 +1,158 @@
+#include "client/c/put.h"
+
+#include "client/c/clock.h"
+#include "client/c/cutter.h"
+
+#include <assert.h>
+
+/* Submitted chunks gather for at most this long, as long as more are coming. */
+#define GATHER_SECONDS 0.001
+
+static_assert(H5WRITER_REPLACE == COMMIT_REPLACE, "flags go to the wire as they are");
+
+/* One allocation: this, the arrays, the commit's parts, and for a submit the data. */
+struct put {
+    struct request request;
+    struct commit commit;
+    bool empty;
+    h5writer_array arrays[];
+};
+
+static void send_put(h5writer *store, const struct request *request)
+{
+    const struct put *put = (const struct put *)request;
+    struct commit commit = put->commit;
+    commit.upload = put->empty ? 0 : request->id;
+    commit.floor = store->floor;
+    for (size_t i = 0; i < commit.part_count; i++) {
+        struct cutter cutter;
+        cutter_init(&cutter, put->arrays[i].dataset, commit.upload);
+        cutter_write(&cutter, store->link, put->arrays[i].data, put->arrays[i].size, true);
+        cutter_clear(&cutter);
+    }
+    frame_add_commit(link_output(store->link), request->id, &commit);
+}
+
+int put_check_flags(unsigned flags, struct error *err)
+{
+    if ((flags & ~H5WRITER_REPLACE) != 0)
+        return error_set(err, ERROR_USAGE, "unknown flags %#x", flags);
+    return 0;
+}
+
+int put_check_dataset(const h5writer *store, const h5writer_dataset *dataset, struct error *err)
+{
+    if (dataset == NULL || dataset->store != store)
+        return error_set(err, ERROR_USAGE, "the dataset is NULL, or came from another handle");
+    return 0;
+}
+
+static int describe_parts(const h5writer *store, struct put *put, struct error *err)
+{
+    if (put->commit.part_count == 0)
+        return error_set(err, ERROR_USAGE, "a chunk needs at least one array");
+    for (size_t i = 0; i < put->commit.part_count; i++) {
+        const h5writer_array *array = &put->arrays[i];
+        struct commit_part *part = &put->commit.parts[i];
+        if (put_check_dataset(store, array->dataset, err) != 0 ||
+            dataset_count_rows(array->dataset, array->size, &part->rows, err) != 0)
+            return -1;
+        part->dataset = array->dataset->id;
+    }
+    return 0;
+}
+
+static void copy_data(struct put *put)
+{
+    char *room = (char *)(put->commit.parts + put->commit.part_count);
+    for (size_t i = 0; i < put->commit.part_count; i++) {
+        h5writer_array *array = &put->arrays[i];
+        if (array->size > 0)
+            array->data = memcpy(room, array->data, array->size);
+        room += array->size;
+    }
+}
+
+/* NULL on failure. */
+static struct put *make_put(const h5writer *store, struct commit commit,
+                            const h5writer_array *arrays, size_t count, bool detached,
+                            struct error *err)
+{
+    size_t data_size = 0;
+    for (size_t i = 0; i < count; i++)
+        data_size += arrays[i].size;
+    size_t held = detached ? data_size : 0;
+    struct put *put =
+        memory_resize(NULL, sizeof *put + count * (sizeof *arrays + sizeof *commit.parts) + held);
+    commit.part_count = (uint32_t)count;
+    commit.parts = (struct commit_part *)(put->arrays + count);
+    put->request = (struct request){
+        .send = send_put, .detached = detached, .held_bytes = held, .chunk = commit.chunk};
+    put->commit = commit;
+    put->empty = data_size == 0;
+    for (size_t i = 0; i < count; i++)
+        put->arrays[i] = arrays[i];
+    if (describe_parts(store, put, err) != 0) {
+        free(put);
+        return NULL;
+    }
+    if (detached)
+        copy_data(put);
+    return put;
+}
+
+static int put_and_wait(h5writer *store, struct commit commit, const h5writer_array *arrays,
+                        size_t count, uint64_t *chunk, struct error *err)
+{
+    struct put *put = make_put(store, commit, arrays, count, false, err);
+    if (put == NULL)
+        return -1;
+    client_send(store, &put->request);
+    int result = client_wait(store, &put->request, err);
+    if (result == 0 && chunk != NULL)
+        *chunk = put->request.chunk;
+    json_decref(put->request.reply);
+    free(put);
+    return result;
+}
+
+int put_submit(h5writer *store, uint64_t chunk, const h5writer_array *arrays, size_t count,
+               unsigned flags, struct error *err)
+{
+    if (put_check_flags(flags, err) != 0 || client_take_deferred(store, err) != 0)
+        return -1;
+    struct commit commit = {.chunk = chunk, .flags = flags};
+    struct put *put = make_put(store, commit, arrays, count, true, err);
+    if (put == NULL)
+        return -1;
+    bool large = put->request.held_bytes >= MIB / 4;
+    client_send(store, &put->request);
+    if (large || clock_now() - store->polled_at > GATHER_SECONDS)
+        client_poll(store);
+    return 0;
+}
+
+h5writer_result h5writer_submit(h5writer *store, uint64_t chunk, const h5writer_array *arrays,
+                                size_t count, unsigned flags)
+{
+    struct error err = {0};
+    return client_result(put_submit(store, chunk, arrays, count, flags, &err), &err);
+}
+
+h5writer_result h5writer_put(h5writer *store, uint64_t chunk, const h5writer_array *arrays,
+                             size_t count, unsigned flags)
+{
+    struct error err = {0};
+    if (put_check_flags(flags, &err) != 0)
+        return client_result(-1, &err);
+    struct commit commit = {.chunk = chunk, .flags = flags};
+    return client_result(put_and_wait(store, commit, arrays, count, NULL, &err), &err);
+}
+
+h5writer_result h5writer_append(h5writer *store, const h5writer_array *arrays, size_t count,
+                                uint64_t *chunk)
+{
+    struct error err = {0};
+    struct commit commit = {.flags = COMMIT_APPEND};
+    return client_result(put_and_wait(store, commit, arrays, count, chunk, &err), &err);
+}
