@@ -224,7 +224,8 @@ void client_send_message(h5writer *store, struct request *request, json_t *messa
     *request = (struct request){.send = send_message, .message = message};
     const size_t room_for_floor = 32;
     size_t size = json_dumpb(message, NULL, 0, JSON_COMPACT) + room_for_floor;
-    size_t limit = (size_t)json_integer_value(json_object_get(store->peer.welcome, "message_limit"));
+    size_t limit =
+        (size_t)json_integer_value(json_object_get(store->peer.welcome, "message_limit"));
     if (message == NULL) /* json_pack refused it */
         error_format(&request->error, ERROR_USAGE, "a name or text is missing, or is not UTF-8");
     else if (size > limit)

@@ -15,11 +15,20 @@
 static const struct {
     const char *name, *code;
 } named_types[] = {
-    {"bool", "|b1"},          {"int8", "|i1"},            {"uint8", "|u1"},
-    {"int16", NATIVE "i2"},   {"uint16", NATIVE "u2"},    {"int32", NATIVE "i4"},
-    {"uint32", NATIVE "u4"},  {"int64", NATIVE "i8"},     {"uint64", NATIVE "u8"},
-    {"float16", NATIVE "f2"}, {"float32", NATIVE "f4"},   {"float64", NATIVE "f8"},
-    {"complex64", NATIVE "c8"}, {"complex128", NATIVE "c16"},
+    {"bool", "|b1"},
+    {"int8", "|i1"},
+    {"uint8", "|u1"},
+    {"int16", NATIVE "i2"},
+    {"uint16", NATIVE "u2"},
+    {"int32", NATIVE "i4"},
+    {"uint32", NATIVE "u4"},
+    {"int64", NATIVE "i8"},
+    {"uint64", NATIVE "u8"},
+    {"float16", NATIVE "f2"},
+    {"float32", NATIVE "f4"},
+    {"float64", NATIVE "f8"},
+    {"complex64", NATIVE "c8"},
+    {"complex128", NATIVE "c16"},
 };
 
 int dataset_type_json(const char *type, json_t **json, struct error *err)
@@ -40,9 +49,8 @@ json_t *dataset_shape_json(size_t rank, const uint64_t *shape)
 {
     json_t *json = json_array();
     for (size_t i = 0; i < rank; i++)
-        json_array_append_new(json, shape[i] == H5WRITER_GROWS
-                                        ? json_null()
-                                        : json_integer((json_int_t)shape[i]));
+        json_array_append_new(
+            json, shape[i] == H5WRITER_GROWS ? json_null() : json_integer((json_int_t)shape[i]));
     return json;
 }
 
@@ -176,7 +184,8 @@ int dataset_count_rows(const h5writer_dataset *dataset, uint64_t size, uint64_t 
 {
     bool ragged = dataset->chunk_rows == H5WRITER_RAGGED;
     *rows = dataset->row_size > 0 ? size / dataset->row_size : ragged ? 0 : dataset->chunk_rows;
-    if (*rows * dataset->row_size == size && (ragged || (*rows > 0 && *rows <= dataset->chunk_rows)))
+    if (*rows * dataset->row_size == size &&
+        (ragged || (*rows > 0 && *rows <= dataset->chunk_rows)))
         return 0;
     error_format(err, ERROR_MISMATCH, "'%s' got %" PRIu64 " bytes, but its rows have %" PRIu64,
                  dataset->name, size, dataset->row_size);

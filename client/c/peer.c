@@ -49,13 +49,13 @@ static int locate(struct peer *peer, const struct peer_options *options, struct 
 
 int peer_init(struct peer *peer, const struct peer_options *options, struct error *err)
 {
-    *peer = (struct peer){
-        .label = memory_string(options->target),
-        .cafile = options->cafile != NULL ? memory_string(options->cafile) : NULL,
-        .timeout = options->timeout,
-        .hello = json_pack("{ss si ss# so sb}", "op", "hello", "version", PROTOCOL_VERSION,
-                           "client", token_nonce().text, 16, "name", producer_name(options->name),
-                           "observer", options->observer)};
+    *peer = (struct peer){.label = memory_string(options->target),
+                          .cafile = options->cafile != NULL ? memory_string(options->cafile) : NULL,
+                          .timeout = options->timeout,
+                          .hello = json_pack("{ss si ss# so sb}", "op", "hello", "version",
+                                             PROTOCOL_VERSION, "client", token_nonce().text, 16,
+                                             "name", producer_name(options->name), "observer",
+                                             options->observer)};
     return locate(peer, options, err);
 }
 

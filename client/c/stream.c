@@ -107,10 +107,10 @@ void h5writer_stream_discard(h5writer_stream *stream)
         return;
     struct error ignored = {0}; /* the upload also ends with its connection */
     if (is_connected(stream))
-        client_call(stream->store,
-                    json_pack("{ss sI}", "op", "discard", "upload",
-                              (json_int_t)stream->commit.upload),
-                    NULL, &ignored);
+        client_call(
+            stream->store,
+            json_pack("{ss sI}", "op", "discard", "upload", (json_int_t)stream->commit.upload),
+            NULL, &ignored);
     error_clear(&ignored);
     stream_free(stream);
 }
