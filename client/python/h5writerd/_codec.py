@@ -1,0 +1,163 @@
+"""HDF5's filters: the ones that we write, and any on the way back."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+
+from h5writerd._errors import Corrupt, Unsupported
+from h5writerd._types import Array
+from h5writerd._wire import Bytes, Json
+
+DEFLATE, SHUFFLE, ZSTD = 1, 2, 32015
+_OURS = {DEFLATE, SHUFFLE, ZSTD}
+
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
+_local = threading.local()
+_cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_pool: ThreadPoolExecutor
+
+
+def _new_pool() -> None:
+    global _pool
+    _pool = ThreadPoolExecutor(_cores, "h5writerd-codec")
+
+
+_new_pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_new_pool)
+
+
+def on_all_cores(function: Callable[[_In], _Out], items: Iterable[_In]) -> Iterator[_Out]:
+    """As map(), working a bounded distance ahead of the consumer."""
+    ahead: deque[Future[_Out]] = deque()
+    for item in items:
+        try:
+            ahead.append(_pool.submit(function, item))
+        except RuntimeError:  # pools take no work once the main thread has ended
+            ahead.append(Future())
+            ahead[-1].set_result(function(item))
+        if len(ahead) > 2 * _cores:
+            yield ahead.popleft().result()
+    while ahead:
+        yield ahead.popleft().result()
+
+
+def can_encode(filters: list[Json]) -> bool:
+    ids = [each["id"] for each in filters]
+    return ids in ([DEFLATE], [ZSTD], [SHUFFLE, DEFLATE], [SHUFFLE, ZSTD])
+
+
+def encode(filters: list[Json], data: Bytes, element_size: int) -> Bytes:
+    for each in filters:
+        if each["id"] == SHUFFLE:
+            data = _shuffle(data, element_size)
+        elif each["id"] == DEFLATE:
+            from isal import isal_zlib
+
+            data = isal_zlib.compress(data, 1)
+        else:
+            import zstandard
+
+            if not hasattr(_local, "zstd"):
+                _local.zstd = zstandard.ZstdCompressor(level=1, write_content_size=True)
+            data = _local.zstd.compress(data)
+    return data
+
+
+def _shuffle(data: Bytes, size: int) -> Bytes:
+    source = np.frombuffer(data, np.uint8)
+    planes = np.empty((size, len(source) // size), np.uint8)
+    if size in (2, 4, 8):
+        # A narrowing cast keeps each element's first byte, and unlike a strided copy it is
+        # vectorised. Starting one byte further on gives the next plane.
+        for at in range(size):
+            np.copyto(planes[at, :-1], source[at : at - size].view(f"<u{size}"), casting="unsafe")
+        planes[:, -1] = source[-size:]
+    else:
+        planes[...] = source.reshape(-1, size).T
+    return planes.reshape(-1).data
+
+
+def _unshuffle(data: Bytes, size: int) -> Bytes:
+    planes = np.frombuffer(data, np.uint8).reshape(size, -1)
+    elements = np.empty(planes.shape[::-1], np.uint8)
+    for at, plane in enumerate(planes):
+        elements[:, at] = plane
+    return elements.reshape(-1).data
+
+
+def decode(
+    filters: list[Json], mask: int, data: Bytes, tile: tuple[int, ...], fill: Array
+) -> Array:
+    """A stored tile as an array. Bit n of `mask` says that it skipped filter n."""
+    applied = [each["id"] for at, each in enumerate(filters) if not mask >> at & 1]
+    if not _OURS.issuperset(applied):
+        return _decode_in_h5py(filters, mask, data, tile, fill)
+    try:
+        for step in reversed(applied):
+            data = _unshuffle(data, fill.nbytes) if step == SHUFFLE else _expand(step, data)
+        return np.frombuffer(data, fill.dtype).reshape(tile)
+    except ValueError as error:
+        raise Corrupt(f"a tile does not decode: {error}") from None
+
+
+def _expand(compressor: int, data: Bytes) -> bytes:
+    failure: Any
+    expand: Callable[[Bytes], bytes]
+    if compressor == DEFLATE:
+        from isal import isal_zlib
+
+        expand, failure = isal_zlib.decompress, isal_zlib.error
+    else:
+        import zstandard
+
+        expand = zstandard.ZstdDecompressor().decompressobj().decompress
+        failure = zstandard.ZstdError
+    try:
+        return expand(data)
+    except failure as error:
+        raise ValueError(error) from None
+
+
+def _decode_in_h5py(
+    filters: list[Json], mask: int, data: Bytes, tile: tuple[int, ...], fill: Array
+) -> Array:
+    """Lets libhdf5 read the tile, from a file in memory that has the same pipeline."""
+    import h5py
+
+    with contextlib.suppress(ImportError):
+        import hdf5plugin  # noqa: F401 - registers its filters
+
+    shape = tile[: len(tile) - fill.ndim]
+    plain: Any = fill.dtype if fill.dtype.kind != "V" else f"V{fill.itemsize}"
+    stored = h5py.h5t.py_create(np.dtype((plain, fill.shape)), logical=True)
+    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    properties.set_chunk(shape)
+    if fill.dtype.kind in "iuf" and not fill.ndim:
+        properties.set_fill_value(fill)  # scale-offset encodes it specially
+    for each in filters:
+        if not h5py.h5z.filter_avail(each["id"]):
+            raise Unsupported(f"h5py lacks HDF5 filter {each['id']}. Install hdf5plugin")
+        properties.set_filter(each["id"], h5py.h5z.FLAG_OPTIONAL, tuple(each["params"]))
+    image = io.BytesIO()
+    with h5py.File(image, "w") as file:
+        space = h5py.h5s.create_simple(shape)
+        dataset = h5py.h5d.create(file.id, b"tile", stored, space, dcpl=properties)
+        dataset.write_direct_chunk((0,) * len(shape), bytes(data), mask)
+    out = np.empty(tile, fill.dtype)
+    try:
+        with h5py.File(image, "r") as file:
+            file["tile"].id.read(h5py.h5s.ALL, h5py.h5s.ALL, out.view(plain), stored)
+    except OSError as error:
+        raise Corrupt(f"a tile does not decode: {error}") from None
+    return out

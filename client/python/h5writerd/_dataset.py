@@ -1,0 +1,249 @@
+"""A dataset of a store, indexed by rows as in h5py."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from h5writerd import _codec, _reading, _selection, _writing
+from h5writerd._attrs import Attributes
+from h5writerd._client import Client
+from h5writerd._convert import as_array, converted
+from h5writerd._errors import Incomplete, Mismatch, OutOfRange, Unsupported
+from h5writerd._layout import Layout, Shape, as_count
+from h5writerd._pieces import check_values
+from h5writerd._ranges import Chunks, runs
+from h5writerd._types import Array, Dtype
+
+
+class Dataset:
+    """Made by `require_dataset` and `store[name]`. Thread-safe, picklable and fork-safe."""
+
+    def __init__(self, client: Client, path: str) -> None:
+        self._client = client
+        self._path = path
+        self._spans: Array = np.empty((0, 3), np.int64)  # of ragged chunks: start, stop, chunk
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Dataset, (self._client, self._path)
+
+    def __repr__(self) -> str:
+        return f"<h5writerd.Dataset {self._path!r} of {self._client.peer.target.name}>"
+
+    @property
+    def _layout(self) -> Layout:
+        """The last known layout, unless it is of a kind that can change."""
+        layout = self._client.layouts.get(self._path)
+        return self._client.current(self._path) if layout is None or layout.whole else layout
+
+    @property
+    def name(self) -> str:
+        return f"/{self._path}"
+
+    @property
+    def shape(self) -> Shape:
+        layout = self._layout
+        return (self._client.current(self._path) if layout.grows else layout).shape
+
+    @property
+    def maxshape(self) -> tuple[int | None, ...]:
+        layout = self._layout
+        return (None, *layout.shape[1:]) if layout.grows else layout.shape
+
+    @property
+    def dtype(self) -> Dtype:
+        return self._layout.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._layout.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def rows(self) -> int | str | None:
+        """As given to `require_dataset`, or "whole" for an array without chunks."""
+        return self._layout.rows
+
+    @property
+    def fillvalue(self) -> Any:
+        layout = self._layout
+        return None if layout.in_header else layout.fill[()]
+
+    @property
+    def compression(self) -> str | None:
+        ids = [each["id"] for each in self._layout.filters]
+        return "gzip" if _codec.DEFLATE in ids else "zstd" if _codec.ZSTD in ids else None
+
+    @property
+    def attrs(self) -> Attributes:
+        return Attributes(self._client, self._path)
+
+    def committed(self) -> Chunks:
+        """The chunks that this dataset has, whether or not the others do."""
+        layout = self._client.current(self._path)
+        return Chunks(self._client.session.call("chunks", dataset=layout.id)["committed"])
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        if not (shape := self.shape):
+            raise TypeError(f"{self._path!r} is a scalar, and has no length")
+        return shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[row] for row in range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self[...], dtype)
+
+    def __getitem__(self, key: Any) -> Any:
+        """Reads through the daemon. Rows of a missing chunk raise Incomplete."""
+        if isinstance(key, str):
+            return self[...][key]
+        layout = self._client.current(self._path)
+        if layout.in_header:
+            return layout.value if layout.value.shape is None else layout.value[key]
+        indexes = _selection.expand(key, len(layout.shape))
+        if layout.grows and isinstance(indexes[0], int | np.integer) and not layout.ragged:
+            _check_reached(layout, int(indexes[0]))
+        picked = list(map(_selection.positions, indexes, layout.shape))
+        box = [_selection.bounds(each) for each in picked]
+        rows = picked[0]
+        if isinstance(rows, int) or (isinstance(rows, range) and abs(rows.step) == 1):
+            array = self._read(layout, box)
+        else:  # the rows in between may be missing, or many
+            wanted, picked[0] = np.unique(np.asarray(rows, np.int64), return_inverse=True)
+            parts = [
+                self._read(layout, [run, *box[1:]]) for run in runs(wanted.tolist()) or box[:1]
+            ]
+            array = np.concatenate(parts, dtype=layout.dtype)
+        for axis in reversed(range(len(picked))):
+            array = _selection.narrow(array, axis, picked[axis])
+        return array
+
+    def _read(self, layout: Layout, box: list[range]) -> Array:
+        out = np.zeros([len(axis) for axis in box], layout.dtype)
+        if out.size and layout.ragged:
+            self._read_ragged(layout, box, out)
+        elif out.size:
+            chunks = range(box[0][0] // layout.chunk_rows, box[0][-1] // layout.chunk_rows + 1)
+            if _reading.read_box(self._client.session, layout, chunks, box, out) < len(out):
+                raise Incomplete(f"{self._path!r}: a short chunk lacks some of those rows")
+        return out
+
+    def _read_ragged(self, layout: Layout, box: list[range], out: Array) -> None:
+        session = self._client.session
+
+        def read_known() -> bool:
+            starts, stops, numbers = self._spans.T
+            out[...] = layout.fill
+            chunks = runs(numbers[(starts < box[0].stop) & (stops > box[0].start)].tolist())
+            covered = sum(_reading.read_box(session, layout, run, box, out) for run in chunks)
+            return covered == len(out)
+
+        try:
+            if read_known():
+                return
+        except Incomplete:
+            pass  # dropped since we looked
+        reply = session.call("chunks", dataset=layout.id)
+        spans = [
+            (place.start, place.start + place.rows, place.chunk)
+            for run in Chunks(reply["committed"]).ranges
+            for place in _reading.locate(session, layout, run)
+        ]
+        self._spans = np.array(spans, np.int64).reshape(-1, 3)
+        # With nothing missing, rows that no chunk holds were left by a replacement: they are fill.
+        if not read_known() and reply["missing"]:
+            raise Incomplete(
+                f"{self._path!r}: some of rows {box[0][0]} to {box[0][-1]} belong to no chunk. "
+                f"Missing: {Chunks(reply['missing'])}"
+            )
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        """A `put` for each chunk that the rows cover."""
+        layout = self._layout
+        rows, *rest = _selection.expand(key, len(layout.shape)) or [slice(None)]
+        if not all(map(_covers, rest, layout.shape[1:])):
+            raise Mismatch(f"{self._path!r} takes whole rows. To stream a row, use store.chunk(i)")
+        if layout.whole and _covers(rows, layout.shape[0] if layout.shape else 0):
+            _writing.put_whole(self._client, self._path, _like(layout, value))
+            return
+        layout = _writing.writable(self._client, self._path)
+        if layout.ragged:
+            raise Unsupported(
+                f"the daemon places the rows of {self._path!r}. Use store.put(i, ...)"
+            )
+        array = as_array(value, layout.dtype)
+        if not isinstance(rows, slice):
+            start, array = self._row(rows), array[np.newaxis]
+        else:
+            start = self._first_row(layout, rows, array)
+        self._put_rows(layout, start, array)
+
+    def _row(self, index: Any) -> int:
+        if isinstance(index, int | np.integer) and index < 0:
+            index = index + len(self)
+        return as_count(index, "a row")
+
+    def _first_row(self, layout: Layout, rows: slice, array: Array) -> int:
+        start = self._row(rows.start or 0)
+        if rows.stop is not None:
+            stop = self._row(rows.stop)
+        else:
+            stop = start + len(np.atleast_1d(array)) if layout.grows else layout.shape[0]
+        if not layout.grows:
+            stop = min(stop, layout.shape[0])
+        wanted = (max(0, stop - start), *layout.shape[1:])
+        if rows.step not in (None, 1):
+            raise Mismatch(f"{self._path!r} takes consecutive rows, not a step of {rows.step}")
+        if array.shape != wanted:
+            raise Mismatch(f"those rows of {self._path!r} have shape {wanted}, not {array.shape}")
+        return start
+
+    def _put_rows(self, layout: Layout, start: int, array: Array) -> None:
+        step, stop = layout.chunk_rows, start + len(array)
+        if not layout.grows and stop > layout.shape[0]:
+            raise OutOfRange(f"row {stop - 1} is outside {self._path!r}, of {layout.shape[0]} rows")
+        if start % step or (stop % step and not layout.grows and stop != layout.shape[0]):
+            raise Mismatch(
+                f"rows {start} to {stop - 1} are not whole chunks: "
+                f"those of {self._path!r} have {step} rows"
+            )
+        chunks = [
+            (row // step, array[at, ...] if layout.rows is None else array[at : at + step])
+            for at, row in zip(range(0, len(array), step), range(start, stop, step), strict=True)
+        ]
+        if len(chunks) > 1:
+            for _, chunk in chunks:
+                check_values(layout, layout.check_slab(chunk))
+        _writing.put_each(self._client, self._path, chunks)
+
+
+def _covers(index: Any, size: int) -> bool:
+    return isinstance(index, slice) and range(size)[index] == range(size)
+
+
+def _check_reached(layout: Layout, row: int) -> None:
+    if row >= layout.shape[0]:
+        raise _NotYet(f"row {row} of {layout.name!r} is missing: it has {layout.shape[0]} so far")
+
+
+class _NotYet(Incomplete, IndexError):
+    """A row past the end of a growing dataset."""
+
+
+def _like(layout: Layout, value: Any) -> Any:
+    if layout.dtype.hasobject:
+        return value
+    array = as_array(value, layout.dtype)
+    if array.shape != layout.shape:
+        raise Mismatch(f"{layout.name!r} has the shape {layout.shape}, not {array.shape}")
+    return converted(array, layout.dtype)

@@ -1,0 +1,127 @@
+"""A chunk that is written slab after slab."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from h5writerd import _wire as wire
+from h5writerd._client import Client
+from h5writerd._convert import as_array, converted
+from h5writerd._errors import Mismatch, Rejected
+from h5writerd._layout import Layout
+from h5writerd._pieces import band_length, pieces
+from h5writerd._request import Commit, Upload
+from h5writerd._types import Array
+from h5writerd._writing import writable
+
+
+class _Part:
+    """One dataset's share of the chunk: what has been sent, and the start of the next band."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.length = 0
+        self.sent = 0
+        self.kept: list[Array] = []
+
+    def keep(self, slab: Array) -> None:
+        if len(slab):
+            self.kept.append(converted(slab, self.layout.dtype))
+
+    def take(self) -> Array:
+        dtype, kept, self.kept = self.layout.dtype, self.kept, []
+        return np.concatenate([np.empty((0, *self.layout.chunk_tail), dtype), *kept], dtype=dtype)
+
+
+class ChunkWriter:
+    """What `Store.chunk` gives. It commits when its `with` block ends without an exception."""
+
+    def __init__(self, client: Client, chunk: int, replace: bool, pad: bool) -> None:
+        self._client = client
+        self._chunk = chunk
+        self._flags = wire.REPLACE if replace else 0
+        self._pad = pad
+        self._lock = threading.Lock()
+        self._parts: dict[int, _Part] = {}
+        self._upload: Upload | None = None
+        self._failure: BaseException | None = None
+
+    def __enter__(self) -> ChunkWriter:
+        self._parts, self._failure = {}, None
+        self._upload = self._client.session.begin_upload()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        with self._lock:
+            upload, self._upload = self._upload, None
+            assert upload is not None
+            request = None
+            try:
+                if kind is None:
+                    request = self._last_pieces(upload)
+            finally:
+                if request is None:
+                    self._client.session.discard(upload)
+            if request is not None:
+                self._commit(request)
+
+    def write(self, name: str, slab: Any) -> None:
+        """Adds a slab along the chunk's first axis, or sets a scalar. The slab may be reused."""
+        with self._lock:
+            if self._upload is None:
+                raise Rejected("write() belongs inside `with store.chunk(i) as chunk:`")
+            if self._failure is not None:
+                raise self._failure
+            layout = writable(self._client, name)
+            array = layout.check_slab(as_array(slab, layout.dtype))
+            part = self._parts.get(layout.id) or _Part(layout)
+            layout.check_length(part.length + len(array), self._chunk, pad=True)
+            self._parts[layout.id] = part
+            try:
+                self._add(self._upload, part, array)
+            except BaseException as error:
+                self._failure = error  # some of the slab may have gone out
+                raise
+
+    def _add(self, upload: Upload, part: _Part, array: Array) -> None:
+        band, kept = band_length(part.layout), part.length - part.sent
+        part.length += len(array)
+        if band is not None and kept + len(array) >= band:
+            if kept:
+                part.keep(array[: band - kept])
+                self._send(upload, part, part.take(), band)
+                array = array[band - kept :]
+            whole = len(array) - len(array) % band
+            self._send(upload, part, array[:whole], whole)
+            array = array[whole:]
+        part.keep(array)
+
+    def _send(self, upload: Upload, part: _Part, array: Array, length: int) -> None:
+        self._client.session.stream(upload, pieces(part.layout, array, length))
+        part.sent += length
+
+    def _last_pieces(self, upload: Upload) -> Commit:
+        if self._failure is not None:
+            raise self._failure
+        if not self._parts:
+            raise Mismatch(f"nothing was written to chunk {self._chunk}")
+        entries = b""
+        for part in self._parts.values():
+            length = part.layout.check_length(part.length, self._chunk, self._pad)
+            self._send(upload, part, part.take(), length - part.sent)
+            entries += part.layout.part(length)
+        request = Commit(self._chunk, self._flags, entries, ())
+        request.upload = upload if any(part.sent for part in self._parts.values()) else None
+        return request
+
+    def _commit(self, request: Commit) -> None:
+        try:
+            self._client.session.run(request)
+        except Rejected:
+            # Resent without its pieces, a commit succeeds only if it had been recorded.
+            if request.upload is None or self._client.session.holds(request.upload):
+                raise
+            raise self._client.session.lost_upload() from None

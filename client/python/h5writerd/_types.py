@@ -1,0 +1,116 @@
+"""numpy's dtypes as the types of the protocol, and back."""
+
+from __future__ import annotations
+
+import base64
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from h5writerd._errors import Mismatch, Unsupported
+
+Array = NDArray[Any]
+Dtype = np.dtype[Any]
+
+TEXT_ADVICE = (
+    'Declare text with a fixed size in bytes, as dtype=h5py.string_dtype("utf-8", 200), '
+    "and put str values into it"
+)
+_ADVICE = {
+    "U": TEXT_ADVICE,
+    "T": TEXT_ADVICE,
+    "O": f'Elements must have a fixed size. {TEXT_ADVICE}. For lists, use rows="ragged"',
+    "M": 'Store times as integers, with array.astype("int64"), and the unit as an attribute',
+    "m": 'Store durations as integers, with array.astype("int64"), and the unit as an attribute',
+}
+
+
+def bfloat16() -> Dtype:
+    import ml_dtypes
+
+    dtype: Dtype = np.dtype(ml_dtypes.bfloat16)
+    return dtype
+
+
+def is_extension(dtype: Dtype) -> bool:
+    """Whether it is bfloat16, or another number of ml_dtypes, to which numpy gives any kind."""
+    return dtype.type.__module__ == "ml_dtypes"
+
+
+def metadata_of(dtype: Dtype) -> dict[str, Any]:
+    """Where h5py keeps what numpy has no dtype for."""
+    return dict(dtype.metadata or ())
+
+
+def is_utf8(dtype: Dtype) -> bool:
+    return metadata_of(dtype).get("h5py_encoding") == "utf-8"
+
+
+def as_dtype(wanted: Any) -> Dtype:
+    """Takes what numpy does, "bfloat16", and torch's dtypes."""
+    if type(wanted).__module__ == "torch":
+        wanted = str(wanted).removeprefix("torch.")
+    if isinstance(wanted, str) and wanted == "bfloat16":
+        return bfloat16()
+    try:
+        dtype: Dtype = np.dtype(wanted)
+    except (TypeError, ValueError) as error:
+        raise Mismatch(f"{wanted!r} is not a dtype: {error}") from None
+    return dtype
+
+
+def to_wire(dtype: Dtype) -> Any:
+    metadata = metadata_of(dtype)
+    if is_extension(dtype):
+        if dtype != bfloat16():
+            raise Unsupported(f"dtype {dtype} cannot be stored. Use bfloat16, float16 or float32")
+        return "bfloat16"
+    if dtype.subdtype is not None:
+        return {"array": to_wire(dtype.base), "shape": list(dtype.shape)}
+    if dtype.names is not None and dtype.fields is not None:
+        fields = [
+            {"name": name, "offset": dtype.fields[name][1], "type": to_wire(dtype[name])}
+            for name in dtype.names
+        ]
+        return {"size": dtype.itemsize, "fields": fields}
+    if dtype.kind in _ADVICE or not dtype.itemsize:
+        advice = _ADVICE.get(dtype.kind, 'Give it a size, as in "S16"')
+        raise Unsupported(f"dtype {dtype} cannot be stored. {advice}")
+    if "enum" in metadata:
+        members = {name: int(number) for name, number in metadata["enum"].items()}
+        return {"enum": dtype.str, "members": members}
+    return {"utf8": dtype.itemsize} if is_utf8(dtype) else dtype.str
+
+
+def from_wire(form: Any) -> Dtype:
+    """The dtype, with the metadata that h5py would give it."""
+    if isinstance(form, str):
+        return as_dtype(form)
+    if "utf8" in form:
+        return np.dtype(f"S{form['utf8']}", metadata={"h5py_encoding": "utf-8"})
+    if "enum" in form:
+        return np.dtype(str(form["enum"]), metadata={"enum": form["members"]})
+    if "array" in form:
+        return as_dtype((from_wire(form["array"]), tuple(form["shape"])))
+    if "fields" in form:
+        fields = form["fields"]
+        return as_dtype(
+            {
+                "names": [each["name"] for each in fields],
+                "formats": [from_wire(each["type"]) for each in fields],
+                "offsets": [each["offset"] for each in fields],
+                "itemsize": form["size"],
+            }
+        )
+    return _foreign(base64.b64decode(form["hdf5"]), form["size"])
+
+
+def _foreign(encoded: bytes, size: int) -> Dtype:
+    import h5py
+
+    stored = h5py.h5t.decode(encoded)
+    dtype: Dtype = stored.dtype
+    if dtype.hasobject or dtype.itemsize != size:
+        raise Unsupported("numpy has no dtype with this adopted type's bytes. Read it with h5py")
+    return dtype
