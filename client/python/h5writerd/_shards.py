@@ -1,0 +1,73 @@
+"""Spreads the chunks of one run over several stores, for the workers of a cluster."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+from collections.abc import Container, Iterator, Sequence
+from typing import Any
+
+import h5writerd
+
+Target = str | os.PathLike[str]
+
+STRIPE_BYTES = 64 << 20
+TURNS = 8  # each shard gets this many stripes before stripes double
+
+
+def stripe_shard(chunk: int, size: int, shards: int) -> int:
+    """The shard for a chunk of `size` bytes. Shards take turns, a stripe of chunks each.
+
+    Small chunks share tiles, and a tile with gaps is copied into every header, so stripes should
+    be long. They start at one chunk all the same, so that a short run uses every shard.
+    """
+    longest = min(chunk // (TURNS * shards), STRIPE_BYTES // max(size, 1))
+    return (chunk >> max(longest.bit_length() - 1, 0)) % shards
+
+
+class Shards:
+    """Opens a store for each target. A pickled copy has no connection until it asks for one."""
+
+    def __init__(self, targets: Target | Sequence[Target], **options: Any) -> None:
+        names = [targets] if isinstance(targets, str | os.PathLike) else list(targets)
+        if not names:
+            raise ValueError("the list of targets is empty")
+        self.remote = all(os.fspath(name).startswith(("tcp://", "tls://")) for name in names)
+        with contextlib.ExitStack() as stack:
+            stores = [stack.enter_context(h5writerd.open(name, **options)) for name in names]
+            self._pickles = [pickle.dumps(store) for store in stores]
+            # These connections keep private daemons running between the workers' tasks.
+            self._stack = stack.pop_all()
+        self.held: list[Container[int]] = []
+        """For each shard, the chunks that it had before the job."""
+
+    def __len__(self) -> int:
+        return len(self._pickles)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_stack": contextlib.ExitStack()}
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def connect(self, shard: int) -> h5writerd.Store:
+        """A connection for the caller to close. It never leads to another store or epoch."""
+        store: h5writerd.Store = pickle.loads(self._pickles[shard])
+        return store
+
+    def each(self) -> Iterator[h5writerd.Store]:
+        for shard in range(len(self)):
+            with self.connect(shard) as store:
+                yield store
+
+    def holder(self, chunk: int) -> int | None:
+        return next((shard for shard, held in enumerate(self.held) if chunk in held), None)
+
+    def route(self, chunk: int, size: int) -> int:
+        """A chunk stays where it is, so targets may be added or reordered between runs."""
+        holder = self.holder(chunk)
+        return stripe_shard(chunk, size, len(self)) if holder is None else holder
+
+    def missing(self, total: int) -> list[int]:
+        return [chunk for chunk in range(total) if self.holder(chunk) is None]
