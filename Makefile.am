@@ -20,6 +20,7 @@ include mk/rescue.am
 include mk/server.am
 include mk/client.am
 include mk/faults.am
+include mk/bench.am
 
 # scripts/lint hands these to clang-tidy.
 print-cppflags:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bench import crowd, faults, model, page, reading, scale, soak, speed
-from bench.measure import Bench, SkippedError
+from bench.measure import MIB, Bench, SkippedError, choose_volume
 from bench.report import Report
 from tests import harness
 
@@ -59,23 +59,25 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def run_row(name: str, arguments: argparse.Namespace) -> Report:
+def run_row(name: str, volume: int, arguments: argparse.Namespace) -> Report:
     with contextlib.ExitStack() as cleanup:
         runtime = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="h5w-"))
         os.environ["H5WRITERD_RUNTIME_DIR"] = runtime
         folder = cleanup.enter_context(tempfile.TemporaryDirectory("-bench", dir=arguments.dir))
         repeats = 1 if arguments.quick else arguments.repeats
-        return ROWS[name](Bench(Path(folder).resolve(), arguments.quick, repeats))
+        return ROWS[name](Bench(Path(folder).resolve(), arguments.quick, repeats, volume))
 
 
 def main() -> int:
     arguments = parse_arguments()
+    volume = 128 * MIB if arguments.quick else choose_volume(arguments.dir)
+    print(f"In {arguments.dir}, {volume // MIB} MiB a run, on {os.cpu_count()} cores.\n")
     missed, broken = [], []
     for name in arguments.rows or [name for name in ROWS if name != "soak"]:
         print(f"## {name}\n", flush=True)
         started = time.monotonic()
         try:
-            report = run_row(name, arguments)
+            report = run_row(name, volume, arguments)
         except SkippedError as reason:
             print(f"Skipped: {reason}.\n")
             continue

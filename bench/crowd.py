@@ -46,7 +46,7 @@ def producers(bench: Bench) -> Report:
     """The total of 8 producing processes, against that of one"""
     report = Report()
     for mebibytes in (1, 64):
-        size, total = mebibytes * MIB, bench.size(2048, 512) // mebibytes
+        size, total = mebibytes * MIB, max(bench.volume // MIB, 512) // mebibytes
         one, eight = f"1 producer, {mebibytes} MiB", f"8 producers, {mebibytes} MiB"
         job = {one: partial(write_together, 1, size, total)}
         job[eight] = partial(write_together, 8, size, total)
@@ -91,7 +91,7 @@ def keep_reading(path: Path, reading: Event, done: Event) -> None:
 
 def live_reader(bench: Bench) -> Report:
     """The writer's rate while h5py opens the file ten times a second"""
-    chunks, count = chunks_of(MIB), bench.size(3000, 300)
+    chunks, count = chunks_of(MIB), 2 * bench.volume // MIB
 
     def beside(readers: int, folder: Path) -> float:
         with serve(folder / "data") as daemon:

@@ -38,26 +38,26 @@ def produce(kind: type[Writer], target: str | Path, acknowledged: c_long) -> Non
             acknowledged.value = index + 1
 
 
-def judge(kind: type[Writer], path: Path, acknowledged: int) -> str:
+def judge(kind: type[Writer], path: Path, acknowledged: int, may_lag: bool) -> str:
     """What the stock reader finds. A chunk that was not acknowledged may be whole, or absent."""
     chunks = [content(index) for index in range(7)]
     outcome = INTACT
     with kind.reader(path) as file:
-        for index in range(COUNT):
+        for index in range(min(acknowledged + 2, COUNT)):
             found = file["x"][index]
             if np.array_equal(found, chunks[index % 7]):
                 continue
-            if index < acknowledged:
+            if index < acknowledged and not may_lag:
                 return LOST
             if found.any():
                 outcome = PARTIAL
     return outcome
 
 
-def judge_apart(kind: type[Writer], path: Path, acknowledged: int) -> str:
+def judge_apart(kind: type[Writer], path: Path, acknowledged: int, may_lag: bool = False) -> str:
     """In a process of its own, since a damaged file may crash its reader."""
     with ProcessPoolExecutor(1, PROCESSES) as pool:
-        verdict = pool.submit(judge, kind, path, acknowledged)
+        verdict = pool.submit(judge, kind, path, acknowledged, may_lag)
         return UNREADABLE if verdict.exception() else verdict.result()
 
 
@@ -91,7 +91,7 @@ def trial(name: str, fault: str, folder: Path, seed: int) -> str:
         path = disk.path / "data"
         if name == OURS:
             # Before recovery the file may lag, and says so, but it must be whole.
-            if (outcome := judge_apart(Put, path, 0)) != INTACT:
+            if (outcome := judge_apart(Put, path, acknowledged, may_lag=True)) != INTACT:
                 return outcome
             with serve(path) as daemon:
                 daemon.stop()

@@ -39,6 +39,7 @@ class Bench:
     folder: Path
     quick: bool
     repeats: int
+    volume: int  # bytes for one timed run
 
     def size(self, full: T, quick: T) -> T:
         return quick if self.quick else full
@@ -93,6 +94,13 @@ def evict(path: Path) -> None:
     with path.open("rb") as file:
         os.fsync(file.fileno())
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def choose_volume(folder: Path) -> int:
+    """What this disk writes in about a second, so that a slow one does not take hours."""
+    with tempfile.NamedTemporaryFile(dir=folder) as file:
+        rate = fio(Path(file.name), "write", "--rw=write", "--bs=64M", "--size=256M", "--fsync=1")
+    return min(max(round(rate / (512 * MIB)), 1), 4) * 512 * MIB
 
 
 def fio(path: Path, direction: str, *options: str) -> float:

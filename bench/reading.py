@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 
 import h5writerd
-from bench.measure import GIB, KIB, MB, MIB, Bench, cached_mib, evict, fio, noise, serve
+from bench.measure import KIB, MB, MIB, Bench, cached_mib, evict, fio, noise, serve
 from bench.report import Report
 from bench.speed import chunks_of, write
 from bench.writers import Submit
@@ -43,9 +43,8 @@ def read_through(path: Path, _: Path) -> float:
 def read_back(bench: Bench) -> Report:
     """Stock h5py reading our file, and the same array from files of its own"""
     report = Report()
-    sizes = {"64 MiB": (64 * MIB, GIB), "1 MiB": (MIB, GIB), "4 KiB": (4 * KIB, 256 * MIB)}
-    for label, (size, total) in sizes.items():
-        count = bench.size(total, 64 * MIB) // size
+    for label, size in {"64 MiB": 64 * MIB, "1 MiB": MIB, "4 KiB": 4 * KIB}.items():
+        count = min(bench.volume // size, 1 << 16)
         names = [f"ours, {label}", f"h5py's chunked, {label}", f"h5py's contiguous, {label}"]
         with bench.scratch() as folder:
             paths = [folder / f"{number}.h5" for number in range(3)]
@@ -61,8 +60,9 @@ def read_back(bench: Bench) -> Report:
 
 def slices(bench: Bench) -> Report:
     """Random 15 MB slices of an 8 GB file through Reader, beside fio"""
-    shape, rows, reads = (bench.size(60, 2), 2048, 16384), 229, bench.size(200, 10)
+    shape, rows = (bench.size(60, 2), 2048, 16384), 229
     slice_size = rows * shape[2] * 4
+    reads = 2 * bench.volume // slice_size
     path, generator, cached = bench.folder / "data", np.random.default_rng(0), []
     chunk = noise(shape[1] * shape[2] * 4).reshape(shape[1:])
     with serve(path) as daemon:

@@ -121,7 +121,7 @@ def watch(daemon: harness.Daemon, seconds: float) -> list[Sample]:
 
 
 def summary(samples: list[Sample]) -> Sample:
-    return Sample(*(median(column) for column in zip(*samples, strict=True)))  # type: ignore[arg-type]
+    return Sample(*(median(column) for column in zip(*samples, strict=True)))
 
 
 def soak(bench: Bench) -> Report:

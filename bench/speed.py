@@ -79,7 +79,7 @@ def fastest_peer(rates: dict[str, Rate]) -> str:
 
 def large(bench: Bench) -> Report:
     """64 MiB chunks, beside fio and the peers"""
-    rates = in_megabytes(bench.race(field(64 * MIB, bench.size(24, 2))), 64 * MIB)
+    rates = in_megabytes(bench.race(field(64 * MIB, bench.volume // (64 * MIB))), 64 * MIB)
     report = Report()
     report.add_rates("64 MiB chunks", "MB/s", rates)
     report.ratio(rates, PUT, "fio", 0.9)
@@ -89,7 +89,7 @@ def large(bench: Bench) -> Report:
 
 def medium(bench: Bench) -> Report:
     """1 MiB chunks, likewise"""
-    rates = in_megabytes(bench.race(field(MIB, bench.size(1000, 64))), MIB)
+    rates = in_megabytes(bench.race(field(MIB, bench.volume // MIB)), MIB)
     report = Report()
     report.add_rates("1 MiB chunks", "MB/s", rates)
     report.ratio(rates, PUT, fastest_peer(rates), 1.0)
@@ -115,7 +115,7 @@ def small(bench: Bench) -> Report:
 
 def network(bench: Bench) -> Report:
     """64 MiB chunks over the Unix socket, and TCP and TLS on loopback"""
-    chunks, count = chunks_of(64 * MIB), bench.size(24, 2)
+    chunks, count = chunks_of(64 * MIB), bench.volume // (64 * MIB)
     token, certificate, key = (bench.folder / name for name in ("token", "cert.pem", "key.pem"))
     token.touch(0o600)
     token.write_text(secrets.token_hex(32))
