@@ -14,7 +14,7 @@ PANELS = ("large", "medium", "small")
 
 
 def place_of(name: str) -> re.Pattern[str]:
-    return re.compile(f"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)")
+    return re.compile(f"(?s)(?<=<!-- {name} -->\n)(?:(?!<!--).)*(?=<!-- end -->)")
 
 
 def update(name: str, report: Report) -> None:
