@@ -1,0 +1,19 @@
+/* The daemon's command line. */
+#ifndef DAEMON_OPTIONS_H
+#define DAEMON_OPTIONS_H
+
+#include "daemon/server/server.h"
+
+struct options {
+    const char *store;
+    bool no_create, repair, help, version;
+    struct server_options server;
+};
+
+extern const char options_help[];
+
+/* Whatever the result, the caller calls options_clear. `options` points into `argv`. */
+int options_parse(int argc, char **argv, struct options *options, struct error *err);
+void options_clear(struct options *options);
+
+#endif

@@ -1,0 +1,223 @@
+/* Makes or inherits the listening sockets. admission.c accepts on them. */
+#include "daemon/server/service.h"
+#include "daemon/server/state.h"
+
+#include "proto/text.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#define BACKLOG 65535 /* Linux lowers it to net.core.somaxconn */
+
+union socket_name {
+    struct sockaddr any;
+    struct sockaddr_un local;
+    struct sockaddr_in ipv4;
+    struct sockaddr_in6 ipv6;
+    char room[sizeof(struct sockaddr_un) + 1]; /* for a NUL after the longest path */
+};
+
+static in_port_t *port_of(union socket_name *name)
+{
+    return name->any.sa_family == AF_INET ? &name->ipv4.sin_port : &name->ipv6.sin6_port;
+}
+
+static union socket_name name_of(int fd)
+{
+    union socket_name name;
+    memset(&name, 0, sizeof name);
+    socklen_t size = sizeof name.local;
+    (void)getsockname(fd, &name.any, &size);
+    return name;
+}
+
+/* `address` is NULL for a socket that the ready line leaves out. */
+static struct listener *add(struct server *server, enum listener_kind kind, int fd,
+                            const struct address *address)
+{
+    struct listener *listener = memory_zeroed(sizeof *listener);
+    *listener = (struct listener){.server = server, .kind = kind, .fd = fd};
+    vec_push(&server->listeners, listener);
+    if (address == NULL)
+        return listener;
+    char *text = address_format(address);
+    listener->address = kind == LISTEN_METRICS ? text_format("http%s/metrics", strstr(text, "://"))
+                                               : memory_string(text);
+    free(text);
+    return listener;
+}
+
+static int add_inherited(struct server *server, int fd, const char *label, struct error *err)
+{
+    int listening = 0;
+    socklen_t size = sizeof listening;
+    if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &size) != 0 || !listening)
+        return error_set(err, ERROR_USAGE,
+                         "systemd passed a socket that is not listening. Use ListenStream and "
+                         "Accept=no");
+    union socket_name name = name_of(fd);
+    if (name.any.sa_family == AF_UNIX) {
+        if (name.local.sun_path[0] == '\0')
+            return error_set(err, ERROR_USAGE,
+                             "systemd passed an abstract socket, which every user could reach. "
+                             "Give ListenStream a path");
+        add(server, LISTEN_UNIX, fd, &(struct address){ADDRESS_UNIX, name.local.sun_path, 0});
+        return 0;
+    }
+    char host[NI_MAXHOST];
+    if (getnameinfo(&name.any, sizeof name.ipv6, host, sizeof host, NULL, 0, NI_NUMERICHOST) != 0)
+        return error_set(err, ERROR_USAGE, "systemd passed a socket that is neither Unix nor TCP");
+    enum listener_kind kind = server->tls != NULL ? LISTEN_TLS : LISTEN_TCP;
+    if (strcmp(label, "metrics") == 0)
+        kind = LISTEN_METRICS;
+    else if (strcmp(label, "tcp") == 0)
+        kind = LISTEN_TCP;
+    else if (strcmp(label, "tls") == 0)
+        kind = LISTEN_TLS;
+    enum address_kind scheme = kind == LISTEN_TLS ? ADDRESS_TLS : ADDRESS_TCP;
+    add(server, kind, fd, &(struct address){scheme, host, ntohs(*port_of(&name))});
+    return 0;
+}
+
+int listeners_inherit(struct server *server, struct error *err)
+{
+    char **labels = NULL;
+    int count = service_sockets(&labels, err);
+    int result = MIN(count, 0);
+    for (int i = 0; i < count; i++) {
+        if (result == 0)
+            result = add_inherited(server, SERVICE_FIRST_SOCKET + i, labels[i], err);
+        free(labels[i]);
+    }
+    free(labels);
+    return result;
+}
+
+/* Both of these return a socket, or a negative errno. */
+static int give_up(int fd)
+{
+    int cause = errno;
+    if (fd >= 0)
+        close(fd);
+    return -cause;
+}
+
+static int open_tcp(const union socket_name *name, socklen_t size, int ipv6_only)
+{
+    int on = 1;
+    int fd = socket(name->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
+        (name->any.sa_family == AF_INET6 &&
+         setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &ipv6_only, sizeof ipv6_only) != 0) ||
+        bind(fd, &name->any, size) != 0 || listen(fd, BACKLOG) != 0)
+        return give_up(fd);
+    return fd;
+}
+
+/* [::] takes IPv4 too, unless another address of ours needs the port. */
+static bool shares_port(const struct server *server, const struct address *address)
+{
+    vec_foreach (other, &server->options->listen)
+        if (other != address && other->port == address->port && other->port != 0)
+            return true;
+    return false;
+}
+
+/* A host name gets a socket for each of its addresses that this machine has, all on one port. */
+static int bind_tcp(struct server *server, enum listener_kind kind, const struct address *wanted,
+                    struct error *err)
+{
+    struct addrinfo *found = NULL;
+    if (address_resolve(wanted, &found, err) != 0)
+        return -1;
+    struct address bound = *wanted;
+    size_t count = 0;
+    int fd = -EADDRNOTAVAIL;
+    for (const struct addrinfo *each = found; each != NULL; each = each->ai_next) {
+        union socket_name name;
+        memcpy(&name, each->ai_addr, each->ai_addrlen);
+        *port_of(&name) = htons(bound.port);
+        fd = open_tcp(&name, each->ai_addrlen, shares_port(server, wanted));
+        if (fd == -EADDRINUSE && count == 0)
+            break;
+        if (fd < 0)
+            continue;
+        name = name_of(fd);
+        bound.port = ntohs(*port_of(&name));
+        add(server, kind, fd, count++ == 0 ? &bound : NULL);
+    }
+    freeaddrinfo(found);
+    return count > 0 ? 0 : error_set(err, ERROR_REFUSED, "%s", strerror(-fd));
+}
+
+/* Whether the file is a socket that a dead process left behind. */
+static bool is_left_over(const char *path)
+{
+    struct stat file;
+    if (lstat(path, &file) != 0 || !S_ISSOCK(file.st_mode))
+        return false;
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    return address_connect_unix(fd, path) != 0 ? give_up(fd) == -ECONNREFUSED : (close(fd), false);
+}
+
+static int bind_unix(struct server *server, const struct address *address, struct error *err)
+{
+    if (is_left_over(address->name))
+        (void)unlink(address->name);
+    /* On Linux the file takes the mode of the socket, so it is never open to others. */
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || fchmod(fd, 0600) != 0 || address_bind_unix(fd, address->name) != 0 ||
+        listen(fd, BACKLOG) != 0)
+        return error_set(err, ERROR_REFUSED, "%s", strerror(-give_up(fd)));
+    add(server, LISTEN_UNIX, fd, address)->file = memory_string(address->name);
+    return 0;
+}
+
+static int bind_address(struct server *server, enum listener_kind kind,
+                        const struct address *address, struct error *err)
+{
+    if ((kind == LISTEN_UNIX ? bind_unix(server, address, err)
+                             : bind_tcp(server, kind, address, err)) == 0)
+        return 0;
+    char *text = address_format(address);
+    error_prefix(err, "cannot listen on %s", text);
+    free(text);
+    return -1;
+}
+
+int listeners_bind(struct server *server, struct error *err)
+{
+    static const enum listener_kind kinds[] = {
+        [ADDRESS_UNIX] = LISTEN_UNIX, [ADDRESS_TCP] = LISTEN_TCP, [ADDRESS_TLS] = LISTEN_TLS};
+    const struct server_options *options = server->options;
+    vec_foreach (address, &options->listen)
+        if (bind_address(server, kinds[address->kind], address, err) != 0)
+            return -1;
+    if (options->metrics.name == NULL)
+        return 0;
+    return bind_address(server, LISTEN_METRICS, &options->metrics, err);
+}
+
+int listeners_bind_runtime(struct server *server, struct error *err)
+{
+    (void)unlink(server->entry->socket);
+    struct address address = {ADDRESS_UNIX, server->entry->socket, 0};
+    return bind_address(server, LISTEN_UNIX, &address, err);
+}
+
+void listeners_close(struct server *server)
+{
+    vec_foreach (each, &server->listeners) {
+        struct listener *listener = *each;
+        if (listener->fd < 0)
+            continue;
+        /* While the socket answers, no other daemon takes its name. */
+        if (listener->file != NULL)
+            (void)unlink(listener->file);
+        close(listener->fd);
+        listener->fd = -1;
+    }
+}
