@@ -181,7 +181,9 @@ class Session:
         try:
             if self._connected and not self.peer.stopped and self.call("bye")["stopping"]:
                 self._await_stop()
-        except Unavailable as error:
+        except Error as error:
+            if self._link is not None:
+                raise
             if not self.peer.stopped:
                 log.warning("%s. The file will show every commit once a daemon has started", error)
         finally:
@@ -208,6 +210,7 @@ class Session:
             if self._link is None:
                 self._reconnect()
                 return
+            self._link.progress = time.monotonic()
             try:
                 self._add(request)
                 if not hold or self._batch_bytes >= _BATCH_BYTES:

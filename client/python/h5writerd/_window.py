@@ -131,8 +131,13 @@ class Window:
 
     def _send_unless_busy(self) -> None:
         """Small chunks gather while an earlier one is out, whose reply will send them."""
-        if self._session.held >= len(self._open):
+        with self._lock:
+            idle = self._nothing_out()
+        if idle:
             self._session.send_held()
+
+    def _nothing_out(self) -> bool:
+        return self._session.held >= len(self._open)
 
     def _on_done(self, request: Submitted, *, report: bool = True) -> None:
         with self._lock:
@@ -160,12 +165,11 @@ class Window:
 
     def _collect(self) -> None:
         while True:
-            self._session.send_held()
-            self._session.wait(lambda: self._answered or not self._open)
+            self._session.wait(lambda: self._answered or self._nothing_out())
             self._session.send_held()
             self._resolve()
             self._wanted.clear()
-            if self._open or self._wanted.wait(_LINGER_SECONDS):
+            if self._open or self._answered or self._wanted.wait(_LINGER_SECONDS):
                 continue
             with self._lock:
                 if not self._open and not self._answered:

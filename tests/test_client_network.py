@@ -1,0 +1,178 @@
+"""The Python client over connections that drop, and over TCP and TLS on loopback."""
+
+import contextlib
+import pickle
+import select
+import socket
+import threading
+
+import h5py
+import numpy as np
+import pytest
+
+import h5writerd
+import harness
+from h5writerd import Denied, Unavailable
+
+TOKEN = "a token for these tests only"
+ACK = (4).to_bytes(8, "little")
+
+
+class Relay:
+    """Passes one connection at a time to a daemon, and cuts it when told to."""
+
+    def __init__(self, daemon, path):
+        self.address = f"unix://{path}"
+        self.acks_to_drop = 0
+        self.cut_after = None  # bytes from the client
+        self._daemon = daemon.socket_path
+        self._listener = socket.create_server(str(path), family=socket.AF_UNIX)
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._thread.join()
+        self._listener.close()
+
+    def _serve(self):
+        with contextlib.suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                with client, socket.socket(socket.AF_UNIX) as daemon, contextlib.suppress(OSError):
+                    daemon.connect(self._daemon)
+                    self._pass(client, daemon)
+
+    def _pass(self, client, daemon):
+        while True:
+            source = select.select([daemon, client], [], [])[0][0]
+            if not (data := source.recv(1 << 16)):
+                return
+            if source is daemon and self.acks_to_drop and data[32:40] == ACK:
+                self.acks_to_drop -= 1
+                return
+            if source is client and self.cut_after is not None:
+                self.cut_after -= len(data)
+                if self.cut_after < 0:
+                    self.cut_after = None
+                    return
+            (client if source is daemon else daemon).sendall(data)
+
+
+@pytest.fixture
+def relay(daemon, runtime_dir):
+    with contextlib.closing(Relay(daemon, runtime_dir / "relay")) as started:
+        yield started
+
+
+@pytest.mark.parametrize("width", [1, 400_000])
+def test_a_commit_whose_acknowledgement_is_lost_is_stored_once(relay, path, width):
+    with h5writerd.open(relay.address) as store:
+        for n in range(3):
+            relay.acks_to_drop = n
+            assert store.append(x=np.full(width, n)) == n
+        relay.acks_to_drop = 1
+        store.put(3, x=np.full(width, 3))
+        relay.acks_to_drop = 1
+        with store.chunk(4) as chunk:
+            chunk.write("x", np.full(width, 4))
+        assert relay.acks_to_drop == 0
+    with h5py.File(path) as file:
+        assert list(file["x"][:, -1]) == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("compression", [None, "zstd"])
+def test_chunks_that_are_cut_off_are_sent_again(relay, compression):
+    data = np.random.default_rng(0).integers(0, 1 << 40, (6, 1_000_000))
+    buffer = np.empty_like(data[0])
+    with h5writerd.open(relay.address) as store:
+        dataset = store.require_dataset("x", data.shape, "i8", compression=compression)
+        relay.cut_after = 3 << 20
+        store.put(0, x=data[0])
+        assert relay.cut_after is None
+        relay.cut_after, relay.acks_to_drop = 12 << 20, 1
+        for i in range(1, 6):
+            buffer[:] = data[i]
+            store.submit(i, x=buffer)
+        buffer[:] = 0
+        store.flush()
+        assert (relay.cut_after, relay.acks_to_drop) == (None, 0)
+        assert np.array_equal(dataset[:], data)
+
+
+@pytest.mark.parametrize("width", [2, 1_000_000])
+def test_a_streamed_chunk_is_lost_with_its_connection(relay, width):
+    with h5writerd.open(relay.address) as store:
+        store.require_dataset("x", (1, 4, width), "i8")
+        with pytest.raises(Unavailable, match="write it again"), store.chunk(0) as chunk:
+            relay.cut_after = 0
+            chunk.write("x", np.ones((4, width), "i8"))
+        assert store.missing() == [0]
+
+
+@pytest.mark.parametrize("end", ["kill", "stop"])
+def test_an_address_is_waited_for_through_a_restart(daemon, start_daemon, path, end):
+    with h5writerd.open(daemon.address()) as store:
+        store.put(0, x=0)
+        getattr(daemon, end)()
+        appended = []
+        producer = threading.Thread(target=lambda: appended.append(store.append(x=1)))
+        producer.start()
+        start_daemon(path)
+        producer.join()
+    assert appended == [1]
+
+
+def test_an_address_never_starts_a_daemon(daemon, path):
+    with h5writerd.open(daemon.address(), timeout=0.2) as store:
+        store.put(0, x=0)
+        daemon.kill()
+        with pytest.raises(Unavailable):
+            store.put(1, x=1)
+    with pytest.raises(Unavailable):
+        h5writerd.open(daemon.address(), timeout=None)
+    assert harness.daemon_pid(path) is None
+
+
+@pytest.mark.parametrize("address", ["tcp://127.0.0.1", "tcp://:1", "tls://[::1:2", "ftp://"])
+def test_a_malformed_address_is_refused_with_the_right_form(address):
+    with pytest.raises(h5writerd.Rejected, match="tcp://"):
+        h5writerd.open(address)
+
+
+@pytest.fixture
+def remote(start_daemon, path, tmp_path):
+    (tmp_path / "token").write_text(TOKEN)
+    (tmp_path / "token").chmod(0o600)
+    certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    request = "openssl req -x509 -nodes -newkey ed25519 -subj /CN=test -addext"
+    harness.run(
+        *request.split(), "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key
+    )
+    return start_daemon(
+        path,
+        *("--listen", "tcp://127.0.0.1:0", "--listen", "tls://127.0.0.1:0"),
+        *("--token-file", tmp_path / "token", "--tls-cert", certificate, "--tls-key", key),
+    )
+
+
+@pytest.mark.parametrize("scheme", ["tcp", "tls"])
+def test_a_remote_store_needs_its_token_and_carries_it(remote, tmp_path, monkeypatch, scheme):
+    address, cafile = remote.address(scheme), tmp_path / "cert.pem"
+    for token in (None, "wrong"):
+        with pytest.raises(Denied, match="token"):
+            h5writerd.open(address, token=token, cafile=cafile)
+    data = np.random.default_rng(0).random((8, 700_000))
+    monkeypatch.setenv("H5WRITERD_TOKEN", f" {TOKEN}\r\n")
+    with h5writerd.open(address, cafile=cafile) as store:
+        monkeypatch.delenv("H5WRITERD_TOKEN")
+        for i, row in enumerate(data):
+            store.submit(i, x=row)
+        store.flush()
+        with pickle.loads(pickle.dumps(store)) as copy:
+            assert np.array_equal(copy["x"][:], data)
+
+
+def test_a_certificate_that_is_not_trusted_is_denied(remote):
+    with pytest.raises(Denied, match="cafile"):
+        h5writerd.open(remote.address("tls"), token=TOKEN)
