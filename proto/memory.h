@@ -65,7 +65,7 @@ __attribute__((returns_nonnull)) void *vec_grow(void *items, size_t *capacity, s
      (vec)->count -= (n))
 #define vec_free(vec) (free((vec)->items), (vec)->items = NULL, (vec)->count = (vec)->capacity = 0)
 #define vec_foreach(item, vec)                                                                     \
-    for (__typeof__ (&(vec)->items[0])(item) = (vec)->items;                                       \
+    for (__typeof__(*(vec)->items) *(item) = (vec)->items;                                         \
          (item) != NULL && (item) < (vec)->items + (vec)->count; (item)++)
 
 /* Growable bytes, empty when zeroed. The vec_ macros work on it. */
