@@ -7,8 +7,6 @@
 #include "daemon/catalog/serials.h"
 
 #define TOTAL_UNKNOWN UINT64_MAX
-/* Chunks, rows and addresses stay below this, so that JSON and sums of two can hold them. */
-#define NUMBER_LIMIT (UINT64_C(1) << 62)
 
 struct catalog {
     uint64_t store_id;
@@ -47,13 +45,17 @@ void catalog_add_group(struct catalog *catalog, const char *path);
 /* Deletes whatever lies at or under `path`. The root itself stays, without its attributes. */
 void catalog_delete(struct catalog *catalog, const char *path);
 
+/* Gives an adopted dataset a schema that differs only in the size of axis 0. */
+void catalog_reshape(struct dataset *dataset, struct schema *schema);
+
 /* Set a chunk's slot, then its tiles. What they replace is released. */
 void catalog_set_slot(struct catalog *catalog, struct dataset *dataset, uint64_t chunk,
                       struct slot slot);
 void catalog_set_tile(struct catalog *catalog, struct dataset *dataset, uint64_t number,
                       struct tile tile);
-/* Removes chunks from every dataset that has chunks, shelved ones too. */
+/* Remove chunks, shelved ones too, from every dataset that has chunks, or from one. */
 void catalog_drop(struct catalog *catalog, struct range chunks);
+void catalog_drop_from(struct catalog *catalog, struct dataset *dataset, struct range chunks);
 /* Shelves the chunks from `first` on; takes the latest shelf back; and empties all shelves. */
 void catalog_rollback(struct catalog *catalog, uint64_t first);
 void catalog_undo(struct catalog *catalog);

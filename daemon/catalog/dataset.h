@@ -59,6 +59,11 @@ static inline struct range slot_rows(const struct slot *slot)
     return (struct range){slot->start, slot->start + slot->rows};
 }
 
+static inline struct range tile_blocks(const struct tile *tile)
+{
+    return (struct range){block_floor(tile->address), block_ceil(tile->address + tile->size)};
+}
+
 static inline bool dataset_has_chunks(const struct dataset *dataset)
 {
     return dataset->schema->layout != LAYOUT_WHOLE;
@@ -66,8 +71,13 @@ static inline bool dataset_has_chunks(const struct dataset *dataset)
 
 /* NULL unless the chunk is committed. */
 const struct slot *dataset_chunk(const struct dataset *dataset, uint64_t chunk);
-/* The committed chunk that is shorter than the others, or NULL. It is always the last. */
-const struct slot *dataset_short_chunk(const struct dataset *dataset);
+/* Fails unless a chunk of `rows` suits the dataset's shape and the chunks that it has. */
+int dataset_check_rows(const struct dataset *dataset, uint64_t chunk, uint64_t rows,
+                       struct error *err);
+/* The slot, without a digest, that such a chunk gets. */
+struct slot dataset_place(const struct dataset *dataset, uint64_t chunk, uint64_t rows);
+/* The chunks with rows in `rows`, shelved ones too, as a new set. */
+struct ranges dataset_chunks_in(const struct dataset *dataset, const struct ranges *rows);
 /* A copy with only the slots of `chunks` and their tiles, for another thread to read. */
 struct dataset *dataset_excerpt(const struct dataset *dataset, struct range chunks);
 

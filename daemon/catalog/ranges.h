@@ -22,9 +22,17 @@ static inline uint64_t range_size(struct range range)
     return range.stop - range.start;
 }
 
+/* Empty, with `stop` at `start`, if they do not meet. */
+static inline struct range range_overlap(struct range a, struct range b)
+{
+    uint64_t start = MAX(a.start, b.start);
+    return (struct range){start, MAX(start, MIN(a.stop, b.stop))};
+}
+
 void ranges_add(struct ranges *set, struct range range);
 void ranges_remove(struct ranges *set, struct range range);
 void ranges_add_all(struct ranges *set, const struct ranges *other);
+void ranges_remove_all(struct ranges *set, const struct ranges *other);
 
 /* The position of the first range that ends after `value`, or the count if there is none. */
 size_t ranges_seek(const struct ranges *set, uint64_t value);

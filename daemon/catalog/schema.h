@@ -51,10 +51,24 @@ struct schema {
 /* Makes a schema of a description, which it copies. "tile" must be there; "fill", "filters" and
  * "shared" have defaults. */
 int schema_parse(const json_t *description, struct schema **schema, struct error *err);
+/* The two halves of schema_parse, between which a planner adds the tile and filters to `json`. The
+ * second, like schema_abandon, releases the schema and names it in the error when it fails. */
+int schema_parse_outline(const json_t *description, struct schema **schema, struct error *err);
+int schema_parse_storage(struct schema **schema, struct error *err);
+int schema_abandon(struct schema **schema, struct error *err);
+
 /* Makes a schema of a client's definition, choosing its tiles and filters. */
 int schema_plan(const json_t *definition, struct schema **schema, struct error *err);
 /* The schema of NAME_spans for a ragged dataset. */
 int schema_plan_spans(const struct schema *ragged, struct schema **schema, struct error *err);
+
+/* The same dataset with another size of axis 0: an integer, or null to grow. */
+int schema_reshape(const struct schema *old, json_t *length, struct schema **schema,
+                   struct error *err);
+/* Fails, naming the difference, unless `wanted`, planned from `definition`, is what `have` is. Fill
+ * and compression count only if the definition gives them. */
+int schema_check_same(const struct schema *have, const struct schema *wanted,
+                      const json_t *definition, struct error *err);
 
 struct schema *schema_retain(struct schema *schema);
 void schema_release(struct schema *schema);
@@ -64,6 +78,8 @@ int schema_normal_path(const char *path, char **normal, struct error *err);
 
 /* How many chunks a fixed shape has. */
 uint64_t schema_chunk_count(const struct schema *schema);
+/* The most rows that the dataset can ever have. */
+uint64_t schema_row_limit(const struct schema *schema);
 /* The numbers of the tiles that hold `rows`, and the rows of a tile. */
 struct range schema_tiles(const struct schema *schema, struct range rows);
 struct range schema_tile_rows(const struct schema *schema, uint64_t tile);

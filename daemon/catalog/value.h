@@ -5,8 +5,23 @@
 #include "proto/error.h"
 #include "proto/memory.h"
 
+#include <stdbool.h>
+
+/* Chunks, rows and addresses stay below this, so that JSON and sums of two can hold them. */
+#define NUMBER_LIMIT (UINT64_C(1) << 62)
 #define RANK_LIMIT 32 /* HDF5's own */
 #define NAME_LIMIT 4096
+
+/* False unless `json` is an integer from 0 up to, but without, NUMBER_LIMIT. */
+bool number_parse(const json_t *json, uint64_t *number);
+static inline json_t *number_json(uint64_t number)
+{
+    return json_integer((json_int_t)number);
+}
+
+/* Reads at most RANK_LIMIT sizes whose product is below NUMBER_LIMIT. */
+int shape_parse(const json_t *json, uint64_t *shape, unsigned *rank, uint64_t *elements,
+                struct error *err);
 
 /* Checks a type of fixed size, and gives the bytes of one element. */
 int type_check(const json_t *type, uint64_t *size, struct error *err);

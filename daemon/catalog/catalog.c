@@ -1,0 +1,147 @@
+/* The catalog's names: groups and datasets. */
+#include "daemon/catalog/catalog.h"
+
+#include "proto/text.h"
+
+#include <assert.h>
+
+struct catalog *catalog_new(uint64_t store_id)
+{
+    struct catalog *catalog = memory_zeroed(sizeof *catalog);
+    catalog->store_id = store_id;
+    catalog->declared_total = TOTAL_UNKNOWN;
+    catalog->next_id = 1;
+    catalog->ids = json_object();
+    catalog->groups = json_pack("{s{}}", "");
+    catalog->serials = serials_new();
+    return catalog;
+}
+
+void catalog_free(struct catalog *catalog)
+{
+    if (catalog == NULL)
+        return;
+    vec_foreach (dataset, &catalog->datasets)
+        dataset_free(*dataset);
+    vec_free(&catalog->datasets);
+    vec_free(&catalog->released);
+    json_decref(catalog->ids);
+    json_decref(catalog->groups);
+    serials_free(catalog->serials);
+    free(catalog->fingerprint);
+    free(catalog);
+}
+
+static int compare_id(const void *key, const void *item)
+{
+    uint64_t wanted = *(const uint64_t *)key;
+    uint64_t id = (*(struct dataset *const *)item)->id;
+    return (wanted > id) - (wanted < id);
+}
+
+struct dataset *catalog_dataset(const struct catalog *catalog, uint64_t id)
+{
+    if (catalog->datasets.count == 0)
+        return NULL;
+    struct dataset **found = bsearch(&id, catalog->datasets.items, catalog->datasets.count,
+                                     sizeof(struct dataset *), compare_id);
+    return found != NULL ? *found : NULL;
+}
+
+struct dataset *catalog_find(const struct catalog *catalog, const char *name)
+{
+    const json_t *id = json_object_get(catalog->ids, name);
+    return id != NULL ? catalog_dataset(catalog, (uint64_t)json_integer_value(id)) : NULL;
+}
+
+struct dataset *catalog_spans_of(const struct catalog *catalog, const struct dataset *ragged)
+{
+    if (ragged->schema->layout != LAYOUT_RAGGED)
+        return NULL;
+    char *name = text_format("%s_spans", ragged->schema->name);
+    struct dataset *spans = catalog_find(catalog, name);
+    free(name);
+    return spans != NULL && spans->schema->spans ? spans : NULL;
+}
+
+json_t *catalog_attrs(const struct catalog *catalog, const char *path)
+{
+    const struct dataset *dataset = catalog_find(catalog, path);
+    return dataset != NULL ? dataset->attrs : json_object_get(catalog->groups, path);
+}
+
+bool path_is_within(const char *path, const char *parent)
+{
+    size_t length = strlen(parent);
+    return length == 0 ||
+           (strncmp(path, parent, length) == 0 && (path[length] == '\0' || path[length] == '/'));
+}
+
+int catalog_check_name(const struct catalog *catalog, const char *name, struct error *err)
+{
+    if (catalog_attrs(catalog, name) != NULL)
+        return error_set(err, ERROR_MISMATCH, "the name \"%s\" is taken by a %s", name,
+                         catalog_find(catalog, name) != NULL ? "dataset" : "group");
+    for (const char *slash = strchr(name, '/'); slash != NULL; slash = strchr(slash + 1, '/'))
+        if (json_object_getn(catalog->ids, name, (size_t)(slash - name)) != NULL)
+            return error_set(err, ERROR_MISMATCH,
+                             "\"%s\" cannot be made, since \"%.*s\" is a dataset and not a group",
+                             name, (int)(slash - name), name);
+    return 0;
+}
+
+static void add_group(struct catalog *catalog, const char *path, size_t length)
+{
+    if (json_object_getn(catalog->groups, path, length) == NULL)
+        json_object_setn_new(catalog->groups, path, length, json_object());
+}
+
+static void add_parents(struct catalog *catalog, const char *path)
+{
+    for (const char *slash = strchr(path, '/'); slash != NULL; slash = strchr(slash + 1, '/'))
+        add_group(catalog, path, (size_t)(slash - path));
+}
+
+void catalog_add_group(struct catalog *catalog, const char *path)
+{
+    add_parents(catalog, path);
+    add_group(catalog, path, strlen(path));
+}
+
+struct dataset *catalog_add(struct catalog *catalog, uint32_t id, struct schema *schema)
+{
+    size_t count = catalog->datasets.count;
+    assert(count == 0 || catalog->datasets.items[count - 1]->id < id);
+    add_parents(catalog, schema->name);
+    json_object_set_new(catalog->ids, schema->name, json_integer(id));
+    catalog->next_id = MAX(catalog->next_id, id + 1);
+    return vec_push(&catalog->datasets, dataset_new(id, schema));
+}
+
+void catalog_reshape(struct dataset *dataset, struct schema *schema)
+{
+    schema_release(dataset->schema);
+    dataset->schema = schema;
+}
+
+void catalog_delete(struct catalog *catalog, const char *path)
+{
+    size_t kept = 0;
+    vec_foreach (dataset, &catalog->datasets) {
+        if (!path_is_within((*dataset)->schema->name, path)) {
+            catalog->datasets.items[kept++] = *dataset;
+            continue;
+        }
+        catalog_drop_from(catalog, *dataset, (struct range){0, UINT64_MAX});
+        json_object_del(catalog->ids, (*dataset)->schema->name);
+        dataset_free(*dataset);
+    }
+    catalog->datasets.count = kept;
+    const char *name;
+    json_t *attrs;
+    void *next;
+    json_object_foreach_safe (catalog->groups, next, name, attrs)
+        if (path_is_within(name, path))
+            json_object_del(catalog->groups, name);
+    catalog_add_group(catalog, "");
+}

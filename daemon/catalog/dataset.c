@@ -1,0 +1,123 @@
+#include "daemon/catalog/dataset.h"
+
+#include <inttypes.h>
+
+struct dataset *dataset_new(uint32_t id, struct schema *schema)
+{
+    struct dataset *dataset = memory_zeroed(sizeof *dataset);
+    dataset->id = id;
+    dataset->schema = schema;
+    dataset->attrs = json_object();
+    dataset->slots.entry_size = sizeof(struct slot);
+    dataset->tiles.entry_size = sizeof(struct tile);
+    return dataset;
+}
+
+void dataset_free(struct dataset *dataset)
+{
+    if (dataset == NULL)
+        return;
+    schema_release(dataset->schema);
+    json_decref(dataset->attrs);
+    table_free(&dataset->slots);
+    table_free(&dataset->tiles);
+    vec_free(&dataset->chunks);
+    vec_free(&dataset->live_rows);
+    vec_free(&dataset->kept_rows);
+    free(dataset);
+}
+
+const struct slot *dataset_chunk(const struct dataset *dataset, uint64_t chunk)
+{
+    const struct slot *slot = table_get(&dataset->slots, chunk);
+    return slot != NULL && slot->shelf == 0 ? slot : NULL;
+}
+
+static int check_limit(const struct dataset *dataset, uint64_t chunk, uint64_t rows,
+                       struct error *err)
+{
+    const struct schema *schema = dataset->schema;
+    uint64_t limit = schema_row_limit(schema);
+    bool fits = chunk < NUMBER_LIMIT && rows <= limit &&
+                chunk <= limit / MAX(schema->chunk_rows, 1) &&
+                dataset_place(dataset, chunk, rows).start <= limit - rows;
+    return fits ? 0
+                : error_set(err, ERROR_LIMIT, "it would pass the limit of %" PRIu64 " rows", limit);
+}
+
+/* In a dataset that grows, a short chunk would leave a hole unless it stays the last. */
+static int check_only_last_is_short(const struct dataset *dataset, uint64_t chunk, uint64_t rows,
+                                    struct error *err)
+{
+    uint64_t full = dataset->schema->chunk_rows;
+    uint64_t end = ranges_end(&dataset->chunks);
+    bool last_is_short = end > 0 && dataset_chunk(dataset, end - 1)->rows < full;
+    if (rows < full && chunk + 1 < end)
+        return error_set(err, ERROR_MISMATCH,
+                         "%" PRIu64 " rows are fewer than %" PRIu64
+                         ", and only the last chunk may be short. Pass pad=True to fill it up",
+                         rows, full);
+    if (last_is_short && chunk >= end)
+        return error_set(err, ERROR_MISMATCH,
+                         "chunk %" PRIu64 " is short, so it must stay the last. Put it again with "
+                         "replace=True, in full or with pad=True",
+                         end - 1);
+    return 0;
+}
+
+int dataset_check_rows(const struct dataset *dataset, uint64_t chunk, uint64_t rows,
+                       struct error *err)
+{
+    const struct schema *schema = dataset->schema;
+    if (schema->value != NULL)
+        return error_set(err, ERROR_MISMATCH, "it is a whole array, which has no chunks");
+    if (!schema->grows && chunk >= schema_chunk_count(schema))
+        return error_set(err, ERROR_MISMATCH, "it has only %" PRIu64 " chunks",
+                         schema_chunk_count(schema));
+    if (check_limit(dataset, chunk, rows, err) != 0)
+        return -1;
+    if (schema->layout == LAYOUT_RAGGED)
+        return 0;
+    uint64_t full = schema->chunk_rows;
+    if (!schema->grows)
+        full = MIN(full, schema->shape[0] - chunk * full);
+    if (rows > full || rows == 0 || (rows < full && !schema->grows))
+        return error_set(err, ERROR_MISMATCH, "it needs %" PRIu64 " rows, not %" PRIu64 "%s", full,
+                         rows, rows < full ? ". Pass pad=True to fill it up" : "");
+    return schema->grows ? check_only_last_is_short(dataset, chunk, rows, err) : 0;
+}
+
+struct slot dataset_place(const struct dataset *dataset, uint64_t chunk, uint64_t rows)
+{
+    if (dataset->schema->layout != LAYOUT_RAGGED)
+        return (struct slot){.start = chunk * dataset->schema->chunk_rows, .rows = rows};
+    return (struct slot){.start = ranges_end(rows > 0 ? &dataset->kept_rows : &dataset->live_rows),
+                         .rows = rows};
+}
+
+struct ranges dataset_chunks_in(const struct dataset *dataset, const struct ranges *rows)
+{
+    struct ranges chunks = {0};
+    const struct slot *slot;
+    table_foreach (slot, chunk, &dataset->slots, 0, rows->count > 0 ? UINT64_MAX : 0)
+        if (ranges_touch(rows, slot_rows(slot)))
+            ranges_add(&chunks, (struct range){chunk, chunk + 1});
+    return chunks;
+}
+
+struct dataset *dataset_excerpt(const struct dataset *dataset, struct range chunks)
+{
+    struct dataset *excerpt = dataset_new(dataset->id, schema_retain(dataset->schema));
+    const struct slot *slot;
+    table_foreach (slot, chunk, &dataset->slots, chunks.start, chunks.stop) {
+        table_set(&excerpt->slots, chunk, slot);
+        ranges_add(&excerpt->kept_rows, slot_rows(slot));
+    }
+    vec_foreach (rows, &excerpt->kept_rows) {
+        struct range numbers = schema_tiles(dataset->schema, *rows);
+        const struct tile *tile;
+        table_foreach (tile, number, &dataset->tiles, numbers.start, numbers.stop)
+            table_set(&excerpt->tiles, number, tile);
+    }
+    return excerpt;
+}

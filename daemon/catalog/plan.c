@@ -1,0 +1,204 @@
+/* From a client's definition to a schema: chooses tiles and filters, and compares definitions. */
+#include "daemon/catalog/schema.h"
+
+#include "proto/text.h"
+
+#include <inttypes.h>
+
+/* Readers crawl over smaller tiles, so smaller chunks share tiles of this size. */
+#define SMALLEST_TILE (64 * KIB)
+/* Large plain tiles keep the catalog and the header small. Smaller compressed ones spread over the
+ * client's cores, and cost a reader less for one slice. */
+#define PLAIN_TILE (4 * MIB)
+#define COMPRESSED_TILE MIB
+/* HDF5 keeps the fill value in a message of under 64 KiB. */
+#define ELEMENT_LIMIT (60 * KIB)
+
+enum {
+    FILTER_DEFLATE = 1,
+    FILTER_SHUFFLE = 2,
+    FILTER_ZSTD = 32015,
+};
+
+/* The step of at most `most` that covers `size` with the least overhang, preferring large ones. */
+static uint64_t even_step(uint64_t size, uint64_t most)
+{
+    uint64_t best = most;
+    uint64_t least_waste = UINT64_MAX;
+    for (uint64_t step = most; step > most / 4 && least_waste > size / 256; step--) {
+        uint64_t waste = divide_up(size, step) * step - size;
+        if (waste < least_waste) {
+            least_waste = waste;
+            best = step;
+        }
+    }
+    return best;
+}
+
+/* Cuts axes from `first` on so that a tile is one run of a C-ordered array, of at most `target`
+ * bytes. Returns its size. */
+static uint64_t cut_axes(const struct schema *schema, unsigned first, uint64_t target,
+                         uint64_t *tile)
+{
+    uint64_t size = schema->element_size;
+    bool cut = false;
+    for (unsigned axis = schema->rank; axis-- > first;) {
+        uint64_t most = cut ? 1 : MAX(target / size, 1);
+        cut = cut || schema->shape[axis] > most;
+        tile[axis] = cut ? even_step(schema->shape[axis], most) : schema->shape[axis];
+        size *= tile[axis];
+    }
+    return size;
+}
+
+static uint64_t largest_divisor(uint64_t number, uint64_t most)
+{
+    uint64_t divisor = MIN(number, most);
+    while (number % divisor != 0)
+        divisor--;
+    return divisor;
+}
+
+/* Chooses the rows of a tile that holds `row_size` bytes of each, and says if chunks share it. */
+static bool choose_rows(const struct schema *schema, uint64_t row_size, uint64_t target,
+                        uint64_t *rows)
+{
+    uint64_t chunk_rows = schema->chunk_rows;
+    if (chunk_rows > 0) {
+        *rows = largest_divisor(chunk_rows, MAX(target / row_size, 1));
+        if (*rows * row_size >= SMALLEST_TILE)
+            return false;
+    }
+    *rows = divide_up(SMALLEST_TILE, row_size);
+    if (chunk_rows > 0 && chunk_rows < *rows)
+        *rows = divide_up(*rows, chunk_rows) * chunk_rows;
+    if (!schema->grows)
+        *rows = MIN(*rows, MAX(schema->shape[0], 1));
+    return true;
+}
+
+static void choose_tile(struct schema *schema, uint64_t target)
+{
+    uint64_t tile[RANK_LIMIT] = {0};
+    bool whole = schema->layout == LAYOUT_WHOLE;
+    uint64_t size = cut_axes(schema, whole ? 0 : 1, target, tile);
+    bool cut = memcmp(tile + 1, schema->shape + 1, (schema->rank - 1) * sizeof *tile) != 0;
+    bool shared = !whole && choose_rows(schema, size, cut ? size : target, &tile[0]);
+    json_t *json = json_array();
+    for (unsigned axis = 0; axis < schema->rank; axis++)
+        json_array_append_new(json, number_json(tile[axis]));
+    json_object_set_new(schema->json, "tile", json);
+    json_object_set_new(schema->json, "shared", json_boolean(shared));
+}
+
+static int choose_storage(struct schema *schema, struct error *err)
+{
+    const json_t *compression = json_object_get(schema->json, "compression");
+    const char *codec = json_is_string(compression) ? json_string_value(compression) : "";
+    int filter = strcmp(codec, "gzip") == 0   ? FILTER_DEFLATE
+                 : strcmp(codec, "zstd") == 0 ? FILTER_ZSTD
+                                              : 0;
+    if (filter == 0 && compression != NULL && !json_is_null(compression))
+        return error_set(err, ERROR_UNSUPPORTED, "compression must be \"gzip\", \"zstd\" or None");
+    if (schema->element_size > ELEMENT_LIMIT)
+        return error_set(err, ERROR_LIMIT,
+                         "elements of %s are over the limit of %s. Store the bytes in a ragged "
+                         "dataset of uint8",
+                         text_size(schema->element_size).text, text_size(ELEMENT_LIMIT).text);
+    if (filter != 0)
+        json_object_set_new(schema->json, "filters",
+                            json_pack("[{si s[I]} {si s[i]}]", "id", FILTER_SHUFFLE, "params",
+                                      (json_int_t)schema->element_size, "id", filter, "params", 1));
+    choose_tile(schema, filter != 0 ? COMPRESSED_TILE : PLAIN_TILE);
+    return 0;
+}
+
+int schema_plan(const json_t *definition, struct schema **schema, struct error *err)
+{
+    static const char *const keys[] = {"name", "type",        "shape", "rows",
+                                       "fill", "compression", "value"};
+    json_t *known = json_object();
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        json_object_set(known, keys[i], json_object_get(definition, keys[i]));
+    int result = schema_parse_outline(known, schema, err);
+    json_decref(known);
+    if (result != 0)
+        return -1;
+    if ((*schema)->value == NULL && choose_storage(*schema, err) != 0)
+        return schema_abandon(schema, err);
+    return schema_parse_storage(schema, err);
+}
+
+int schema_plan_spans(const struct schema *ragged, struct schema **schema, struct error *err)
+{
+    const int64_t absent = -1;
+    char *fill = text_base64(&absent, sizeof absent);
+    json_t *description = json_pack(
+        "{ss+ ss s[ni] s[Ii] ss sb}", "name", ragged->name, "_spans", "type", "<i8", "shape", 2,
+        "tile", (json_int_t)(SMALLEST_TILE / (2 * sizeof absent)), 2, "fill", fill, "spans", 1);
+    int result = schema_parse(description, schema, err);
+    json_decref(description);
+    free(fill);
+    return result;
+}
+
+int schema_reshape(const struct schema *old, json_t *length, struct schema **schema,
+                   struct error *err)
+{
+    json_t *description = json_deep_copy(old->json);
+    json_array_set(json_object_get(description, "shape"), 0, length);
+    int result = schema_parse(description, schema, err);
+    json_decref(description);
+    return result;
+}
+
+/* One property of a schema as people would write it. The caller frees it. */
+static char *property_text(const struct schema *schema, const char *key, bool brief)
+{
+    const json_t *value = json_object_get(schema->json, key);
+    if (strcmp(key, "type") == 0 && brief)
+        return type_name(schema->type);
+    if (value == NULL || json_is_null(value))
+        return memory_string("None");
+    if (strcmp(key, "fill") != 0)
+        return json_dumps(value, JSON_ENCODE_ANY);
+    struct buffer text = {0};
+    buffer_printf(&text, "bytes ");
+    for (size_t i = 0; i < MIN(schema->fill.count, 32); i++)
+        buffer_printf(&text, "%02x", (unsigned char)schema->fill.items[i]);
+    return text.items;
+}
+
+static int differs(const struct schema *have, const struct schema *wanted, const char *key,
+                   struct error *err)
+{
+    bool brief = json_is_string(have->type) || json_is_string(wanted->type);
+    char *is = property_text(have, key, brief);
+    char *asked = property_text(wanted, key, brief);
+    error_format(err, ERROR_MISMATCH,
+                 "dataset \"%s\" exists with %s %s, not %s. Declare it as it is, or start afresh "
+                 "with overwrite=True",
+                 have->name, strcmp(key, "type") == 0 ? "dtype" : key, is, asked);
+    free(is);
+    free(asked);
+    return -1;
+}
+
+int schema_check_same(const struct schema *have, const struct schema *wanted,
+                      const json_t *definition, struct error *err)
+{
+    static const struct {
+        const char *key;
+        bool optional;
+    } properties[] = {
+        {"rows", false}, {"type", false}, {"shape", false}, {"fill", true}, {"compression", true}};
+    for (size_t i = 0; i < COUNT_OF(properties); i++) {
+        const char *key = properties[i].key;
+        const json_t *given = json_object_get(definition, key);
+        if (properties[i].optional && (given == NULL || json_is_null(given)))
+            continue;
+        if (!json_equal(json_object_get(have->json, key), json_object_get(wanted->json, key)))
+            return differs(have, wanted, key, err);
+    }
+    return 0;
+}

@@ -1,0 +1,112 @@
+/* What the catalog says of the run as a whole. */
+#include "daemon/catalog/catalog.h"
+
+uint64_t catalog_total(const struct catalog *catalog)
+{
+    if (catalog->declared_total != TOTAL_UNKNOWN)
+        return catalog->declared_total;
+    vec_foreach (dataset, &catalog->datasets)
+        if (dataset_has_chunks(*dataset) && !(*dataset)->schema->grows)
+            return schema_chunk_count((*dataset)->schema);
+    return TOTAL_UNKNOWN;
+}
+
+uint64_t catalog_chunk_end(const struct catalog *catalog)
+{
+    uint64_t end = 0;
+    vec_foreach (dataset, &catalog->datasets)
+        if (dataset_has_chunks(*dataset))
+            end = MAX(end, ranges_end(&(*dataset)->chunks));
+    return end;
+}
+
+struct range catalog_known_chunks(const struct catalog *catalog)
+{
+    uint64_t total = catalog_total(catalog);
+    return (struct range){0, total != TOTAL_UNKNOWN ? total : catalog_chunk_end(catalog)};
+}
+
+uint64_t catalog_length(const struct dataset *dataset, uint64_t total)
+{
+    const struct schema *schema = dataset->schema;
+    if (!schema->grows)
+        return schema->shape[0];
+    if (schema->spans && total != TOTAL_UNKNOWN)
+        return MIN(total, schema_row_limit(schema));
+    return ranges_end(&dataset->live_rows);
+}
+
+bool catalog_chunk_is_complete(const struct catalog *catalog, uint64_t chunk)
+{
+    bool any = false;
+    vec_foreach (dataset, &catalog->datasets) {
+        if (!dataset_has_chunks(*dataset))
+            continue;
+        if (dataset_chunk(*dataset, chunk) == NULL)
+            return false;
+        any = true;
+    }
+    return any;
+}
+
+struct ranges catalog_complete_chunks(const struct catalog *catalog)
+{
+    struct ranges complete = {0};
+    bool first = true;
+    vec_foreach (dataset, &catalog->datasets) {
+        if (!dataset_has_chunks(*dataset))
+            continue;
+        struct ranges so_far = complete;
+        complete = first ? ranges_copy(&(*dataset)->chunks)
+                         : ranges_intersect(&so_far, &(*dataset)->chunks);
+        vec_free(&so_far);
+        first = false;
+    }
+    return complete;
+}
+
+struct ranges catalog_started_chunks(const struct catalog *catalog)
+{
+    struct ranges started = {0};
+    vec_foreach (dataset, &catalog->datasets)
+        if (dataset_has_chunks(*dataset))
+            ranges_add_all(&started, &(*dataset)->chunks);
+    return started;
+}
+
+struct ranges catalog_missing_chunks(const struct catalog *catalog)
+{
+    struct ranges complete = catalog_complete_chunks(catalog);
+    struct ranges missing = ranges_gaps(&complete, catalog_known_chunks(catalog));
+    vec_free(&complete);
+    return missing;
+}
+
+static int compare_start(const void *a, const void *b)
+{
+    uint64_t x = ((const struct range *)a)->start;
+    uint64_t y = ((const struct range *)b)->start;
+    return (x > y) - (x < y);
+}
+
+struct ranges catalog_used_space(const struct catalog *catalog)
+{
+    VEC(struct range) runs = {0};
+    vec_foreach (dataset, &catalog->datasets) {
+        const struct tile *tile;
+        table_foreach (tile, number, &(*dataset)->tiles, 0, UINT64_MAX) {
+            struct range blocks = tile_blocks(tile);
+            if (runs.count > 0 && runs.items[runs.count - 1].stop == blocks.start)
+                runs.items[runs.count - 1].stop = blocks.stop;
+            else
+                vec_push(&runs, blocks);
+        }
+    }
+    if (runs.count > 0)
+        qsort(runs.items, runs.count, sizeof *runs.items, compare_start);
+    struct ranges used = {0};
+    vec_foreach (run, &runs)
+        ranges_add(&used, *run);
+    vec_free(&runs);
+    return used;
+}
