@@ -16,8 +16,9 @@ enum io_open_flag {
 struct io_stat {
     uint64_t device, inode;
     uint64_t size;
-    uint64_t modified; /* nanoseconds */
-    uint32_t mode;     /* with the type of file, as in st_mode */
+    uint64_t modified;  /* nanoseconds */
+    uint32_t mode;      /* with the type of file, as in st_mode */
+    uint64_t allocated; /* bytes of disk */
 };
 
 struct io_disk {

@@ -82,7 +82,11 @@ struct request {
     struct {
         double submitted;
         uint64_t awaited;
-        bool trims;
+        enum {
+            TRIM_NONE,
+            TRIM_MOVES,
+            TRIM_CUTS
+        } trims;
     } private;
 };
 

@@ -1,0 +1,137 @@
+#include "daemon/store/build.h"
+
+#include "daemon/store/tile_cache.h"
+#include "proto/hash.h"
+
+/* I4: a tile with rows that are not committed is shown through a copy, with fill in those rows. */
+struct view {
+    const struct snapshot_dataset *dataset;
+    struct snapshot_tile *link;
+    struct snapshot_tile stored;
+};
+
+struct layout_plan {
+    VEC(struct view) views;
+    uint64_t view_size, metadata_size;
+};
+
+static struct layout_plan plan_layout(const struct build *build)
+{
+    struct layout_plan plan = {0};
+    uint64_t estimate = 0;
+    vec_foreach (dataset, &build->snapshot->datasets) {
+        estimate += KIB + 16 * dataset->tiles.count;
+        vec_foreach (tile, &dataset->tiles) {
+            if (tile->has_gaps) {
+                vec_push(&plan.views, (struct view){dataset, tile, *tile});
+                plan.view_size += block_ceil(dataset->schema->tile_size);
+            }
+        }
+    }
+    plan.metadata_size = block_ceil(MAX(estimate, build->metadata_size) + 16 * KIB);
+    return plan;
+}
+
+static void fill_gaps(const struct view *view, char *plain)
+{
+    const struct schema *schema = view->dataset->schema;
+    struct range band = schema_tile_rows(schema, view->stored.number);
+    struct ranges gaps = ranges_gaps(&view->dataset->live_rows, band);
+    vec_foreach (gap, &gaps)
+        schema_fill(schema, plain + (gap->start - band.start) * schema->row_size,
+                    range_size(*gap) * schema->row_size);
+    vec_free(&gaps);
+}
+
+static int write_view(struct store *store, const struct view *view, uint64_t address,
+                      XXH3_state_t *hash, struct error *err)
+{
+    const struct schema *schema = view->dataset->schema;
+    struct tile tile = {
+        .address = view->stored.address, .size = view->stored.size, .mask = view->stored.mask};
+    uint64_t size = block_ceil(schema->tile_size);
+    char *plain = memset(memory_blocks(size), 0, size);
+    int result = tile_load(&store->data, schema, &tile, plain, err);
+    *view->link = view->stored;
+    if (result == 0) {
+        fill_gaps(view, plain);
+        *view->link =
+            (struct snapshot_tile){address, view->stored.number, (uint32_t)schema->tile_size,
+                                   schema_plain_mask(schema), false};
+    } else if (err->code == ERROR_CORRUPT) {
+        error_clear(err); /* linked as it is, it fails its readers loudly and holds up nothing */
+        result = 0;
+    } else {
+        err->code = ERROR_CORRUPT;
+        error_suffix(err, "Run `h5writerctl verify --drop-bad`");
+    }
+    if (result == 0)
+        result = file_write(&store->data, plain, size, address, err);
+    XXH3_64bits_update(hash, plain, size);
+    free(plain);
+    return result;
+}
+
+static int ensure_room(struct store *store, struct build *build, uint64_t size, struct error *err)
+{
+    uint64_t address = 0;
+    if (range_size(build->room) >= size)
+        return 0;
+    if (space_take(store->space, size, &address, err) != 0)
+        return -1;
+    space_return(store->space, build->room.start, range_size(build->room));
+    build->room = (struct range){address, address + size};
+    return 0;
+}
+
+/* Builds into the room that there is. Leaves `header` empty if the metadata does not fit. */
+static int try_build(struct store *store, struct build *build, const struct layout_plan *plan,
+                     struct error *err)
+{
+    XXH3_state_t *hash = hash_begin();
+    uint64_t address = build->room.start;
+    int result = 0;
+    for (size_t i = 0; result == 0 && i < plan->views.count; i++) {
+        result = write_view(store, &plan->views.items[i], address, hash, err);
+        address += block_ceil(plan->views.items[i].dataset->schema->tile_size);
+    }
+    struct h5_header built = {0};
+    if (result == 0 && h5_build_header(build->snapshot, address, &built, err) != 0) {
+        err->code = ERROR_UNSUPPORTED;
+        result = -1;
+    }
+    build->metadata_size = result == 0 ? built.size : build->metadata_size;
+    bool fits = result == 0 && address + built.size <= build->room.stop;
+    if (fits) {
+        result = file_write(&store->data, built.bytes, built.size, address, err);
+        XXH3_64bits_update(hash, built.bytes, built.size);
+        build->header = (struct header){.blocks = {build->room.start, address + built.size},
+                                        .end = built.end,
+                                        .commit = build->snapshot->commit};
+        memcpy(build->header.superblock, built.superblock, SUPERBLOCK_SIZE);
+    }
+    build->header.hash = hash_end(hash);
+    free(built.bytes);
+    return result;
+}
+
+void build_header(struct store *store, struct build *build)
+{
+    struct error *err = &build->error;
+    double start = store_now(store);
+    struct layout_plan plan = plan_layout(build);
+    int result = ensure_room(store, build, plan.view_size + plan.metadata_size, err);
+    if (result != 0 && range_size(build->room) > plan.view_size) {
+        error_clear(err); /* the estimate is generous, so the spare may still do */
+        result = 0;
+    }
+    while (result == 0 && (result = try_build(store, build, &plan, err)) == 0 &&
+           build->header.end == 0)
+        result = ensure_room(store, build, plan.view_size + build->metadata_size, err);
+    vec_free(&plan.views);
+    build->seconds += store_now(store) - start;
+    if (result == 0)
+        space_await_length(store->space, build->header.end);
+    else if (err->code == ERROR_STORAGE)
+        store_fail(store, err);
+}

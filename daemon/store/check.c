@@ -1,0 +1,184 @@
+#include "daemon/store/check.h"
+
+#include "daemon/h5/codec.h"
+#include "daemon/store/tile_cache.h"
+#include "proto/endian.h"
+#include "proto/hash.h"
+
+/* Chunks that are hashed side by side, so that a tile of each column is read once for them all. */
+#define BATCH 1024
+
+int column_read(struct column_reader *reader, uint64_t column, uint64_t offset, uint64_t *size,
+                const char **bytes, struct error *err)
+{
+    const struct schema *schema = reader->dataset->schema;
+    const struct tile *tile =
+        table_get(&reader->dataset->tiles, offset / schema->tile_size * schema->columns + column);
+    if (reader->plain == NULL || tile != reader->loaded) {
+        if (reader->plain == NULL)
+            reader->plain = memory_blocks(schema->tile_size);
+        reader->loaded = tile;
+        error_clear(&reader->error);
+        if (tile == NULL)
+            schema_fill(schema, reader->plain, schema->tile_size);
+        else
+            (void)tile_load(reader->file, schema, tile, reader->plain, &reader->error);
+    }
+    *size = MIN(*size, schema->tile_size - offset % schema->tile_size);
+    *bytes = reader->plain + offset % schema->tile_size;
+    return reader->error.code == ERROR_NONE ? 0 : error_copy(err, &reader->error);
+}
+
+void column_reader_free(struct column_reader *reader)
+{
+    free(reader->plain);
+    error_clear(&reader->error);
+}
+
+static void judge(struct verdict *verdict, uint64_t chunk, struct slot *slot, uint64_t digest)
+{
+    struct range one = {chunk, chunk + 1};
+    if ((slot->flags & SLOT_UNCHECKED) == 0 && slot->digest != digest) {
+        ranges_add(&verdict->bad, one);
+    } else if ((slot->flags & SLOT_UNCHECKED) != 0 && !ranges_contain(&verdict->bad, chunk)) {
+        slot->digest = digest;
+        slot->flags &= ~(uint32_t)SLOT_UNCHECKED;
+        ranges_add(&verdict->summed, one);
+    }
+}
+
+struct hashing {
+    uint64_t chunk;
+    struct slot *slot;
+    XXH3_state_t *state;
+};
+
+static void hash_column(struct column_reader *reader, uint64_t column,
+                        const struct hashing *hashing, struct verdict *verdict)
+{
+    uint64_t row_size = reader->dataset->schema->row_size;
+    uint64_t end = slot_rows(hashing->slot).stop * row_size;
+    struct error err = {0};
+    uint64_t size = 0;
+    for (uint64_t offset = hashing->slot->start * row_size; offset < end; offset += size) {
+        const char *bytes = NULL;
+        size = end - offset;
+        if (column_read(reader, column, offset, &size, &bytes, &err) != 0)
+            ranges_add(&verdict->bad, (struct range){hashing->chunk, hashing->chunk + 1});
+        else
+            XXH3_64bits_update(hashing->state, bytes, size);
+        verdict->bytes += size;
+    }
+    error_clear(&err);
+}
+
+static void check_shared(struct file *file, struct dataset *dataset, struct range chunks,
+                         struct verdict *verdict)
+{
+    struct column_reader reader = {.file = file, .dataset = dataset};
+    VEC(struct hashing) batch = {0};
+    do {
+        batch.count = 0;
+        struct slot *slot;
+        table_foreach (slot, chunk, &dataset->slots, chunks.start, chunks.stop) {
+            vec_push(&batch, (struct hashing){chunk, slot, hash_begin()});
+            if (batch.count == BATCH)
+                break;
+        }
+        for (uint64_t column = 0; batch.count > 0 && column < dataset->schema->columns; column++)
+            vec_foreach (hashing, &batch)
+                hash_column(&reader, column, hashing, verdict);
+        vec_foreach (hashing, &batch) {
+            judge(verdict, hashing->chunk, hashing->slot, hash_end(hashing->state));
+            chunks.start = hashing->chunk + 1;
+        }
+    } while (batch.count == BATCH);
+    vec_free(&batch);
+    column_reader_free(&reader);
+}
+
+static bool hash_stored(struct file *file, const struct tile *tile, uint64_t *hash)
+{
+    struct error err = {0};
+    bool readable = file_hash(file, tile->address, tile->size, hash, &err) == 0;
+    error_clear(&err);
+    return readable;
+}
+
+bool check_tile(struct file *file, const struct tile *tile)
+{
+    uint64_t hash = 0;
+    return hash_stored(file, tile, &hash) && hash == tile->hash;
+}
+
+static bool hash_decoded(struct file *file, const struct schema *schema, const struct tile *tile,
+                         uint64_t *hash)
+{
+    struct error err = {0};
+    char *plain = memory_blocks(schema->tile_size);
+    bool readable = tile_load(file, schema, tile, plain, &err) == 0;
+    *hash = readable ? XXH3_64bits(plain, schema->tile_size) : 0;
+    free(plain);
+    error_clear(&err);
+    return readable;
+}
+
+/* Checks an own tile, or gives it its first hash. Adds its plain hash to `digest`, unless NULL. */
+static bool check_own_tile(struct file *file, const struct schema *schema, struct tile *tile,
+                           XXH3_state_t *digest)
+{
+    uint64_t hash = 0;
+    if (!hash_stored(file, tile, &hash) ||
+        ((tile->flags & TILE_UNCHECKED) == 0 && hash != tile->hash))
+        return false;
+    tile->hash = hash;
+    tile->flags &= (uint16_t)~TILE_UNCHECKED;
+    if (digest == NULL)
+        return true;
+    if (tile->mask != schema_plain_mask(schema) && !hash_decoded(file, schema, tile, &hash))
+        return false;
+    char bytes[sizeof hash];
+    store64(bytes, hash);
+    XXH3_64bits_update(digest, bytes, sizeof bytes);
+    return true;
+}
+
+static void check_own(struct file *file, struct dataset *dataset, uint64_t chunk, struct slot *slot,
+                      struct verdict *verdict)
+{
+    const struct schema *schema = dataset->schema;
+    bool decodable = schema_plain_mask(schema) == 0 ||
+                     (codec_can_decode(schema) && schema->tile_size <= SHARED_TILE_SIZE_LIMIT);
+    XXH3_state_t *digest = (slot->flags & SLOT_UNCHECKED) != 0 && decodable ? hash_begin() : NULL;
+    bool sound = true;
+    bool unchecked = false;
+    struct range numbers = schema_tiles(schema, slot_rows(slot));
+    struct tile *tile;
+    table_foreach (tile, number, &dataset->tiles, numbers.start, numbers.stop) {
+        unchecked = unchecked || (tile->flags & TILE_UNCHECKED) != 0;
+        sound = check_own_tile(file, schema, tile, digest) && sound;
+        verdict->bytes += tile->size;
+    }
+    if (!sound || unchecked)
+        ranges_add(sound ? &verdict->summed : &verdict->bad, (struct range){chunk, chunk + 1});
+    if (digest != NULL)
+        judge(verdict, chunk, slot, hash_end(digest));
+}
+
+void check_chunks(struct file *file, struct dataset *dataset, struct range chunks,
+                  struct verdict *verdict)
+{
+    if (dataset->schema->shared) {
+        check_shared(file, dataset, chunks, verdict);
+        return;
+    }
+    struct slot *slot;
+    table_foreach (slot, chunk, &dataset->slots, chunks.start, chunks.stop)
+        check_own(file, dataset, chunk, slot, verdict);
+}
+
+void verdict_free(struct verdict *verdict)
+{
+    vec_free(&verdict->bad);
+    vec_free(&verdict->summed);
+}

@@ -1,0 +1,139 @@
+#include "daemon/store/create.h"
+
+#include "daemon/catalog/record.h"
+#include "proto/hash.h"
+#include "proto/text.h"
+
+/* I8: only the manifest of a store that never held anything is written over. */
+static int set_manifest_aside(struct store *store, struct error *err)
+{
+    struct manifest *manifest = &store->manifest;
+    if (manifest->file.opened.size == 0)
+        return 0;
+    struct history history;
+    bool unused = history_read(manifest, &history, err) == 0 && history.catalog->commit == 0;
+    history_free(&history);
+    error_clear(err);
+    if (unused)
+        return 0;
+    char *path = memory_string(manifest->file.path);
+    char *aside = file_unused_path(&manifest->file, "old");
+    int result = file_rename(&manifest->file, aside, false, err);
+    if (result == 0) {
+        store_notice(store, "%s was deleted, so this is a fresh store. Its old manifest is now %s",
+                     store->path, aside);
+        result = manifest_lock(manifest, store->io, path, true, err);
+    }
+    free(aside);
+    free(path);
+    return result;
+}
+
+static int write_empty_file(struct file *file, const struct catalog *catalog, struct header *header,
+                            struct error *err)
+{
+    struct snapshot *snapshot = snapshot_take(catalog);
+    struct h5_header built = {0};
+    int result = h5_build_header(snapshot, BLOCK, &built, err);
+    snapshot_free(snapshot);
+    if (result != 0)
+        return -1;
+    *header = (struct header){.blocks = {BLOCK, BLOCK + built.size},
+                              .hash = XXH3_64bits(built.bytes, built.size),
+                              .end = built.end};
+    memcpy(header->superblock, built.superblock, SUPERBLOCK_SIZE);
+    char *bytes = memset(memory_blocks(header->end), 0, header->end);
+    memcpy(bytes, built.superblock, SUPERBLOCK_SIZE);
+    memcpy(bytes + BLOCK, built.bytes, built.size);
+    result = file_write(file, bytes, header->end, 0, err) == 0 ? file_sync(file, err) : -1;
+    free(bytes);
+    free(built.bytes);
+    return result;
+}
+
+/* The file gets its name last, so that it is never seen incomplete or without its manifest. */
+static int create_files(struct store *store, struct file *file, struct error *err)
+{
+    struct catalog *catalog = catalog_new(store->io->random(store->io));
+    struct header header;
+    struct buffer last = {0};
+    int result = write_empty_file(file, catalog, &header, err);
+    if (result == 0 && (result = store->io->stat(store->io, file->fd, &file->opened)) != 0)
+        result = file_error(file->path, "find it", result, err);
+    if (result == 0) {
+        history_write_header(&last, &header);
+        history_write_stop(&last, &file->opened);
+        store->manifest.next_line = 1;
+        if (manifest_rewrite(&store->manifest, catalog, &last, err) != 0 ||
+            file_rename(file, store->path, false, err) != 0)
+            result = -1;
+    }
+    vec_free(&last);
+    catalog_free(catalog);
+    return result;
+}
+
+int create_store(struct store *store, struct error *err)
+{
+    if (set_manifest_aside(store, err) != 0)
+        return -1;
+    struct io_stat found;
+    if (store->io->stat_path(store->io, store->path, &found) == 0)
+        return 0; /* another daemon came and went while the manifest was set aside */
+    char *temporary = text_format("%s.creating", store->path);
+    struct file file = {0};
+    int result = file_create(&file, store->io, temporary, IO_DIRECT, err);
+    if (result == 0 && (result = create_files(store, &file, err)) != 0)
+        (void)store->io->remove(store->io, temporary);
+    file_close(&file);
+    free(temporary);
+    return result;
+}
+
+static int install_adopted(struct store *store, struct catalog *catalog, struct error *err)
+{
+    struct file *data = &store->data;
+    struct ranges used = catalog_used_space(catalog);
+    catalog->foreign_end = block_ceil(MAX(ranges_end(&used), data->opened.size));
+    vec_free(&used);
+    /* The file's own header stands in as the live one, which a start then replaces. */
+    struct header header = {
+        .hash = XXH3_64bits("", 0), .end = catalog->foreign_end, .commit = catalog->commit - 1};
+    if (record_check(catalog, err) != 0 ||
+        file_read_any(data, header.superblock, SUPERBLOCK_SIZE, 0, err) != 0 ||
+        file_set_length(data, catalog->foreign_end, err) != 0 || file_sync(data, err) != 0)
+        return -1;
+    struct buffer last = {0};
+    history_write_open(&last, data->opened.mode & 07777);
+    history_write_header(&last, &header);
+    int result = manifest_rewrite(&store->manifest, catalog, &last, err);
+    vec_free(&last);
+    return result;
+}
+
+int create_adopted(struct store *store, const struct store_options *options,
+                   const struct catalog *old, struct error *err)
+{
+    if (!store->data.writable || !store->manifest.file.writable)
+        return error_set(
+            err, ERROR_REFUSED, "%s %s, but it is read-only. Make it writable first", store->path,
+            old != NULL ? "was edited, and must be adopted again" : "is to be adopted");
+    struct catalog *catalog = NULL;
+    json_t *notices = json_array();
+    int result = options->adopt(options->adopt_context, store->path, old, &catalog, notices, err);
+    if (result == 0) {
+        catalog->store_id = old != NULL ? old->store_id : store->io->random(store->io);
+        catalog->commit = old != NULL ? old->commit + 1 : 1;
+        catalog->epoch = old != NULL ? old->epoch + 1 : 0;
+        result = install_adopted(store, catalog, err);
+        catalog_free(catalog);
+    }
+    if (result == 0 && old != NULL)
+        store_notice(store,
+                     "%s was edited since its last clean stop, and is adopted as it is now%s",
+                     store->path, old->shelves > 0 ? ". What `undo` could restore is gone" : "");
+    for (size_t i = 0; result == 0 && i < json_array_size(notices); i++)
+        store_notice(store, "%s", json_string_value(json_array_get(notices, i)));
+    json_decref(notices);
+    return result;
+}

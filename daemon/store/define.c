@@ -1,0 +1,294 @@
+/* Requests that declare and describe datasets. */
+#include "daemon/store/requests.h"
+
+#include "daemon/store/part.h"
+#include "proto/log.h"
+#include "proto/text.h"
+
+#include <inttypes.h>
+
+/* What one `define` would do. */
+struct declaration {
+    struct catalog *added; /* only to check the new names against each other */
+    json_t *operations;
+    uint32_t next_id;
+    uint64_t total;
+    uint64_t plain_bytes; /* of the new fixed shapes without compression */
+};
+
+static int check_total(struct store *store, struct declaration *declaration,
+                       const struct schema *schema, struct error *err)
+{
+    if (schema->grows)
+        return 0;
+    uint64_t count = schema_chunk_count(schema);
+    uint64_t end = catalog_chunk_end(store->catalog);
+    if (declaration->total != TOTAL_UNKNOWN && count != declaration->total)
+        return error_set(err, ERROR_MISMATCH,
+                         "dataset \"%s\" would have %" PRIu64 " chunks, but the run has %" PRIu64
+                         ". Store an array without chunks with store[name] = array",
+                         schema->name, count, declaration->total);
+    if (count < end)
+        return error_set(err, ERROR_MISMATCH,
+                         "dataset \"%s\" would have %" PRIu64 " chunks, but chunk %" PRIu64
+                         " is already stored",
+                         schema->name, count, end - 1);
+    declaration->total = count;
+    return 0;
+}
+
+/* Takes over the reference to `schema`. */
+static int declare_new(struct store *store, struct declaration *declaration, struct schema *schema,
+                       struct error *err)
+{
+    if (catalog_check_name(store->catalog, schema->name, err) != 0 ||
+        catalog_check_name(declaration->added, schema->name, err) != 0 ||
+        check_total(store, declaration, schema, err) != 0 ||
+        check_buildable(schema, NULL, err) != 0) {
+        schema_release(schema);
+        return -1;
+    }
+    uint32_t id = declaration->next_id++;
+    catalog_add(declaration->added, id, schema);
+    json_array_append_new(declaration->operations,
+                          json_pack("[sIO]", "define", (json_int_t)id, schema->json));
+    if (schema_plain_mask(schema) == 0)
+        declaration->plain_bytes += schema->shape[0] * schema->row_size * schema->columns;
+    return 0;
+}
+
+/* A foreign file does not say whether its writer meant axis 0 to grow, so the first producer may.
+ */
+static int declare_reshaped(struct store *store, struct declaration *declaration,
+                            const struct dataset *dataset, const struct schema *wanted,
+                            const json_t *definition, struct error *err)
+{
+    json_t *length = json_array_get(json_object_get(wanted->json, "shape"), 0);
+    struct schema *reshaped = NULL;
+    if (schema_reshape(dataset->schema, length, &reshaped, err) != 0)
+        return -1;
+    uint64_t end = ranges_end(&dataset->live_rows);
+    bool holds = reshaped->grows || end == reshaped->shape[0] ||
+                 (end < reshaped->shape[0] && end % reshaped->chunk_rows == 0);
+    int result = schema_check_same(holds ? reshaped : dataset->schema, wanted, definition, err);
+    if (result == 0)
+        result = check_total(store, declaration, reshaped, err);
+    if (result == 0)
+        json_array_append_new(declaration->operations,
+                              json_pack("[sIO]", "reshape", (json_int_t)dataset->id, length));
+    schema_release(reshaped);
+    return result;
+}
+
+static int declare(struct store *store, struct declaration *declaration, const json_t *definition,
+                   struct error *err)
+{
+    struct schema *schema = NULL;
+    if (schema_plan(definition, &schema, err) != 0)
+        return -1;
+    if (schema->layout == LAYOUT_WHOLE) {
+        error_format(err, ERROR_MISMATCH, "a whole array is stored, not declared");
+        return schema_abandon(&schema, err);
+    }
+    const struct dataset *have = catalog_find(store->catalog, schema->name);
+    if (have != NULL) {
+        bool reshapes = have->schema->adopted && have->schema->grows != schema->grows &&
+                        have->schema->layout == schema->layout;
+        int result = reshapes ? declare_reshaped(store, declaration, have, schema, definition, err)
+                              : schema_check_same(have->schema, schema, definition, err);
+        schema_release(schema);
+        return result;
+    }
+    if (declare_new(store, declaration, schema, err) != 0)
+        return -1;
+    struct schema *spans = NULL;
+    if (schema->layout == LAYOUT_RAGGED && (schema_plan_spans(schema, &spans, err) != 0 ||
+                                            declare_new(store, declaration, spans, err) != 0))
+        return error_wrap(err, "the spans of the ragged dataset \"%s\"", schema->name);
+    return 0;
+}
+
+static void warn_if_too_large(struct store *store, struct request *request, uint64_t size)
+{
+    struct io_disk disk;
+    if (size == 0 || store->io->stat_disk(store->io, store->data.fd, &disk) != 0 ||
+        size <= disk.free_bytes)
+        return;
+    char *text = text_format("%s: the declared shape needs %s, but the disk has only %s free. "
+                             "Chunks will be refused once it is full",
+                             store->path, text_size(size).text, text_size(disk.free_bytes).text);
+    log_line("%s", text);
+    json_object_set_new(request->reply, "notices", json_pack("[o]", text_json(text)));
+    free(text);
+}
+
+static bool has_chunked_datasets(const struct catalog *catalog)
+{
+    vec_foreach (dataset, &catalog->datasets)
+        if (dataset_has_chunks(*dataset))
+            return true;
+    return false;
+}
+
+int serve_define(struct store *store, struct request *request, struct error *err)
+{
+    const json_t *definitions = json_object_get(request->message, "datasets");
+    if (!json_is_array(definitions))
+        return error_set(err, ERROR_MISMATCH, "\"datasets\" must be a list");
+    struct declaration declaration = {catalog_new(0), json_array(), store->catalog->next_id,
+                                      catalog_total(store->catalog), 0};
+    int result = 0;
+    for (size_t i = 0; result == 0 && i < json_array_size(definitions); i++)
+        result = declare(store, &declaration, json_array_get(definitions, i), err);
+    if (result == 0 && declaration.added->datasets.count > 0 &&
+        json_is_true(json_object_get(request->message, "first")) &&
+        has_chunked_datasets(store->catalog))
+        result = error_set(err, ERROR_MISMATCH,
+                           "there is no dataset \"%s\". Declare it with require_dataset",
+                           declaration.added->datasets.items[0]->schema->name);
+    catalog_free(declaration.added);
+    if (result == 0)
+        result = request_change(store, request, json_incref(declaration.operations), false, err);
+    json_decref(declaration.operations);
+    if (result == 0)
+        warn_if_too_large(store, request, declaration.plain_bytes);
+    return result;
+}
+
+static json_t *describe(const struct dataset *dataset, uint64_t total)
+{
+    const struct schema *schema = dataset->schema;
+    json_t *description = json_deep_copy(schema->json); /* the reply goes to another thread */
+    char *dtype = type_name(schema->type);
+    json_object_del(description, "hdf5");
+    json_object_update_missing_new(
+        description,
+        json_pack("{sI ss sI sb sb sn so so}", "id", (json_int_t)dataset->id, "dtype", dtype,
+                  "length", (json_int_t)catalog_length(dataset, total), "shared", 0, "spans", 0,
+                  "compression", "type", json_deep_copy(schema->type), "shape",
+                  status_shape(dataset, total)));
+    free(dtype);
+    return description;
+}
+
+int reply_define(struct store *store, struct request *request, struct error *err)
+{
+    const json_t *definitions = json_object_get(request->message, "datasets");
+    json_t *descriptions = json_array();
+    json_object_set_new(request->reply, "datasets", descriptions);
+    json_object_update_missing_new(request->reply, json_pack("{s[]}", "notices"));
+    uint64_t total = catalog_total(store->catalog);
+    for (size_t i = 0; i < json_array_size(definitions); i++) {
+        char *name = NULL;
+        const json_t *given = json_object_get(json_array_get(definitions, i), "name");
+        if (schema_normal_path(json_string_value(given), &name, err) != 0)
+            return -1;
+        const struct dataset *dataset = catalog_find(store->catalog, name);
+        free(name);
+        if (dataset == NULL)
+            return error_set(err, ERROR_NOT_FOUND, "the dataset was deleted meanwhile");
+        json_array_append_new(descriptions, describe(dataset, total));
+    }
+    return 0;
+}
+
+int reply_plan(struct store *store, struct request *request, struct error *err)
+{
+    struct schema *schema = NULL;
+    if (schema_plan(json_object_get(request->message, "dataset"), &schema, err) != 0)
+        return -1;
+    struct dataset *dataset = dataset_new(0, schema);
+    json_object_set_new(request->reply, "dataset",
+                        describe(dataset, catalog_total(store->catalog)));
+    dataset_free(dataset);
+    return 0;
+}
+
+int reply_describe(struct store *store, struct request *request, struct error *err)
+{
+    char *name = NULL;
+    if (!json_is_string(json_object_get(request->message, "name")))
+        name = memory_string("");
+    else if (request_path(request, "name", &name, err) != 0)
+        return -1;
+    json_t *datasets = json_array();
+    json_t *groups = json_array();
+    uint64_t total = catalog_total(store->catalog);
+    vec_foreach (dataset, &store->catalog->datasets)
+        if (path_is_within((*dataset)->schema->name, name))
+            json_array_append_new(datasets, describe(*dataset, total));
+    const char *path;
+    json_t *attrs;
+    json_object_foreach (store->catalog->groups, path, attrs)
+        if (*path != '\0' && path_is_within(path, name))
+            json_array_append_new(groups, json_string(path));
+    json_object_set_new(request->reply, "datasets", datasets);
+    json_object_set_new(request->reply, "groups", groups);
+    free(name);
+    return 0;
+}
+
+/* Deletes any whole array of that name, keeping its attributes for the new one. */
+static int plan_whole(struct store *store, const struct dataset *fresh, json_t *operations,
+                      struct error *err)
+{
+    const char *name = fresh->schema->name;
+    const struct dataset *old = catalog_find(store->catalog, name);
+    if (old != NULL && dataset_has_chunks(old))
+        return error_set(err, ERROR_MISMATCH,
+                         "\"%s\" has chunks, so a whole array cannot replace it. Delete it first",
+                         name);
+    if (old == NULL && catalog_check_name(store->catalog, name, err) != 0)
+        return -1;
+    if (old != NULL)
+        json_array_append_new(operations, json_pack("[ss]", "delete", name));
+    json_array_append_new(operations,
+                          json_pack("[sIO]", "define", (json_int_t)fresh->id, fresh->schema->json));
+    const char *key;
+    json_t *value;
+    json_object_foreach (old != NULL ? old->attrs : NULL, key, value)
+        json_array_append_new(operations, json_pack("[sssO]", "attr", name, key, value));
+    return check_buildable(fresh->schema, NULL, err);
+}
+
+static int check_whole_tiles(struct store *store, struct request *request, struct part *part,
+                             struct error *err)
+{
+    if (upload_check(request->upload, err) != 0)
+        return -1;
+    part->slot = dataset_place(part->dataset, 0, part->dataset->schema->chunk_rows);
+    for (size_t i = 0; request->upload != NULL && i < request->upload->pieces.count; i++)
+        vec_push(&part->pieces, &request->upload->pieces.items[i]);
+    return part_check(store, part, err);
+}
+
+int serve_whole(struct store *store, struct request *request, struct error *err)
+{
+    struct schema *schema = NULL;
+    if (schema_plan(json_object_get(request->message, "dataset"), &schema, err) != 0)
+        return -1;
+    if (schema->layout != LAYOUT_WHOLE) {
+        error_format(err, ERROR_MISMATCH, "its rows must be \"whole\"");
+        return schema_abandon(&schema, err);
+    }
+    struct dataset *planned = dataset_new(store->catalog->next_id, schema);
+    struct part part = {.dataset = planned};
+    bool has_tiles = schema->value == NULL;
+    json_t *operations = json_array();
+    bool failed = plan_whole(store, planned, operations, err) != 0 ||
+                  (has_tiles && check_whole_tiles(store, request, &part, err) != 0);
+    if (!failed) {
+        uint64_t size = json_dumpb(operations, NULL, 0, JSON_COMPACT);
+        failed = commit_prepare(store, size + (has_tiles ? part_record_size(&part) : 0), false,
+                                err) != 0 ||
+                 request_change(store, request, json_incref(operations), false, err) != 0;
+    }
+    if (!failed && has_tiles) {
+        part.dataset = catalog_dataset(store->catalog, planned->id);
+        failed = part_store(store, &part, 0, err) != 0;
+    }
+    part_free(store, &part);
+    json_decref(operations);
+    dataset_free(planned);
+    return failed ? -1 : 0;
+}

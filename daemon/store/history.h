@@ -1,0 +1,35 @@
+/* What a manifest says: a catalog, and the headers, starts and stops of the file. */
+#ifndef STORE_HISTORY_H
+#define STORE_HISTORY_H
+
+#include "daemon/h5/header.h"
+#include "daemon/store/manifest.h"
+
+struct header {
+    struct range blocks; /* copies of incomplete tiles, then the HDF5 metadata */
+    uint64_t hash;       /* of those */
+    uint64_t end;        /* the superblock's end address */
+    uint64_t commit;     /* the last that it shows */
+    uint8_t superblock[SUPERBLOCK_SIZE];
+};
+
+struct history {
+    struct catalog *catalog;
+    VEC(struct header) headers;
+    size_t went_live; /* the last header that is known to have reached the superblock */
+    bool stopped;     /* cleanly, with this size and time */
+    uint64_t stop_size, stop_time;
+    uint32_t mode; /* or else the file's permissions from before the daemon wrote */
+};
+
+/* The caller frees the history, also after a failure. */
+int history_read(struct manifest *manifest, struct history *history, struct error *err);
+void history_free(struct history *history);
+
+/* Each of these appends one operation and a comma to `text`. */
+void history_write_header(struct buffer *text, const struct header *header);
+void history_write_open(struct buffer *text, uint32_t mode);
+void history_write_stop(struct buffer *text, const struct io_stat *file);
+#define HISTORY_SIZE_LIMIT 256
+
+#endif

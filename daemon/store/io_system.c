@@ -1,0 +1,283 @@
+#include "daemon/store/io.h"
+
+#include "proto/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <time.h>
+#include <unistd.h>
+
+#define UNUSED __attribute__((unused))
+
+/* Descriptors that were wanted direct on a file system that refuses O_DIRECT carry this bit. */
+enum {
+    EMULATED = 1 << 30
+};
+
+static int real(int fd)
+{
+    return fd & ~EMULATED;
+}
+
+static int checked(int result)
+{
+    return result < 0 ? -errno : result;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): realpath reports a loop of links first */
+static int system_resolve(struct io *io, const char *path, char **resolved)
+{
+    *resolved = realpath(path, NULL);
+    if (*resolved != NULL || errno != ENOENT)
+        return *resolved != NULL ? 0 : -errno;
+    char *for_folder = memory_string(path);
+    char *for_name = memory_string(path);
+    char *folder = realpath(dirname(for_folder), NULL);
+    int result = folder != NULL ? 0 : -errno;
+    char target[PATH_MAX] = {0};
+    if (folder != NULL) {
+        bool dangling = readlink(path, target, sizeof target - 1) > 0;
+        const char *name = dangling ? target : basename(for_name);
+        *resolved = *name == '/' ? memory_string(name)
+                                 : text_format("%s/%s", folder[1] != '\0' ? folder : "", name);
+        if (dangling) {
+            char *next = *resolved;
+            result = system_resolve(io, next, resolved);
+            free(next);
+        }
+    }
+    free(folder);
+    free(for_folder);
+    free(for_name);
+    return result;
+}
+
+static int convert_stat(int result, const struct stat *from, struct io_stat *to)
+{
+    if (result != 0)
+        return -errno;
+    *to = (struct io_stat){from->st_dev,
+                           from->st_ino,
+                           (uint64_t)from->st_size,
+                           (uint64_t)from->st_mtim.tv_sec * 1000000000 +
+                               (uint64_t)from->st_mtim.tv_nsec,
+                           from->st_mode,
+                           (uint64_t)from->st_blocks * 512};
+    return 0;
+}
+
+static int system_stat_path(UNUSED struct io *io, const char *path, struct io_stat *out)
+{
+    struct stat found;
+    return convert_stat(stat(path, &found), &found, out);
+}
+
+static int system_stat(UNUSED struct io *io, int fd, struct io_stat *out)
+{
+    struct stat found;
+    return convert_stat(fstat(real(fd), &found), &found, out);
+}
+
+static int system_stat_disk(UNUSED struct io *io, int fd, struct io_disk *disk)
+{
+    struct statfs found;
+    if (fstatfs(real(fd), &found) != 0)
+        return -errno;
+    uint32_t type = (uint32_t)found.f_type;
+    disk->free_bytes = found.f_bavail * (uint64_t)found.f_frsize;
+    disk->remote = type == NFS_SUPER_MAGIC || type == SMB_SUPER_MAGIC || type == CIFS_SUPER_MAGIC ||
+                   type == SMB2_SUPER_MAGIC;
+    return 0;
+}
+
+static int system_set_mode(UNUSED struct io *io, const char *path, uint32_t mode)
+{
+    return checked(chmod(path, mode));
+}
+
+static int system_rename(UNUSED struct io *io, const char *from, const char *to, bool replace)
+{
+    if (renameat2(AT_FDCWD, from, AT_FDCWD, to, replace ? 0 : RENAME_NOREPLACE) == 0)
+        return 0;
+    if (errno != EINVAL || replace)
+        return -errno;
+    /* NFS and older ZFS lack the flag. A link never replaces either. */
+    return link(from, to) == 0 ? checked(unlink(from)) : -errno;
+}
+
+static int system_remove(UNUSED struct io *io, const char *path)
+{
+    return checked(unlink(path));
+}
+
+static int system_sync_folder(UNUSED struct io *io, const char *path)
+{
+    char *copy = memory_string(path);
+    int fd = checked(open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    free(copy);
+    if (fd < 0)
+        return fd;
+    int result = checked(fsync(fd));
+    close(fd);
+    return result;
+}
+
+static int system_open(UNUSED struct io *io, const char *path, unsigned flags)
+{
+    int mode = ((flags & IO_WRITE) != 0 ? O_RDWR : O_RDONLY) |
+               ((flags & IO_CREATE) != 0 ? O_CREAT : 0) | O_CLOEXEC;
+    int fd = checked(open(path, mode, 0666));
+    if (fd < 0 || (flags & IO_DIRECT) == 0)
+        return fd;
+    return fcntl(fd, F_SETFL, O_DIRECT) == 0 ? fd : fd | EMULATED;
+}
+
+static void system_close(UNUSED struct io *io, int fd)
+{
+    close(real(fd));
+}
+
+static void forget_pages(int fd, uint64_t offset, size_t size)
+{
+    (void)posix_fadvise(real(fd), (off_t)offset, (off_t)size, POSIX_FADV_DONTNEED);
+}
+
+static ssize_t system_read(UNUSED struct io *io, int fd, void *bytes, size_t size, uint64_t offset)
+{
+    ssize_t done = TEMP_FAILURE_RETRY(pread(real(fd), bytes, size, (off_t)offset));
+    if (done < 0)
+        return -errno;
+    if ((fd & EMULATED) != 0)
+        forget_pages(fd, offset, size);
+    return done;
+}
+
+static ssize_t system_write(UNUSED struct io *io, int fd, const void *bytes, size_t size,
+                            uint64_t offset)
+{
+    ssize_t done = TEMP_FAILURE_RETRY(pwrite(real(fd), bytes, size, (off_t)offset));
+    if (done < 0)
+        return -errno;
+    if ((fd & EMULATED) != 0) {
+        /* Only clean pages can be dropped. This may consume the one report of any write-back error
+         * in the file, so whatever it reports must stop the store as a failed sync does. */
+        if (sync_file_range(real(fd), (off_t)offset, done,
+                            SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE |
+                                SYNC_FILE_RANGE_WAIT_AFTER) != 0 &&
+            errno != ENOSYS)
+            return -EIO;
+        forget_pages(fd, offset, (size_t)done);
+    }
+    return done;
+}
+
+static int system_sync(UNUSED struct io *io, int fd)
+{
+    int result = checked(fdatasync(real(fd)));
+    /* A file system that cannot be written, such as squashfs, has no sync and needs none. */
+    return result == -EINVAL && (fcntl(real(fd), F_GETFL) & O_ACCMODE) == O_RDONLY ? 0 : result;
+}
+
+static int system_set_length(UNUSED struct io *io, int fd, uint64_t length)
+{
+    return checked((int)TEMP_FAILURE_RETRY(ftruncate(real(fd), (off_t)length)));
+}
+
+static int allocate(int fd, int mode, uint64_t offset, uint64_t size)
+{
+    return checked((int)TEMP_FAILURE_RETRY(
+        fallocate(real(fd), mode | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size)));
+}
+
+static int system_reserve(UNUSED struct io *io, int fd, uint64_t offset, uint64_t size)
+{
+    int result = allocate(fd, 0, offset, size);
+    return result == -EOPNOTSUPP ? 0 : result; /* a full disk then shows at the write */
+}
+
+static int system_punch(UNUSED struct io *io, int fd, uint64_t offset, uint64_t size)
+{
+    return allocate(fd, FALLOC_FL_PUNCH_HOLE, offset, size);
+}
+
+static void system_drop_cache(UNUSED struct io *io, int fd)
+{
+    forget_pages(fd, 0, 0);
+}
+
+/* flock does not tell who holds it, so the holder also takes a POSIX lock, which does. */
+static int system_lock(UNUSED struct io *io, int fd, bool exclusive, pid_t *holder)
+{
+    int result = checked(flock(real(fd), (exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB));
+    struct flock mark = {.l_type = result == 0 ? F_RDLCK : F_WRLCK};
+    *holder = 0;
+    if (result == 0 && exclusive)
+        (void)fcntl(real(fd), F_SETLK, &mark);
+    else if (result != 0 && fcntl(real(fd), F_GETLK, &mark) == 0 && mark.l_type != F_UNLCK)
+        *holder = MAX(mark.l_pid, 0);
+    return result;
+}
+
+/* A write lease is granted only to the sole open description of a file. */
+static int system_probe(UNUSED struct io *io, int fd)
+{
+    if (fcntl(real(fd), F_SETLEASE, F_WRLCK) != 0)
+        return errno == EAGAIN ? 1 : -errno;
+    return checked(fcntl(real(fd), F_SETLEASE, F_UNLCK));
+}
+
+static double system_now(UNUSED struct io *io)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+static void system_sleep(UNUSED struct io *io, double seconds)
+{
+    usleep((useconds_t)(seconds * 1e6));
+}
+
+static uint64_t system_random(UNUSED struct io *io)
+{
+    uint64_t value = 0;
+    if (getentropy(&value, sizeof value) != 0)
+        abort();
+    return value;
+}
+
+struct io *io_system(void)
+{
+    static struct io io = {
+        .resolve = system_resolve,
+        .stat_path = system_stat_path,
+        .set_mode = system_set_mode,
+        .rename = system_rename,
+        .remove = system_remove,
+        .sync_folder = system_sync_folder,
+        .open = system_open,
+        .close = system_close,
+        .stat = system_stat,
+        .stat_disk = system_stat_disk,
+        .read = system_read,
+        .write = system_write,
+        .sync = system_sync,
+        .set_length = system_set_length,
+        .reserve = system_reserve,
+        .punch = system_punch,
+        .drop_cache = system_drop_cache,
+        .lock = system_lock,
+        .probe = system_probe,
+        .now = system_now,
+        .sleep = system_sleep,
+        .random = system_random,
+    };
+    return &io;
+}

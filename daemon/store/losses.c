@@ -1,0 +1,129 @@
+/* Finds the chunks that a file has lost: by being cut, or by being an older copy. */
+#include "daemon/store/diagnose.h"
+
+#include "daemon/store/check.h"
+
+#define SAMPLES 16
+
+/* The rows of a tile that lie past `length`. A plain shared tile may keep its first ones. */
+static struct range rows_cut_off(const struct schema *schema, uint64_t number,
+                                 const struct tile *tile, uint64_t length)
+{
+    struct range rows = schema_tile_rows(schema, number);
+    if (tile->address + tile->size <= length)
+        rows.start = rows.stop;
+    else if (tile->address < length && schema->shared && tile->mask == schema_plain_mask(schema))
+        rows.start += (length - tile->address) / schema->row_size;
+    return rows;
+}
+
+static struct ranges lost_chunks(struct file *data, struct dataset *dataset, uint64_t since)
+{
+    struct ranges cut = {0};
+    struct ranges suspect = {0};
+    const struct tile *tile;
+    table_foreach (tile, number, &dataset->tiles, 0, UINT64_MAX) {
+        ranges_add(&cut, rows_cut_off(dataset->schema, number, tile, data->opened.size));
+        if (tile->changed > since)
+            ranges_add(&suspect, schema_tile_rows(dataset->schema, number));
+    }
+    struct ranges lost = dataset_chunks_in(dataset, &cut);
+    struct ranges doubtful = dataset_chunks_in(dataset, &suspect);
+    ranges_remove_all(&doubtful, &lost);
+    vec_foreach (chunks, &doubtful) {
+        struct verdict verdict = {0};
+        struct dataset *excerpt = dataset_excerpt(dataset, *chunks);
+        check_chunks(data, excerpt, *chunks, &verdict);
+        ranges_add_all(&lost, &verdict.bad);
+        dataset_free(excerpt);
+        verdict_free(&verdict);
+    }
+    vec_free(&cut);
+    vec_free(&suspect);
+    vec_free(&doubtful);
+    return lost;
+}
+
+static void add_drop(json_t *drops, json_t *dataset, const struct ranges *chunks)
+{
+    if (chunks->count > 0)
+        json_array_append_new(drops, json_pack("[soo]", "drop", dataset, ranges_to_json(chunks)));
+    else
+        json_decref(dataset);
+}
+
+char *losses_find(struct file *data, struct catalog *catalog, uint64_t since, json_t *drops)
+{
+    struct ranges started = catalog_started_chunks(catalog);
+    struct ranges everywhere = {0};
+    struct buffer text = {0};
+    vec_foreach (at, &catalog->datasets) {
+        struct dataset *dataset = *at;
+        struct ranges lost = lost_chunks(data, dataset, since);
+        add_drop(drops, number_json(dataset->id), &lost);
+        if (!dataset_has_chunks(dataset) && lost.count > 0)
+            buffer_printf(&text, "the whole array \"%s\", ", dataset->schema->name);
+        /* A chunk goes from every dataset, unless what is lost is only an old, shelved part. */
+        struct ranges others = ranges_copy(&started);
+        ranges_remove_all(&others, &dataset->chunks);
+        ranges_remove_all(&lost, &others);
+        if (dataset_has_chunks(dataset))
+            ranges_add_all(&everywhere, &lost);
+        vec_free(&others);
+        vec_free(&lost);
+    }
+    add_drop(drops, json_null(), &everywhere);
+    struct ranges committed = ranges_intersect(&everywhere, &started);
+    char *numbers = ranges_text(&committed);
+    if (committed.count > 0)
+        buffer_printf(&text, "chunk%s %s, ", ranges_size(&committed) > 1 ? "s" : "", numbers);
+    if (ranges_size(&committed) < ranges_size(&everywhere))
+        buffer_printf(&text, "chunks that were kept for `undo`, ");
+    if (text.count > 0)
+        text.items[text.count - 2] = '\0';
+    free(numbers);
+    vec_free(&committed);
+    vec_free(&everywhere);
+    vec_free(&started);
+    return text.items;
+}
+
+/* 1 if the first tile or the shared rows of a chunk match, -1 if not, and 0 if that is unknown. */
+static int sample(struct file *data, struct dataset *dataset, uint64_t chunk)
+{
+    const struct slot *slot = table_get(&dataset->slots, chunk);
+    const struct tile *tile =
+        table_get(&dataset->tiles, schema_tiles(dataset->schema, slot_rows(slot)).start);
+    if (slot->rows == 0 || (slot->flags & SLOT_UNCHECKED) != 0 ||
+        tile->address + tile->size > data->opened.size)
+        return 0;
+    if (!dataset->schema->shared)
+        return check_tile(data, tile) ? 1 : -1;
+    struct verdict verdict = {0};
+    check_chunks(data, dataset, (struct range){chunk, chunk + 1}, &verdict);
+    int vote = verdict.bad.count == 0 ? 1 : -1;
+    verdict_free(&verdict);
+    return vote;
+}
+
+bool losses_sample_matches(struct file *data, struct catalog *catalog)
+{
+    struct dataset *largest = NULL;
+    vec_foreach (dataset, &catalog->datasets)
+        if (largest == NULL || (*dataset)->stored_bytes > largest->stored_bytes)
+            largest = *dataset;
+    if (largest == NULL)
+        return true;
+    uint64_t count = ranges_size(&largest->chunks);
+    uint64_t step = MAX(divide_up(count, SAMPLES), 8); /* a small share of a small store too */
+    uint64_t skip = 0;
+    int votes = 0;
+    vec_foreach (chunks, &largest->chunks) {
+        for (; skip < range_size(*chunks); skip += step)
+            votes += sample(data, largest, chunks->start + skip);
+        skip -= range_size(*chunks);
+    }
+    if (votes < 0 && count > 1) /* one bad chunk does not make the file another's */
+        votes += sample(data, largest, ranges_end(&largest->chunks) - 1);
+    return votes >= 0;
+}

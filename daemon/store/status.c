@@ -1,0 +1,140 @@
+/* Requests that only report. */
+#include "daemon/store/requests.h"
+
+#include "daemon/store/publish.h"
+#include "proto/text.h"
+
+static json_t *total_json(uint64_t total)
+{
+    return total != TOTAL_UNKNOWN ? number_json(total) : json_null();
+}
+
+int reply_hello(struct store *store, struct request *request, struct error *err)
+{
+    (void)err;
+    return json_object_update_new(request->reply,
+                                  json_pack("{so so}", "epoch", number_json(store->catalog->epoch),
+                                            "notices", json_deep_copy(store->notices)));
+}
+
+json_t *status_shape(const struct dataset *dataset, uint64_t total)
+{
+    const struct schema *schema = dataset->schema;
+    json_t *shape = json_array();
+    for (unsigned axis = 0; axis < schema->rank; axis++)
+        json_array_append_new(
+            shape, number_json(axis == 0 ? catalog_length(dataset, total) : schema->shape[axis]));
+    return shape;
+}
+
+static json_t *dataset_status(const struct dataset *dataset, uint64_t total)
+{
+    char *dtype = type_name(dataset->schema->type);
+    json_t *status = json_pack("{so so ss so so so}", "id", number_json(dataset->id), "shape",
+                               status_shape(dataset, total), "dtype", dtype, "rows",
+                               json_deep_copy(json_object_get(dataset->schema->json, "rows")),
+                               "committed", number_json(ranges_size(&dataset->chunks)), "bytes",
+                               number_json(dataset->stored_bytes));
+    free(dtype);
+    return status;
+}
+
+static json_t *progress(const struct catalog *catalog)
+{
+    uint64_t total = catalog_total(catalog);
+    struct ranges complete = catalog_complete_chunks(catalog);
+    struct ranges missing = ranges_gaps(&complete, catalog_known_chunks(catalog));
+    bool finished = total != TOTAL_UNKNOWN && missing.count == 0;
+    uint64_t next = missing.count > 0 ? missing.items[0].start : ranges_end(&complete);
+    json_t *json = json_pack("{so so so so sb}", "total", total_json(total), "committed",
+                             number_json(ranges_size(&complete)), "next",
+                             finished ? json_null() : number_json(next), "missing",
+                             ranges_to_json(&missing), "complete", finished);
+    vec_free(&complete);
+    vec_free(&missing);
+    return json;
+}
+
+static json_t *backlog(struct store *store)
+{
+    struct space_report report = space_reclaim(store->space);
+    return json_pack("{so so}", "unpublished",
+                     number_json(store->catalog->commit - store->publisher.live.commit),
+                     "dead_bytes", number_json(report.dying + report.dead));
+}
+
+int reply_status(struct store *store, struct request *request, struct error *err)
+{
+    (void)err;
+    const struct catalog *catalog = store->catalog;
+    uint64_t total = catalog_total(catalog);
+    uint64_t bytes = 0;
+    json_t *datasets = json_object();
+    vec_foreach (dataset, &catalog->datasets) {
+        json_object_set_new(datasets, (*dataset)->schema->name, dataset_status(*dataset, total));
+        bytes += (*dataset)->stored_bytes;
+    }
+    json_t *notices = json_deep_copy(store->notices);
+    publish_explain(store, notices);
+    json_t *fingerprint = catalog->fingerprint != NULL
+                              ? json_loads(catalog->fingerprint, JSON_DECODE_ANY, NULL)
+                              : NULL;
+    if (fingerprint == NULL && catalog->fingerprint != NULL) /* such as an integer past 64 bits */
+        fingerprint = json_string(catalog->fingerprint);
+    json_object_set_new(request->reply, "store", text_json(store->path));
+    json_object_update_new(request->reply, progress(catalog));
+    json_object_update_new(request->reply, backlog(store));
+    return json_object_update_new(
+        request->reply,
+        json_pack("{so so so so so? so}", "datasets", datasets, "bytes", number_json(bytes),
+                  "epoch", number_json(catalog->epoch), "undo", number_json(catalog->shelves),
+                  "fingerprint", fingerprint, "notices", notices));
+}
+
+int reply_chunks(struct store *store, struct request *request, struct error *err)
+{
+    struct dataset *dataset = NULL;
+    if (json_is_integer(json_object_get(request->message, "dataset")) &&
+        request_dataset(store, request, &dataset, err) != 0)
+        return -1;
+    struct ranges committed =
+        dataset != NULL ? ranges_copy(&dataset->chunks) : catalog_complete_chunks(store->catalog);
+    bool whole = dataset != NULL && !dataset_has_chunks(dataset);
+    struct ranges missing =
+        ranges_gaps(&committed, whole ? (struct range){0, dataset->schema->value == NULL}
+                                      : catalog_known_chunks(store->catalog));
+    json_object_update_new(request->reply, json_pack("{so so so so}", "total",
+                                                     total_json(catalog_total(store->catalog)),
+                                                     "committed", ranges_to_json(&committed),
+                                                     "missing", ranges_to_json(&missing), "epoch",
+                                                     number_json(store->catalog->epoch)));
+    vec_free(&committed);
+    vec_free(&missing);
+    return 0;
+}
+
+int reply_stats(struct store *store, struct request *request, struct error *err)
+{
+    (void)err;
+    json_t *datasets = json_object();
+    vec_foreach (at, &store->catalog->datasets) {
+        const struct dataset *dataset = *at;
+        json_object_set_new(datasets, dataset->schema->name,
+                            json_pack("{so so so sf so}", "bytes",
+                                      number_json(dataset->counted.bytes), "commits",
+                                      number_json(dataset->counted.commits), "rejections",
+                                      number_json(dataset->counted.rejections), "commit_seconds",
+                                      dataset->counted.commit_seconds, "stored_bytes",
+                                      number_json(dataset->stored_bytes)));
+    }
+    json_t *whole = json_pack("{so so so so so so so}", "bytes", number_json(store->counted.bytes),
+                              "commits", number_json(store->counted.commits), "rejections",
+                              number_json(store->counted.rejections), "groups",
+                              number_json(store->counted.groups), "publishes",
+                              number_json(store->counted.publishes), "sync_seconds",
+                              histogram_json(&store->counted.sync_seconds), "commit_seconds",
+                              histogram_json(&store->counted.commit_seconds));
+    json_object_update_new(whole, backlog(store));
+    return json_object_update_new(request->reply,
+                                  json_pack("{so so}", "store", whole, "datasets", datasets));
+}
