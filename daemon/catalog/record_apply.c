@@ -312,6 +312,8 @@ int record_apply(struct catalog *catalog, const json_t *operation, struct error 
 
 static bool has_its_tiles(const struct dataset *dataset)
 {
+    if (dataset->schema->adopted && !dataset_has_chunks(dataset))
+        return true; /* its writer may have left parts of it to the fill value */
     vec_foreach (rows, &dataset->kept_rows) {
         struct range wanted = schema_tiles(dataset->schema, *rows);
         for (uint64_t number = wanted.start; number < wanted.stop; number++)

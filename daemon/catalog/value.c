@@ -159,6 +159,20 @@ int type_check(const json_t *type, uint64_t *size, struct error *err)
     return -1;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): the type's depth was checked */
+bool type_is_encoded(const json_t *type)
+{
+    if (!json_is_object(type))
+        return false;
+    const json_t *fields = json_object_get(type, "fields");
+    for (size_t i = 0; i < json_array_size(fields); i++)
+        if (type_is_encoded(json_object_get(json_array_get(fields, i), "type")))
+            return true;
+    return json_object_get(type, "hdf5") != NULL ||
+           type_is_encoded(json_object_get(type, "array")) ||
+           type_is_encoded(json_object_get(type, "vlen"));
+}
+
 char *type_name(const json_t *type)
 {
     struct scalar scalar;

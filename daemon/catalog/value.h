@@ -25,6 +25,8 @@ int shape_parse(const json_t *json, uint64_t *shape, unsigned *rank, uint64_t *e
 
 /* Checks a type of fixed size, and gives the bytes of one element. */
 int type_check(const json_t *type, uint64_t *size, struct error *err);
+/* Whether any part of a checked type is in libhdf5's own encoding. */
+bool type_is_encoded(const json_t *type);
 /* The name for people of a checked type, such as "float32". The caller frees it. */
 char *type_name(const json_t *type);
 /* Writes one element of a checked type: NaN for floats, otherwise zeros. */

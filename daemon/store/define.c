@@ -57,8 +57,35 @@ static int declare_new(struct store *store, struct declaration *declaration, str
     return 0;
 }
 
-/* A foreign file does not say whether its writer meant axis 0 to grow, so the first producer may.
- */
+/* A foreign file does not say how long its writer meant axis 0 to become, so a producer may. */
+static bool may_reshape(const struct schema *have, const struct schema *wanted)
+{
+    const json_t *most = json_object_get(json_object_get(have->json, "hdf5"), "max_shape");
+    return have->adopted && have->layout == wanted->layout &&
+           (have->grows != wanted->grows ||
+            (have->shape[0] != wanted->shape[0] && json_is_null(json_array_get(most, 0))));
+}
+
+/* Fixed shapes must agree, so the adopted ones that end where the run does are left to grow until
+ * they are declared too. The run's total is the new one. */
+static void change_total(struct store *store, struct declaration *declaration,
+                         const struct dataset *changed, const struct schema *reshaped)
+{
+    uint64_t total = reshaped->grows ? TOTAL_UNKNOWN : schema_chunk_count(reshaped);
+    if (changed->schema->grows || total == declaration->total)
+        return;
+    vec_foreach (at, &store->catalog->datasets)
+        if (dataset_has_chunks(*at) && !(*at)->schema->grows &&
+            !may_reshape((*at)->schema, reshaped))
+            return;
+    vec_foreach (at, &store->catalog->datasets)
+        if (dataset_has_chunks(*at) && !(*at)->schema->grows && *at != changed)
+            json_array_insert_new(declaration->operations, 0,
+                                  json_pack("[sIn]", "reshape", (json_int_t)(*at)->id));
+    json_array_append_new(declaration->operations, json_pack("[s{sn}]", "set", "total"));
+    declaration->total = TOTAL_UNKNOWN;
+}
+
 static int declare_reshaped(struct store *store, struct declaration *declaration,
                             const struct dataset *dataset, const struct schema *wanted,
                             const json_t *definition, struct error *err)
@@ -71,8 +98,10 @@ static int declare_reshaped(struct store *store, struct declaration *declaration
     bool holds = reshaped->grows || end == reshaped->shape[0] ||
                  (end < reshaped->shape[0] && end % reshaped->chunk_rows == 0);
     int result = schema_check_same(holds ? reshaped : dataset->schema, wanted, definition, err);
-    if (result == 0)
+    if (result == 0) {
+        change_total(store, declaration, dataset, reshaped);
         result = check_total(store, declaration, reshaped, err);
+    }
     if (result == 0)
         json_array_append_new(declaration->operations,
                               json_pack("[sIO]", "reshape", (json_int_t)dataset->id, length));
@@ -92,10 +121,9 @@ static int declare(struct store *store, struct declaration *declaration, const j
     }
     const struct dataset *have = catalog_find(store->catalog, schema->name);
     if (have != NULL) {
-        bool reshapes = have->schema->adopted && have->schema->grows != schema->grows &&
-                        have->schema->layout == schema->layout;
-        int result = reshapes ? declare_reshaped(store, declaration, have, schema, definition, err)
-                              : schema_check_same(have->schema, schema, definition, err);
+        int result = may_reshape(have->schema, schema)
+                         ? declare_reshaped(store, declaration, have, schema, definition, err)
+                         : schema_check_same(have->schema, schema, definition, err);
         schema_release(schema);
         return result;
     }

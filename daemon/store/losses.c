@@ -94,7 +94,7 @@ static int sample(struct file *data, struct dataset *dataset, uint64_t chunk)
     const struct slot *slot = table_get(&dataset->slots, chunk);
     const struct tile *tile =
         table_get(&dataset->tiles, schema_tiles(dataset->schema, slot_rows(slot)).start);
-    if (slot->rows == 0 || (slot->flags & SLOT_UNCHECKED) != 0 ||
+    if (slot->rows == 0 || tile == NULL || (slot->flags & SLOT_UNCHECKED) != 0 ||
         tile->address + tile->size > data->opened.size)
         return 0;
     if (!dataset->schema->shared)

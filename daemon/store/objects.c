@@ -7,25 +7,18 @@
 int check_buildable(struct schema *schema, json_t *attrs, struct error *err)
 {
     bool plain = schema == NULL || json_is_string(schema->type);
+    bool encoded = schema != NULL && type_is_encoded(schema->type);
     const char *name;
     json_t *value;
-    json_object_foreach (attrs, name, value)
+    json_object_foreach (attrs, name, value) {
         plain = plain && json_is_string(json_object_get(value, "type"));
+        encoded = encoded || type_is_encoded(json_object_get(value, "type"));
+    }
+    if (encoded) /* H5Tdecode trusts its bytes */
+        return error_set(err, ERROR_UNSUPPORTED, "only an adopted file can bring this type");
     if (plain)
         return 0;
-    struct catalog *trial = catalog_new(0);
-    if (schema != NULL)
-        catalog_add(trial, 1, schema_retain(schema));
-    json_object_update(catalog_attrs(trial, ""), attrs);
-    struct snapshot *snapshot = snapshot_take(trial);
-    struct h5_header header = {0};
-    int result = h5_build_header(snapshot, BLOCK, &header, err);
-    if (result != 0)
-        err->code = ERROR_UNSUPPORTED;
-    free(header.bytes);
-    snapshot_free(snapshot);
-    catalog_free(trial);
-    return result;
+    return schema != NULL ? h5_check_schema(schema, err) : h5_check_attrs(attrs, err);
 }
 
 /* The attributes of what the argument `key` names. The caller frees `*path` on success. */
