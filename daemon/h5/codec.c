@@ -150,23 +150,24 @@ static const struct filter {
     json_int_t id;
     const char *name;
     filter_step *encode, *decode;
+    bool compresses;
 } known_filters[] = {
-    {1, "gzip", deflate_encode, deflate_decode},
-    {2, "shuffle", shuffle_encode, shuffle_decode},
-    {3, "fletcher32", fletcher_encode, fletcher_decode},
-    {32000, "lzf", lzf_encode, lzf_decode},
-    {32015, "zstd", zstd_encode, zstd_decode},
+    {1, "gzip", deflate_encode, deflate_decode, true},
+    {2, "shuffle", shuffle_encode, shuffle_decode, false},
+    {3, "fletcher32", fletcher_encode, fletcher_decode, false},
+    {32000, "lzf", lzf_encode, lzf_decode, true},
+    {32015, "zstd", zstd_encode, zstd_decode, true},
 };
 
-static json_int_t filter_id(const struct schema *schema, size_t position)
+static json_int_t filter_id(const json_t *filters, size_t position)
 {
-    return json_integer_value(json_object_get(json_array_get(schema->filters, position), "id"));
+    return json_integer_value(json_object_get(json_array_get(filters, position), "id"));
 }
 
-static const struct filter *filter_at(const struct schema *schema, size_t position)
+static const struct filter *filter_at(const json_t *filters, size_t position)
 {
     for (size_t i = 0; i < COUNT_OF(known_filters); i++) {
-        if (known_filters[i].id == filter_id(schema, position))
+        if (known_filters[i].id == filter_id(filters, position))
             return &known_filters[i];
     }
     return NULL;
@@ -209,7 +210,8 @@ size_t codec_encode(const struct schema *schema, const void *plain, void *out)
     struct pipeline pipeline = {schema, plain, schema->tile_size, {0}};
     size_t count = json_array_size(schema->filters);
     for (size_t i = 0; i < count; i++)
-        pipeline_step(&pipeline, i, filter_at(schema, i)->encode, i + 1 == count ? out : NULL);
+        pipeline_step(&pipeline, i, filter_at(schema->filters, i)->encode,
+                      i + 1 == count ? out : NULL);
     pipeline_clear(&pipeline);
     return pipeline.size < schema->tile_size ? pipeline.size : 0;
 }
@@ -226,10 +228,10 @@ int codec_decode(const struct schema *schema, uint16_t mask, const void *stored,
         if ((pending >> i & 1) == 0)
             continue;
         pending ^= 1U << i;
-        const struct filter *filter = filter_at(schema, i);
+        const struct filter *filter = filter_at(schema->filters, i);
         if (filter == NULL) {
             result = error_set(err, ERROR_UNSUPPORTED, "only libhdf5 can undo HDF5 filter %lld",
-                               filter_id(schema, i));
+                               filter_id(schema->filters, i));
             break;
         }
         pipeline_step(&pipeline, i, filter->decode, pending == 0 ? plain : NULL);
@@ -246,8 +248,18 @@ int codec_decode(const struct schema *schema, uint16_t mask, const void *stored,
 bool codec_can_decode(const struct schema *schema)
 {
     for (size_t i = 0; i < json_array_size(schema->filters); i++) {
-        if (filter_at(schema, i) == NULL)
+        if (filter_at(schema->filters, i) == NULL)
             return false;
     }
     return true;
+}
+
+const char *codec_compression(const json_t *filters)
+{
+    for (size_t i = 0; i < json_array_size(filters); i++) {
+        const struct filter *filter = filter_at(filters, i);
+        if (filter != NULL && filter->compresses)
+            return filter->name;
+    }
+    return NULL;
 }

@@ -14,5 +14,7 @@ int codec_decode(const struct schema *schema, uint16_t mask, const void *stored,
                  void *plain, struct error *err);
 /* Whether codec_decode reads every filter of the dataset. Shared tiles need that. */
 bool codec_can_decode(const struct schema *schema);
+/* "gzip", "zstd" or "lzf" if a list of filters has that one, and otherwise NULL. */
+const char *codec_compression(const json_t *filters);
 
 #endif

@@ -1,13 +1,14 @@
 #include "daemon/h5/header.h"
 
+#include "daemon/h5/marks.h"
 #include "daemon/h5/objects.h"
 
 /* The copies of tiles with gaps may lie past the snapshot's own end. */
 static uint64_t end_of_tiles(const struct snapshot *snapshot)
 {
     uint64_t end = snapshot->data_end;
-    for (size_t i = 0; i < snapshot->datasets.count; i++) {
-        vec_foreach (tile, &snapshot->datasets.items[i].tiles)
+    vec_foreach (dataset, &snapshot->datasets) {
+        vec_foreach (tile, &dataset->tiles)
             end = MAX(end, tile->address + tile->size);
     }
     return end;
@@ -19,7 +20,7 @@ int h5_build_header(const struct snapshot *snapshot, uint64_t address, struct h5
     library_enter();
     struct image image;
     bool good = image_create(&image, address, end_of_tiles(snapshot), err) == 0 &&
-                objects_add_groups(&image, snapshot, err) == 0;
+                objects_add_groups(&image, snapshot->groups, marks_of_root(snapshot), err) == 0;
     for (size_t i = 0; good && i < snapshot->datasets.count; i++)
         good = objects_add_dataset(&image, &snapshot->datasets.items[i], err) == 0;
     int result = image_finish(&image, good ? header : NULL, err);

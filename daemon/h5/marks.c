@@ -73,6 +73,15 @@ json_t *marks_of_root(const struct snapshot *snapshot)
     return marks;
 }
 
+json_t *marks_of_stitched_root(const struct snapshot *snapshot, uint64_t shards)
+{
+    json_t *marks = marks_of_root(snapshot);
+    json_object_del(marks, MARK_STORE);
+    json_object_del(marks, MARK_COMMIT);
+    json_object_set_new(marks, MARK_SHARDS, number_value(shards));
+    return marks;
+}
+
 json_t *marks_of_dataset(const struct snapshot_dataset *dataset)
 {
     json_t *marks = json_object();

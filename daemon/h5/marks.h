@@ -12,6 +12,8 @@
 #define MARK_TOTAL MARK_PREFIX "total"             /* int64 */
 #define MARK_FINGERPRINT MARK_PREFIX "fingerprint" /* JSON text */
 #define MARK_COMPLETE MARK_PREFIX "complete"       /* bool */
+/* On the root of a stitched file, in place of the store id and the commit: int64, how many. */
+#define MARK_SHARDS MARK_PREFIX "shards"
 /* On the root and on datasets, unless there are none: int64 first, last, first, last, ... */
 #define MARK_MISSING MARK_PREFIX "missing"
 /* On datasets with tiles: the JSON text of marks_layout. */
@@ -23,6 +25,7 @@ json_t *marks_layout(const struct schema *schema);
 
 /* New objects of attributes. */
 json_t *marks_of_root(const struct snapshot *snapshot);
+json_t *marks_of_stitched_root(const struct snapshot *snapshot, uint64_t shards);
 json_t *marks_of_dataset(const struct snapshot_dataset *dataset);
 
 /* These read one attribute's value, which may be NULL, and are false or NULL unless it has the

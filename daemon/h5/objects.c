@@ -27,16 +27,15 @@ static int write_marked(hid_t object, json_t *attrs, json_t *marks, struct error
     return result;
 }
 
-int objects_add_groups(struct image *image, const struct snapshot *snapshot, struct error *err)
+int objects_add_groups(struct image *image, json_t *groups, json_t *marks, struct error *err)
 {
-    json_t *root_attrs = json_object_get(snapshot->groups, "");
-    if (write_marked(image->file, root_attrs, marks_of_root(snapshot), err) != 0)
+    if (write_marked(image->file, json_object_get(groups, ""), marks, err) != 0)
         return -1;
     SCOPED_ID creation = H5Pcreate(H5P_GROUP_CREATE);
     H5Pset_obj_track_times(creation, false);
     const char *path;
     json_t *attrs;
-    json_object_foreach (snapshot->groups, path, attrs) {
+    json_object_foreach (groups, path, attrs) {
         if (path[0] == '\0')
             continue;
         SCOPED_ID group = H5Gcreate2(image->file, path, image->link_options, creation, H5P_DEFAULT);
@@ -141,8 +140,7 @@ static int add_tiled(struct image *image, const struct snapshot_dataset *dataset
     SCOPED_ID object = objects_create(image, dataset, space, creation, err);
     if (object < 0)
         return -1;
-    for (size_t i = 0; i < dataset->tiles.count; i++) {
-        const struct snapshot_tile *tile = &dataset->tiles.items[i];
+    vec_foreach (tile, &dataset->tiles) {
         hsize_t origin[RANK_LIMIT];
         grid_origin(schema->rank, schema->shape, schema->tile, tile->number, origin);
         if (image_link(image, object, origin, tile, err) != 0)

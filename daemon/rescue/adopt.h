@@ -1,5 +1,5 @@
-/* The `identify` and `adopt` of struct store_options. Both parse the file in a child process, and
- * change nothing. */
+/* The `identify` and `adopt` of struct store_options, and their kin. Each parses the file in a
+ * child process, and changes nothing. */
 #ifndef RESCUE_ADOPT_H
 #define RESCUE_ADOPT_H
 
@@ -14,8 +14,12 @@ struct adopt_options {
 };
 
 void rescue_identify(const char *path, struct file_identity *identity);
+bool rescue_is_stitched(const char *path);
 /* `context` is a struct adopt_options, or NULL. */
 int rescue_adopt(void *context, const char *path, const struct catalog *old,
                  struct catalog **catalog, json_t *notices, struct error *err);
+/* The same, for a caller that only wants to know what a file holds. */
+int rescue_read(const char *path, const struct adopt_options *options, const struct catalog *old,
+                struct catalog **catalog, json_t *notices, struct error *err);
 
 #endif

@@ -1,0 +1,76 @@
+/* Runs an adoption in a child process, and brings its catalog across. */
+#include "daemon/rescue/adoption.h"
+
+#include "daemon/catalog/record.h"
+#include "daemon/rescue/child.h"
+#include "proto/text.h"
+
+struct crossing {
+    const char *path;
+    const struct adopt_options *options;
+    const struct catalog *old;
+    struct catalog *catalog;
+    json_t *notices;
+};
+
+static int send_operations(void *context, struct buffer *text, struct error *err)
+{
+    (void)context, (void)err;
+    vec_insert(text, 0, '[');
+    text->items[text->count - 1] = ']';
+    child_send(text->items, text->count);
+    return 0;
+}
+
+/* The child's exit releases what this holds. */
+static int read_file(void *context, struct error *err)
+{
+    const struct crossing *crossing = context;
+    struct h5_reader *reader = NULL;
+    struct catalog *catalog = NULL;
+    json_t *notices = json_array();
+    if (h5_reader_open_path(crossing->path, child_progress, &reader, err) != 0 ||
+        adoption_run(reader, crossing->options, crossing->old, &catalog, notices, err) != 0)
+        return -1;
+    child_send_json(json_pack("{so}", "notices", notices));
+    return record_dump(catalog, send_operations, NULL, err);
+}
+
+static int receive(void *context, const char *bytes, size_t size, struct error *err)
+{
+    const struct crossing *crossing = context;
+    json_t *message = json_loadb(bytes, size, 0, NULL);
+    int result = message != NULL ? 0 : error_set(err, ERROR_CORRUPT, "reading it gave no result");
+    json_array_extend(crossing->notices, json_object_get(message, "notices"));
+    for (size_t i = 0; result == 0 && i < json_array_size(message); i++)
+        result = record_apply(crossing->catalog, json_array_get(message, i), err);
+    json_decref(message);
+    return result;
+}
+
+int rescue_read(const char *path, const struct adopt_options *options, const struct catalog *old,
+                struct catalog **catalog, json_t *notices, struct error *err)
+{
+    struct crossing crossing = {path, options, old, catalog_new(0), notices};
+    if (child_run(&(struct child_job){read_file, receive, &crossing, 0}, err) == 0 &&
+        record_check(crossing.catalog, err) == 0) {
+        *catalog = crossing.catalog;
+        return 0;
+    }
+    catalog_free(crossing.catalog);
+    if (err->code == ERROR_CORRUPT) {
+        char *word = text_shell_word(path);
+        error_suffix(err, "To learn what is wrong, run: h5writerctl doctor %s", word);
+        free(word);
+    }
+    return -1;
+}
+
+int rescue_adopt(void *context, const char *path, const struct catalog *old,
+                 struct catalog **catalog, json_t *notices, struct error *err)
+{
+    if (rescue_read(path, context, old, catalog, notices, err) == 0)
+        return 0;
+    return error_wrap(err, "%s %s, so it is left as it is", path,
+                      old != NULL ? "was edited and cannot be adopted again" : "cannot be adopted");
+}
