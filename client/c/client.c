@@ -283,7 +283,7 @@ int client_drain(h5writer *store, struct error *err)
     return client_take_deferred(store, err);
 }
 
-static void client_free(h5writer *store)
+void client_free(h5writer *store)
 {
     link_close(store->link);
     peer_clear(&store->peer);

@@ -50,6 +50,8 @@ int client_open(const struct peer_options *options, const h5writer_options *call
                 h5writer **store, struct error *err);
 /* Says goodbye, unless the daemon has gone, and frees the store whatever the result. */
 int client_close(h5writer *store, struct error *err);
+/* Hangs up without a word. No request may be open. */
+void client_free(h5writer *store);
 
 /* Sends a request as soon as the window has room. Any failure becomes the request's own. */
 void client_send(h5writer *store, struct request *request);

@@ -73,7 +73,7 @@ static bool parse_geometry(h5writer_dataset *dataset, const json_t *shape, const
 {
     dataset->rank = json_array_size(shape);
     dataset->row_size = dataset->fill.count;
-    if (dataset->rank == 0 || dataset->rank > DATASET_RANK_LIMIT || dataset->fill.count == 0)
+    if (dataset->rank == 0 || dataset->rank > DATASET_RANK_LIMIT)
         return false;
     for (size_t i = 0; i < dataset->rank; i++) {
         dataset->shape[i] = (uint64_t)json_integer_value(json_array_get(shape, i));
@@ -83,7 +83,7 @@ static bool parse_geometry(h5writer_dataset *dataset, const json_t *shape, const
              __builtin_mul_overflow(dataset->row_size, dataset->shape[i], &dataset->row_size)))
             return false;
     }
-    return true;
+    return dataset->row_size > 0;
 }
 
 static int parse_description(h5writer_dataset *dataset, json_t *description, struct error *err)
@@ -107,12 +107,19 @@ static int parse_description(h5writer_dataset *dataset, json_t *description, str
     return 0;
 }
 
-/* Whether two paths are the same but for leading, trailing and doubled slashes. */
+/* Skips the slashes and "." that HDF5 ignores. */
+static const char *next_name(const char *path)
+{
+    while (*path == '/' || (*path == '.' && strcspn(path, "/") == 1))
+        path++;
+    return path;
+}
+
 static bool same_path(const char *a, const char *b)
 {
     for (;;) {
-        a += strspn(a, "/");
-        b += strspn(b, "/");
+        a = next_name(a);
+        b = next_name(b);
         size_t length = strcspn(a, "/");
         if (length != strcspn(b, "/") || memcmp(a, b, length) != 0)
             return false;
@@ -183,7 +190,7 @@ int dataset_count_rows(const h5writer_dataset *dataset, uint64_t size, uint64_t 
                        struct error *err)
 {
     bool ragged = dataset->chunk_rows == H5WRITER_RAGGED;
-    *rows = dataset->row_size > 0 ? size / dataset->row_size : ragged ? 0 : dataset->chunk_rows;
+    *rows = size / dataset->row_size;
     if (*rows * dataset->row_size == size &&
         (ragged || (*rows > 0 && *rows <= dataset->chunk_rows)))
         return 0;

@@ -157,7 +157,8 @@ static int reach_or_launch(struct peer *peer, enum launch_mode mode, struct link
     while (reach(peer, link, err) != 0) {
         if (err->code != ERROR_UNAVAILABLE || clock_now() - began > peer->timeout)
             return -1;
-        if (launch_daemon(&peer->entry, mode, peer->timeout, err) == 0)
+        peer->launched = launch_daemon(&peer->entry, mode, peer->timeout, err) == 0;
+        if (peer->launched)
             continue;
         if (access(peer->entry.marker, F_OK) == 0 && access(peer->entry.socket, F_OK) == 0)
             marked = clock_now();

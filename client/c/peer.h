@@ -20,6 +20,7 @@ struct peer {
     struct address address;
     struct runtime_entry entry; /* zeroed unless the target is a path */
     enum launch_mode launch;
+    bool launched; /* we started the daemon */
     char *token;
     char *cafile;
     double timeout;

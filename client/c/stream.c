@@ -67,12 +67,6 @@ static struct stream_part *part_for(h5writer_stream *stream, const h5writer_data
     return &stream->parts.items[stream->parts.count - 1];
 }
 
-static bool overflows(const h5writer_dataset *dataset, uint64_t size)
-{
-    return dataset->row_size == 0 ? size > 0
-                                  : divide_up(size, dataset->row_size) > dataset->chunk_rows;
-}
-
 int stream_write(h5writer_stream *stream, const h5writer_dataset *dataset, const void *data,
                  size_t size, struct error *err)
 {
@@ -81,7 +75,7 @@ int stream_write(h5writer_stream *stream, const h5writer_dataset *dataset, const
     if (put_check_dataset(stream->store, dataset, &stream->failure) == 0) {
         struct stream_part *part = part_for(stream, dataset);
         part->size += size;
-        if (overflows(dataset, part->size))
+        if (divide_up(part->size, dataset->row_size) > dataset->chunk_rows)
             dataset_count_rows(dataset, part->size, &(uint64_t){0}, &stream->failure);
         else if (size > 0)
             cutter_write(&part->cutter, stream->store->link, data, size, false);

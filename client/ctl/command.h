@@ -10,6 +10,15 @@
 
 /* In the order of --help. */
 #define COMMANDS(X)                                                                                \
+    X(status)                                                                                      \
+    X(watch)                                                                                       \
+    X(resume)                                                                                      \
+    X(undo)                                                                                        \
+    X(trim)                                                                                        \
+    X(verify)                                                                                      \
+    X(stats)                                                                                       \
+    X(stop)                                                                                        \
+    X(import)                                                                                      \
     /* end of the commands */
 
 struct command_option {
@@ -27,6 +36,7 @@ struct argument {
 /* A parsed command line. Its strings last as long as the process. */
 struct invocation {
     const struct command *command;
+    char *const *words; /* as typed, after the program's name and up to a NULL */
     bool json;
     VEC(const char *) operands; /* as many as the command asks for */
     VEC(struct argument) arguments;

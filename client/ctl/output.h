@@ -4,8 +4,9 @@
 #define CTL_OUTPUT_H
 
 #include "proto/error.h"
+#include "proto/memory.h"
 
-#include <stdint.h>
+#include <stdio.h>
 
 /* One line of the result, without its newline. */
 void output_line(const char *format, ...) PRINTF_LIKE(1, 2);
@@ -16,5 +17,22 @@ void output_json(const json_t *result);
 
 /* "" for one and "s" otherwise. */
 const char *output_plural(uint64_t count);
+/* The columns of the terminal behind `stream`, or 0 if it is not one. */
+unsigned output_width(FILE *stream);
+
+/* The count under `key` in a reply, or 0. */
+uint64_t reply_count(const json_t *reply, const char *key);
+/* The ranges under `key` as text, which the caller frees, or NULL if there are none. */
+char *reply_ranges(const json_t *reply, const char *key);
+
+/* Aligned columns. Add the cells row by row; the first `text_columns` are flush left. */
+struct listing {
+    size_t columns, text_columns;
+    VEC(char *) cells;
+};
+
+void listing_add(struct listing *listing, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Also empties it. */
+void listing_print(struct listing *listing);
 
 #endif

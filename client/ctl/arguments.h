@@ -1,0 +1,22 @@
+/* The command line, and the help that describes it. */
+#ifndef CTL_ARGUMENTS_H
+#define CTL_ARGUMENTS_H
+
+#include "client/ctl/command.h"
+
+/* Ended by NULL. */
+extern const struct command *const commands[];
+
+/* The options of those commands that use a daemon, and of all. */
+extern const struct command_option daemon_options[];
+extern const struct command_option common_options[];
+
+/* `call->command` is NULL if there is none, which is allowed with --help and --version. Call
+ * arguments_clear whatever the result. */
+int arguments_parse(int argc, char **argv, struct invocation *call, struct error *err);
+void arguments_clear(struct invocation *call);
+
+/* Prints the help of a command, or with NULL that of the program. */
+void help_print(const struct command *command);
+
+#endif

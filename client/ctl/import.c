@@ -1,0 +1,336 @@
+#include "client/c/cutter.h"
+#include "client/c/put.h"
+#include "client/ctl/output.h"
+#include "client/ctl/progress.h"
+#include "client/ctl/session.h"
+#include "client/ctl/source.h"
+#include "daemon/catalog/ranges.h"
+#include "proto/hash.h"
+#include "proto/text.h"
+
+#include <inttypes.h>
+
+/* Rows are grouped to make at most this many chunks. Going by the count of rows alone lets arrays
+ * of one length share a store, whatever their width. */
+#define MOST_CHUNKS (128 * KIB)
+/* A chunk over this size is streamed. */
+#define PIECE_SIZE (4 * MIB)
+
+struct import {
+    const char *name;
+    struct source source;
+    struct session *session;
+    h5writer_dataset *dataset;
+    uint64_t length;   /* of the dataset's axis 0 */
+    uint64_t kept;     /* rows that were there already */
+    uint64_t imported; /* rows */
+    uint64_t bytes_done;
+    struct progress progress;
+    struct buffer piece;
+};
+
+static uint64_t declared_rows(const struct import *import)
+{
+    return import->source.header.rank > 0 ? import->source.header.shape[0] : 1;
+}
+
+static json_t *existing_description(struct import *import)
+{
+    struct error absent = {0};
+    json_t *reply = NULL;
+    session_request(import->session, json_pack("{ss ss}", "op", "describe", "name", import->name),
+                    &reply, &absent);
+    json_t *description = json_incref(json_array_get(json_object_get(reply, "datasets"), 0));
+    error_clear(&absent);
+    json_decref(reply);
+    return description;
+}
+
+/* A scalar, or an array without elements, has no chunks. */
+static int import_whole(struct import *import, const json_t *existing, struct error *err)
+{
+    const struct npy_header *header = &import->source.header;
+    if (import->source.whole_rows < declared_rows(import))
+        return error_set(err, ERROR_REFUSED, "%s is cut short within its only element",
+                         import->source.path);
+    if (header->data_size > PIECE_SIZE)
+        return error_set(err, ERROR_LIMIT, "%s is one element of over %s", import->source.path,
+                         text_size(PIECE_SIZE).text);
+    if (header->data_size > 0 &&
+        source_read(&import->source, 0, header->data_size, &import->piece, err) != 0)
+        return -1;
+    json_t *value = json_pack("{sO so so}", "type", header->type, "shape",
+                              dataset_shape_json(header->rank, header->shape), "data",
+                              dataset_bytes_json(import->piece.items, import->piece.count));
+    import->length = declared_rows(import);
+    if (existing != NULL) {
+        bool same = json_equal(json_object_get(existing, "value"), value);
+        json_decref(value);
+        import->kept = import->length;
+        return same ? 0
+                    : error_set(err, ERROR_MISMATCH, "\"%s\" exists. Give another --dataset",
+                                import->name);
+    }
+    import->imported = import->length;
+    return session_request(import->session,
+                           json_pack("{ss s{ss ss so}}", "op", "whole", "dataset", "name",
+                                     import->name, "rows", "whole", "value", value),
+                           NULL, err);
+}
+
+/* For a file that was cut short it prefers chunks that end where the file does. */
+static int choose_chunk_rows(struct import *import, uint64_t *rows, struct error *err)
+{
+    json_t *status = NULL;
+    if (session_request(import->session, json_pack("{ss}", "op", "status"), &status, err) != 0)
+        return -1;
+    *rows = 1;
+    if (reply_count(status, "total") != declared_rows(import))
+        *rows = divide_up(declared_rows(import), MOST_CHUNKS);
+    json_decref(status);
+    uint64_t whole = import->source.whole_rows;
+    for (uint64_t fewer = *rows; whole < declared_rows(import) && fewer > *rows / 16; fewer--)
+        if (whole % fewer == 0) {
+            *rows = fewer;
+            break;
+        }
+    return 0;
+}
+
+/* Only the last chunk may be short, so whole rows that do not fill a chunk must end the dataset. */
+static int define_dataset(struct import *import, const json_t *existing, uint64_t rows,
+                          struct error *err)
+{
+    struct npy_header header = import->source.header;
+    uint64_t whole = import->source.whole_rows;
+    if (rows == 0 && existing != NULL)
+        rows = MAX(reply_count(existing, "rows"), 1);
+    else if (rows == 0 && choose_chunk_rows(import, &rows, err) != 0)
+        return -1;
+    if (existing != NULL ? reply_count(existing, "length") == whole : whole % rows != 0)
+        header.shape[0] = whole;
+    import->length = header.shape[0];
+    bool counted = rows > 1 || json_is_integer(json_object_get(existing, "rows"));
+    json_t *definition = json_pack("{ss sO so so}", "name", import->name, "type", header.type,
+                                   "shape", dataset_shape_json(header.rank, header.shape), "rows",
+                                   counted ? json_integer((json_int_t)rows) : json_null());
+    return dataset_require(import->session->client, definition, &import->dataset, err);
+}
+
+static struct range rows_of(const struct import *import, struct range chunks)
+{
+    uint64_t rows = import->dataset->chunk_rows;
+    return (struct range){chunks.start * rows, MIN(chunks.stop * rows, import->length)};
+}
+
+static struct range bytes_of(const struct import *import, uint64_t chunk)
+{
+    struct range rows = rows_of(import, (struct range){chunk, chunk + 1});
+    return (struct range){rows.start * import->source.row_size, rows.stop * import->source.row_size};
+}
+
+/* The hash that the store has of the first `*size` bytes of a chunk, if it has one. */
+static const char *leading_hash(const h5writer_dataset *dataset, const json_t *located,
+                                uint64_t *size)
+{
+    struct cutter cutter;
+    cutter_init(&cutter, dataset, 0);
+    if (!cutter.direct)
+        return NULL;
+    if (dataset->shared)
+        return json_string_value(json_array_get(located, 2));
+    const json_t *tile = json_array_get(json_array_get(located, 3), 0);
+    uint64_t tile_size = (uint64_t)json_integer_value(json_array_get(tile, 1));
+    bool plain = json_array_size(json_object_get(dataset->description, "filters")) == 0;
+    if (!plain || tile_size > *size)
+        return NULL;
+    *size = tile_size;
+    return json_string_value(json_array_get(tile, 3));
+}
+
+/* Guards against going on with another file of the same shape. */
+static int check_same_source(struct import *import, uint64_t chunk, struct error *err)
+{
+    struct range bytes = bytes_of(import, chunk);
+    json_t *reply = NULL;
+    if (session_request(import->session,
+                        json_pack("{ss sI sI si}", "op", "locate", "dataset",
+                                  (json_int_t)import->dataset->id, "chunk", (json_int_t)chunk,
+                                  "count", 1),
+                        &reply, err) != 0)
+        return -1;
+    uint64_t size = range_size(bytes);
+    uint64_t stored = 0;
+    const json_t *located = json_array_get(json_object_get(reply, "chunks"), 0);
+    bool known = text_parse_hex(leading_hash(import->dataset, located, &size), &stored);
+    json_decref(reply);
+    if (!known || size > PIECE_SIZE)
+        return 0;
+    if (source_read(&import->source, bytes.start, size, &import->piece, err) != 0)
+        return -1;
+    if (XXH3_64bits(import->piece.items, size) == stored)
+        return 0;
+    return error_set(err, ERROR_MISMATCH,
+                     "chunk %" PRIu64 " of \"%s\" holds other data than %s. Give another --dataset",
+                     chunk, import->name, import->source.path);
+}
+
+static int find_work(struct import *import, struct ranges *missing, struct error *err)
+{
+    uint64_t rows = import->dataset->chunk_rows;
+    uint64_t whole = import->source.whole_rows;
+    uint64_t end = whole >= import->length ? divide_up(import->length, rows) : whole / rows;
+    json_t *reply = NULL;
+    if (session_request(
+            import->session,
+            json_pack("{ss sI}", "op", "chunks", "dataset", (json_int_t)import->dataset->id),
+            &reply, err) != 0)
+        return -1;
+    struct ranges committed = {0};
+    ranges_from_json(json_object_get(reply, "committed"), &committed);
+    json_decref(reply);
+    vec_foreach (chunks, &committed)
+        import->kept += range_size(rows_of(import, *chunks));
+    ranges_remove(&committed, (struct range){end, UINT64_MAX});
+    *missing = ranges_gaps(&committed, (struct range){0, end});
+    bool failed =
+        committed.count > 0 && (check_same_source(import, committed.items[0].start, err) != 0 ||
+                                check_same_source(import, ranges_end(&committed) - 1, err) != 0);
+    vec_free(&committed);
+    return failed ? -1 : 0;
+}
+
+static int read_piece(struct import *import, uint64_t offset, uint64_t size, struct error *err)
+{
+    progress_show(&import->progress, import->bytes_done,
+                  import->source.whole_rows * import->source.row_size);
+    import->bytes_done += size;
+    return source_read(&import->source, offset, size, &import->piece, err);
+}
+
+static int send_chunk(struct import *import, uint64_t chunk, struct error *err)
+{
+    h5writer *client = import->session->client;
+    const struct buffer *piece = &import->piece;
+    struct range bytes = bytes_of(import, chunk);
+    if (range_size(bytes) <= PIECE_SIZE) {
+        if (read_piece(import, bytes.start, range_size(bytes), err) != 0)
+            return -1;
+        h5writer_array array = {import->dataset, piece->items, piece->count};
+        return put_submit(client, chunk, &array, 1, 0, err);
+    }
+    h5writer_stream *stream = NULL;
+    if (stream_begin(client, chunk, 0, &stream, err) != 0)
+        return -1;
+    for (uint64_t at = bytes.start; at < bytes.stop; at += PIECE_SIZE)
+        if (read_piece(import, at, MIN(PIECE_SIZE, bytes.stop - at), err) != 0 ||
+            stream_write(stream, import->dataset, piece->items, piece->count, err) != 0) {
+            h5writer_stream_discard(stream);
+            return -1;
+        }
+    return stream_commit(stream, err);
+}
+
+static int send_missing(struct import *import, struct error *err)
+{
+    struct ranges missing = {0};
+    int result = find_work(import, &missing, err);
+    if (result != 0) {
+        vec_free(&missing);
+        return -1;
+    }
+    import->bytes_done = import->kept * import->source.row_size;
+    vec_foreach (chunks, &missing) {
+        for (uint64_t chunk = chunks->start; chunk < chunks->stop && result == 0; chunk++)
+            result = send_chunk(import, chunk, err);
+        import->imported += range_size(rows_of(import, *chunks));
+    }
+    vec_free(&missing);
+    if (result == 0)
+        result = client_drain(import->session->client, err);
+    progress_end(&import->progress);
+    return result == 0 ? 0 : error_advise(err, "The same command goes on from where this stopped");
+}
+
+static int import_into(struct import *import, uint64_t rows, struct error *err)
+{
+    const struct npy_header *header = &import->source.header;
+    json_t *existing = existing_description(import);
+    int result = 0;
+    if (header->rank == 0 || header->data_size == 0)
+        result = import_whole(import, existing, err);
+    else if ((result = define_dataset(import, existing, rows, err)) == 0)
+        result = send_missing(import, err);
+    json_decref(existing);
+    if (result != 0)
+        return -1;
+    return session_request(import->session, json_pack("{ss}", "op", "flush"), NULL, err);
+}
+
+static void report(const struct import *import, bool json)
+{
+    uint64_t declared = declared_rows(import);
+    uint64_t present = import->kept + import->imported;
+    uint64_t chunk_rows = import->dataset != NULL ? import->dataset->chunk_rows : 0;
+    if (present < declared)
+        output_note("%s was cut short: %" PRIu64 " of its %" PRIu64 " rows %s missing. %s",
+                    import->source.path, declared - present, declared,
+                    declared - present == 1 ? "is" : "are",
+                    import->length < declared ? "The dataset ends at the last whole row."
+                                              : "The store lists the gap.");
+    if (json) {
+        json_t *result = json_pack(
+            "{ss sI sI sI sI sI}", "dataset", import->name, "rows", (json_int_t)declared,
+            "imported", (json_int_t)import->imported, "kept", (json_int_t)import->kept,
+            "missing_rows", (json_int_t)(declared - present), "chunk_rows", (json_int_t)chunk_rows);
+        output_json(result);
+        json_decref(result);
+        return;
+    }
+    output_line("Imported %" PRIu64 " row%s (%s) into \"%s\", which now has %" PRIu64
+                " of %" PRIu64 ".",
+                import->imported, output_plural(import->imported),
+                text_size(import->imported * import->source.row_size).text, import->name, present,
+                declared);
+    if (chunk_rows > 1)
+        output_line("A chunk is %" PRIu64 " rows.", chunk_rows);
+}
+
+static int run(const struct invocation *call, struct error *err)
+{
+    struct import import = {.name = option_text(call, "dataset")};
+    uint64_t rows = 0;
+    if (import.name == NULL)
+        return error_set(err, ERROR_USAGE, "import needs --dataset NAME");
+    if (option_number(call, "rows", &rows, err) != 0)
+        return -1;
+    if (option_given(call, "rows") && rows == 0)
+        return error_set(err, ERROR_USAGE, "--rows must be at least 1");
+    int result = source_open(call->operands.items[0], &import.source, err);
+    if (result == 0 && (result = session_open(call, NULL, SESSION_CREATE, &import.session, err)) == 0)
+        result = import_into(&import, rows, err);
+    if (result == 0)
+        report(&import, call->json);
+    session_close(import.session);
+    source_close(&import.source);
+    vec_free(&import.piece);
+    return result;
+}
+
+const struct command import_command = {
+    .name = "import",
+    .operands = "SOURCE",
+    .summary = "Stream a .npy file into a store, resumably",
+    .details = "It creates the store if need be, and keeps the array's type and byte order. After an "
+               "interruption, the same command sends only what is missing. From a file that was "
+               "cut short it keeps every whole row, and says how many are missing.",
+    .options =
+        (const struct command_option[]){
+            {"dataset", "NAME", "The dataset to fill. Required.", false},
+            {"rows", "N",
+             "Rows in a chunk. By default 1, or as many as keep the chunks to 131072.", false},
+            {0},
+        },
+    .uses_daemon = true,
+    .run = run,
+};

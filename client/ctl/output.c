@@ -1,0 +1,105 @@
+#include "client/ctl/output.h"
+
+#include "daemon/catalog/ranges.h"
+#include "proto/text.h"
+
+#include <sys/ioctl.h>
+#include <wchar.h>
+
+PRINTF_LIKE(2, 0) static void print_line(FILE *stream, const char *format, va_list args)
+{
+    char *text = text_vformat(format, args);
+    char *printable = text_printable(text);
+    fprintf(stream, "%s\n", printable);
+    free(printable);
+    free(text);
+}
+
+void output_line(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    print_line(stdout, format, args);
+    va_end(args);
+}
+
+void output_note(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    fflush(stdout); /* to keep the order where both go to one pipe */
+    print_line(stderr, format, args);
+    va_end(args);
+}
+
+void output_json(const json_t *result)
+{
+    json_dumpf(result, stdout, JSON_ENCODE_ANY);
+    putchar('\n');
+}
+
+const char *output_plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
+unsigned output_width(FILE *stream)
+{
+    struct winsize size;
+    if (ioctl(fileno(stream), TIOCGWINSZ, &size) != 0)
+        return 0;
+    return size.ws_col > 0 ? size.ws_col : 80;
+}
+
+uint64_t reply_count(const json_t *reply, const char *key)
+{
+    return (uint64_t)json_integer_value(json_object_get(reply, key));
+}
+
+char *reply_ranges(const json_t *reply, const char *key)
+{
+    struct ranges set = {0};
+    ranges_from_json(json_object_get(reply, key), &set);
+    char *text = set.count > 0 ? ranges_text(&set) : NULL;
+    vec_free(&set);
+    return text;
+}
+
+void listing_add(struct listing *listing, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    char *text = text_vformat(format, args);
+    va_end(args);
+    vec_push(&listing->cells, text_printable(text));
+    free(text);
+}
+
+static int cell_width(const char *text)
+{
+    size_t size = strlen(text) + 1;
+    wchar_t *wide = memory_zeroed(size * sizeof *wide);
+    int width = mbstowcs(wide, text, size) != (size_t)-1 ? wcswidth(wide, size) : -1;
+    free(wide);
+    return width >= 0 ? width : (int)size - 1;
+}
+
+void listing_print(struct listing *listing)
+{
+    int *widths = memory_zeroed(listing->columns * sizeof *widths);
+    for (size_t i = 0; i < listing->cells.count; i++) {
+        int width = cell_width(listing->cells.items[i]);
+        widths[i % listing->columns] = MAX(widths[i % listing->columns], width);
+    }
+    for (size_t i = 0; i < listing->cells.count; i++) {
+        size_t column = i % listing->columns;
+        char *cell = listing->cells.items[i];
+        int padding = widths[column] - cell_width(cell);
+        bool left = column < listing->text_columns;
+        printf("%*s%s%*s%s", left ? 0 : padding, "", cell, left ? padding : 0, "",
+               column + 1 < listing->columns ? "  " : "\n");
+        free(cell);
+    }
+    free(widths);
+    vec_free(&listing->cells);
+}

@@ -1,0 +1,85 @@
+#include "client/ctl/output.h"
+#include "client/ctl/session.h"
+#include "client/ctl/summary.h"
+#include "daemon/catalog/ranges.h"
+
+#include <inttypes.h>
+
+static void explain_rollback(const json_t *status, uint64_t from)
+{
+    char *dropped = reply_ranges(status, "dropped");
+    if (dropped != NULL)
+        output_note("Dropped from every dataset: %s. `h5writerctl undo` brings them back.", dropped);
+    else
+        output_note("Nothing was committed from chunk %" PRIu64 " on, so nothing was dropped.",
+                    from);
+    free(dropped);
+
+    struct ranges gaps = {0};
+    ranges_from_json(json_object_get(status, "missing"), &gaps);
+    if (!json_is_integer(json_object_get(status, "total"))) {
+        uint64_t end = reply_count(status, "committed") + ranges_size(&gaps);
+        if (end < from)
+            ranges_add(&gaps, (struct range){end, from});
+    }
+    ranges_remove(&gaps, (struct range){from, UINT64_MAX});
+    if (gaps.count > 0) {
+        char *text = ranges_text(&gaps);
+        output_note("Also missing, below %" PRIu64 ": %s.", from, text);
+        free(text);
+    }
+    vec_free(&gaps);
+    output_note("A producer that was already running must open the store again.");
+}
+
+static void print_next(const json_t *status)
+{
+    char *progress = summary_progress(status, &(struct progress){0}, 0);
+    char *missing = summary_missing(status);
+    output_note("%s: %s; %s", json_string_value(json_object_get(status, "store")), progress,
+                missing);
+    free(missing);
+    free(progress);
+    if (json_is_integer(json_object_get(status, "next")))
+        output_line("%" PRIu64, reply_count(status, "next"));
+    else
+        output_line("complete");
+}
+
+static int run(const struct invocation *call, struct error *err)
+{
+    if (!option_given(call, "from"))
+        return session_run(call, json_pack("{ss}", "op", "flush"), print_next, err);
+    uint64_t from = 0;
+    struct session *session = NULL;
+    json_t *status = NULL;
+    if (option_number(call, "from", &from, err) != 0 ||
+        session_open(call, NULL, SESSION_START, &session, err) != 0)
+        return -1;
+    int result = session_request(
+        session, json_pack("{ss sI}", "op", "rollback", "from", (json_int_t)from), &status, err);
+    session_close(session);
+    if (result == 0) {
+        explain_rollback(status, from);
+        (call->json ? output_json : print_next)(status);
+    }
+    json_decref(status);
+    return result;
+}
+
+const struct command resume_command = {
+    .name = "resume",
+    .summary = "Recover if need be, and print the chunk to go on from",
+    .details = "Standard output is only that number, or the word complete. The explanation goes to "
+               "standard error. Without --from, nothing is discarded.",
+    .options =
+        (const struct command_option[]){
+            {"from", "N",
+             "Also drop chunks N and above from every dataset. Their data stays in the file, for "
+             "undo, until trim.",
+             false},
+            {0},
+        },
+    .uses_daemon = true,
+    .run = run,
+};

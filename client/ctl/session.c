@@ -1,0 +1,171 @@
+#include "client/ctl/session.h"
+
+#include "client/ctl/output.h"
+#include "proto/log.h"
+#include "proto/text.h"
+#include "proto/token.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+/* A daemon whose backlog is full is running too. */
+static bool is_running(const struct runtime_entry *entry)
+{
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    bool running = address_connect_unix(fd, entry->socket) == 0 || errno == EAGAIN;
+    close(fd);
+    return running;
+}
+
+static void print_candidate(const struct invocation *call, const struct runtime_entry *entry)
+{
+    struct buffer line = {0};
+    for (char *const *word = call->words; *word != NULL; word++) {
+        char *quoted = text_shell_word(*word);
+        buffer_printf(&line, " %s", quoted);
+        free(quoted);
+    }
+    char *store = text_shell_word(entry->store);
+    output_note("  h5writerctl%s --store %s%s", line.items, store,
+                is_running(entry) ? "" : "   # its daemon died");
+    free(store);
+    vec_free(&line);
+}
+
+static int find_only_daemon(const struct invocation *call, char **target, struct error *err)
+{
+    struct runtime_entries entries;
+    if (runtime_list(&entries, err) != 0)
+        return -1;
+    size_t running = 0;
+    const char *store = NULL;
+    vec_foreach (entry, &entries)
+        if (is_running(entry)) {
+            running++;
+            store = entry->store;
+        }
+    if (running == 1) {
+        *target = memory_string(store);
+    } else {
+        if (entries.count > 0)
+            output_note("The stores to choose from:");
+        vec_foreach (entry, &entries)
+            print_candidate(call, entry);
+        error_format(err, running == 0 ? ERROR_UNAVAILABLE : ERROR_USAGE,
+                     "%s running. Name the store with --store FILE, or set H5WRITERD_STORE",
+                     running == 0 ? "no daemon is" : "several daemons are");
+    }
+    runtime_entries_clear(&entries);
+    return running == 1 ? 0 : -1;
+}
+
+int session_target(const struct invocation *call, char **target, struct error *err)
+{
+    const char *given = option_text(call, "connect");
+    if (given != NULL) {
+        struct address address;
+        if (address_parse(given, &address, err) != 0)
+            return -1;
+        address_clear(&address);
+    } else if ((given = option_text(call, "store")) == NULL) {
+        given = getenv("H5WRITERD_STORE");
+        if (given == NULL || *given == '\0')
+            return find_only_daemon(call, target, err);
+    }
+    *target = memory_string(given);
+    return 0;
+}
+
+static void print_notice(void *context, const char *text)
+{
+    (void)context;
+    log_line("%s", text);
+}
+
+static int connect_to(const struct invocation *call, const char *target, enum session_mode mode,
+                      h5writer **client, struct error *err)
+{
+    static const enum launch_mode launch_modes[] = {[SESSION_RUNNING] = LAUNCH_NEVER,
+                                                    [SESSION_START] = LAUNCH_EXISTING,
+                                                    [SESSION_REPAIR] = LAUNCH_REPAIR,
+                                                    [SESSION_CREATE] = LAUNCH_CREATE,
+                                                    [SESSION_QUIET] = LAUNCH_NEVER};
+    const char *token_file = option_text(call, "token-file");
+    char *token = NULL;
+    uint64_t timeout = 600;
+    if (option_number(call, "timeout", &timeout, err) != 0 ||
+        (token_file != NULL && token_load(token_file, &token, err) != 0))
+        return -1;
+    struct peer_options options = {.target = target,
+                                   .launch = launch_modes[mode],
+                                   .token = token,
+                                   .cafile = option_text(call, "cafile"),
+                                   .name = "h5writerctl",
+                                   .observer = mode != SESSION_CREATE,
+                                   .timeout = (double)MAX(timeout, 1)};
+    h5writer_options callbacks = {.on_notice = mode != SESSION_QUIET ? print_notice : NULL};
+    int result = client_open(&options, &callbacks, client, err);
+    token_free(token);
+    return result;
+}
+
+int session_open(const struct invocation *call, const char *path, enum session_mode mode,
+                 struct session **session, struct error *err)
+{
+    char *chosen = NULL;
+    h5writer *client = NULL;
+    if (path == NULL && session_target(call, &chosen, err) != 0)
+        return -1;
+    int result = connect_to(call, path != NULL ? path : chosen, mode, &client, err);
+    free(chosen);
+    if (result == 0)
+        *session = memory_copy(&(struct session){client}, sizeof **session);
+    return result;
+}
+
+int session_request(struct session *session, json_t *request, json_t **reply, struct error *err)
+{
+    return client_call(session->client, request, reply, err);
+}
+
+const json_t *session_welcome(const struct session *session)
+{
+    return session->client->peer.welcome;
+}
+
+void session_leave(struct session *session)
+{
+    if (session != NULL)
+        client_free(session->client);
+    free(session);
+}
+
+void session_close(struct session *session)
+{
+    if (session == NULL || (!session->client->reconnects && !peer_is_private(&session->client->peer))) {
+        session_leave(session);
+        return;
+    }
+    struct error err = {0};
+    if (client_close(session->client, &err) != 0)
+        log_line("%s", err.message);
+    error_clear(&err);
+    free(session);
+}
+
+int session_run(const struct invocation *call, json_t *request, void (*print)(const json_t *reply),
+                struct error *err)
+{
+    struct session *session = NULL;
+    json_t *reply = NULL;
+    if (session_open(call, NULL, SESSION_START, &session, err) != 0) {
+        json_decref(request);
+        return -1;
+    }
+    int result = session_request(session, request, &reply, err);
+    session_close(session);
+    if (result == 0)
+        (call->json ? output_json : print)(reply);
+    json_decref(reply);
+    return result;
+}

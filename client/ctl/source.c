@@ -1,0 +1,197 @@
+#include "client/ctl/source.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define WINDOW_SIZE MIB
+/* A block of a Fortran-ordered array is scattered over the whole file, so fewer are quicker. */
+#define BLOCK_SIZE (32 * MIB)
+/* Runs that are further apart than this are read one by one. */
+#define SKIP_SIZE (8 * KIB)
+/* The kernel caches a file in pieces of up to this size, and drops only whole ones. */
+#define CACHE_PIECE (4 * MIB)
+
+static int read_exactly(const struct source *source, uint64_t offset, char *to, size_t size,
+                        struct error *err)
+{
+    while (size > 0) {
+        ssize_t got = TEMP_FAILURE_RETRY(pread(source->fd, to, size, (off_t)offset));
+        if (got <= 0)
+            return error_set(err, ERROR_STORAGE, "cannot read %s: %s", source->path,
+                             got == 0 ? "it became shorter" : strerror(errno));
+        to += got;
+        offset += (uint64_t)got;
+        size -= (size_t)got;
+    }
+    return 0;
+}
+
+static bool holds(const struct source_span *span, uint64_t offset, size_t size)
+{
+    return offset >= span->start && offset + size <= span->start + span->bytes.count;
+}
+
+/* Makes the window hold `size` bytes of the file, reading `ahead` bytes or more if it does not. */
+static int view(struct source *source, uint64_t offset, size_t size, size_t ahead,
+                const char **bytes, struct error *err)
+{
+    struct source_span *window = &source->window;
+    if (!holds(window, offset, size)) {
+        uint64_t passed = window->start / CACHE_PIECE * CACHE_PIECE;
+        if (!source->header.fortran_order && offset > passed)
+            (void)posix_fadvise(source->fd, (off_t)passed, (off_t)(offset - passed),
+                                POSIX_FADV_DONTNEED);
+        size_t length = MAX(size, MIN(ahead, source->file_size - offset));
+        window->bytes.count = 0;
+        vec_reserve(&window->bytes, length);
+        if (read_exactly(source, offset, window->bytes.items, length, err) != 0)
+            return -1;
+        window->start = offset;
+        window->bytes.count = length;
+    }
+    *bytes = window->bytes.items + (offset - window->start);
+    return 0;
+}
+
+/* A run of the array in C order that is also a box: fixed indices before `axis`, some of `axis`,
+ * and all of the later ones. Strides are in bytes. */
+struct box {
+    size_t axis;
+    uint64_t count[RANK_LIMIT], file_stride[RANK_LIMIT], block_stride[RANK_LIMIT];
+    uint64_t start, file_start;
+};
+
+static struct box box_at(const struct source *source, uint64_t offset)
+{
+    const struct npy_header *header = &source->header;
+    struct box box = {.file_start = header->data_offset};
+    uint64_t stride = header->element_size;
+    for (size_t i = 0; i < header->rank; stride *= header->shape[i++]) {
+        box.count[i] = header->shape[i];
+        box.file_stride[i] = stride;
+    }
+    for (size_t i = 0; i < header->rank; i++)
+        box.block_stride[i] = stride /= header->shape[i];
+    box.count[0] = source->whole_rows;
+    for (;; box.axis++) {
+        uint64_t step = box.block_stride[box.axis];
+        uint64_t index = (offset - box.start) / step;
+        box.start += index * step;
+        box.file_start += index * box.file_stride[box.axis];
+        if (step <= BLOCK_SIZE || box.axis + 1 == header->rank) {
+            box.count[box.axis] = MIN(box.count[box.axis] - index, MAX(BLOCK_SIZE / step, 1));
+            return box;
+        }
+    }
+}
+
+/* Copies the box's extent over the axes up to `axis`, in the order of the file. */
+/* NOLINTNEXTLINE(misc-no-recursion): bounded by the rank */
+static int transpose(struct source *source, const struct box *box, size_t axis, uint64_t from,
+                     char *to, struct error *err)
+{
+    uint64_t count = box->count[axis];
+    uint64_t stride = box->file_stride[axis];
+    size_t element_size = source->header.element_size;
+    if (axis > box->axis) {
+        for (uint64_t i = 0; i < count; i++)
+            if (transpose(source, box, axis - 1, from + i * stride,
+                          to + i * box->block_stride[axis], err) != 0)
+                return -1;
+        return 0;
+    }
+    uint64_t gap = (source->header.shape[axis] - count) * stride;
+    for (uint64_t i = 0; i < count; i++) {
+        const char *element = NULL;
+        size_t ahead = stride > SKIP_SIZE ? 0
+                       : gap > SKIP_SIZE  ? MIN((count - i) * stride, WINDOW_SIZE)
+                                          : WINDOW_SIZE;
+        if (view(source, from + i * stride, element_size, ahead, &element, err) != 0)
+            return -1;
+        memcpy(to + i * box->block_stride[axis], element, element_size);
+    }
+    return 0;
+}
+
+static int load_block(struct source *source, uint64_t offset, struct error *err)
+{
+    struct box box = box_at(source, offset);
+    struct buffer *bytes = &source->block.bytes;
+    size_t size = box.count[box.axis] * box.block_stride[box.axis];
+    bytes->count = 0;
+    vec_reserve(bytes, size);
+    if (transpose(source, &box, source->header.rank - 1, box.file_start, bytes->items, err) != 0)
+        return -1;
+    source->block.start = box.start;
+    bytes->count = size;
+    return 0;
+}
+
+int source_read(struct source *source, uint64_t offset, size_t size, struct buffer *out,
+                struct error *err)
+{
+    const struct source_span *block = &source->block;
+    out->count = 0;
+    if (!source->header.fortran_order) {
+        const char *bytes = NULL;
+        if (view(source, source->header.data_offset + offset, size, WINDOW_SIZE, &bytes, err) != 0)
+            return -1;
+        buffer_add(out, bytes, size);
+        return 0;
+    }
+    for (uint64_t end = offset + size; offset < end;) {
+        if (!holds(block, offset, 1) && load_block(source, offset, err) != 0)
+            return -1;
+        size_t length = MIN(end, block->start + block->bytes.count) - offset;
+        buffer_add(out, block->bytes.items + (offset - block->start), length);
+        offset += length;
+    }
+    return 0;
+}
+
+/* In Fortran order, the last elements of all rows lie together at the end of the file. */
+static void count_rows(struct source *source)
+{
+    const struct npy_header *header = &source->header;
+    uint64_t rows = header->rank > 0 ? header->shape[0] : 1;
+    uint64_t lacking =
+        header->data_size - MIN(header->data_size, source->file_size - header->data_offset);
+    source->row_size = header->data_size / MAX(rows, 1);
+    source->whole_rows = rows;
+    if (lacking > 0)
+        source->whole_rows -= MIN(rows, divide_up(lacking, header->fortran_order
+                                                               ? header->element_size
+                                                               : source->row_size));
+}
+
+int source_open(const char *path, struct source *source, struct error *err)
+{
+    struct stat file;
+    *source = (struct source){.path = path, .fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
+    if (source->fd < 0 || fstat(source->fd, &file) != 0)
+        return error_set(err, ERROR_REFUSED, "cannot open %s: %s", path, strerror(errno));
+    if (!S_ISREG(file.st_mode))
+        return error_set(err, ERROR_REFUSED, "%s is not a regular file", path);
+    source->file_size = (uint64_t)file.st_size;
+    size_t size = MIN(source->file_size, NPY_HEADER_LIMIT);
+    const char *bytes = "";
+    if (size > 0 && view(source, 0, size, 0, &bytes, err) != 0)
+        return -1;
+    if (npy_parse(bytes, size, &source->header, err) != 0)
+        return error_wrap(err, "%s", path);
+    count_rows(source);
+    return 0;
+}
+
+void source_close(struct source *source)
+{
+    if (source->fd >= 0) {
+        (void)posix_fadvise(source->fd, 0, 0, POSIX_FADV_DONTNEED);
+        close(source->fd);
+    }
+    json_decref(source->header.type);
+    vec_free(&source->window.bytes);
+    vec_free(&source->block.bytes);
+}

@@ -1,0 +1,101 @@
+#include "client/ctl/output.h"
+#include "client/ctl/session.h"
+#include "client/ctl/summary.h"
+#include "proto/text.h"
+
+#include <inttypes.h>
+
+enum {
+    DATASETS_SHOWN = 20,
+};
+
+static void print_and_free(char *line)
+{
+    output_line("%s", line);
+    free(line);
+}
+
+static void add_shape(struct listing *listing, const json_t *shape)
+{
+    struct buffer text = {0};
+    buffer_add(&text, "", 0);
+    for (size_t i = 0; i < json_array_size(shape); i++)
+        buffer_printf(&text, "%s%" JSON_INTEGER_FORMAT, i > 0 ? ", " : "",
+                      json_integer_value(json_array_get(shape, i)));
+    listing_add(listing, "(%s%s)", text.items, json_array_size(shape) == 1 ? "," : "");
+    vec_free(&text);
+}
+
+static void print_datasets(json_t *datasets)
+{
+    struct listing listing = {.columns = 5, .text_columns = 3};
+    size_t shown = 0;
+    const char *name = NULL;
+    json_t *dataset = NULL;
+    json_object_foreach (datasets, name, dataset) {
+        if (shown++ == DATASETS_SHOWN)
+            break;
+        const char *dtype = json_string_value(json_object_get(dataset, "dtype"));
+        const char *rows = json_string_value(json_object_get(dataset, "rows"));
+        uint64_t committed = reply_count(dataset, "committed");
+        listing_add(&listing, "  %s", name);
+        listing_add(&listing, "%s", dtype != NULL ? dtype : "");
+        add_shape(&listing, json_object_get(dataset, "shape"));
+        if (rows != NULL && strcmp(rows, "whole") == 0)
+            listing_add(&listing, "whole");
+        else
+            listing_add(&listing, "%" PRIu64 " chunk%s", committed, output_plural(committed));
+        listing_add(&listing, "%s", text_size(reply_count(dataset, "bytes")).text);
+    }
+    listing_print(&listing);
+    if (json_object_size(datasets) > DATASETS_SHOWN)
+        output_line("  and %zu more, which --json lists",
+                    json_object_size(datasets) - DATASETS_SHOWN);
+}
+
+static void print_status(const json_t *status, bool served)
+{
+    struct progress progress = {0};
+    print_and_free(summary_title(status, served));
+    print_and_free(summary_progress(status, &progress, output_width(stdout)));
+    print_and_free(summary_missing(status));
+    print_datasets(json_object_get(status, "datasets"));
+    uint64_t unpublished = reply_count(status, "unpublished");
+    uint64_t undo = reply_count(status, "undo");
+    if (unpublished > 0 && served)
+        output_line("%" PRIu64 " commit%s durable but not yet shown to readers", unpublished,
+                    unpublished == 1 ? " is" : "s are");
+    if (undo > 0)
+        output_line("undo can take back %" PRIu64 " rollback%s; trim frees the space", undo,
+                    output_plural(undo));
+}
+
+static int run(const struct invocation *call, struct error *err)
+{
+    struct session *session = NULL;
+    json_t *status = NULL;
+    if (session_open(call, NULL, SESSION_START, &session, err) != 0)
+        return -1;
+    int result = session_request(session, json_pack("{ss}", "op", "status"), &status, err);
+    bool served = !session->client->peer.launched;
+    if (served)
+        session_leave(session);
+    else
+        session_close(session);
+    if (result == 0 && !served)
+        json_object_set_new(status, "pid", json_null());
+    if (result == 0 && call->json)
+        output_json(status);
+    else if (result == 0)
+        print_status(status, served);
+    json_decref(status);
+    return result;
+}
+
+const struct command status_command = {
+    .name = "status",
+    .summary = "Show what is committed and what is missing",
+    .details = "The exit status is 0 whether or not the run is complete.",
+    .uses_daemon = true,
+    .run = run,
+};

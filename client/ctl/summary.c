@@ -1,0 +1,45 @@
+#include "client/ctl/summary.h"
+
+#include "client/ctl/output.h"
+#include "proto/text.h"
+
+#include <inttypes.h>
+
+char *summary_title(const json_t *status, bool served)
+{
+    struct buffer line = {0};
+    const char *store = json_string_value(json_object_get(status, "store"));
+    buffer_printf(&line, "%s   %s   ", store != NULL ? store : "",
+                  text_size(reply_count(status, "bytes")).text);
+    if (served)
+        buffer_printf(&line, "served by pid %" PRIu64, reply_count(status, "pid"));
+    else
+        buffer_printf(&line, "no daemon is running");
+    return line.items;
+}
+
+char *summary_progress(const json_t *status, struct progress *progress, unsigned width)
+{
+    uint64_t committed = reply_count(status, "committed");
+    uint64_t total = reply_count(status, "total");
+    char *label = json_is_integer(json_object_get(status, "total"))
+                      ? text_format("%" PRIu64 " of %" PRIu64 " chunk%s", committed, total,
+                                    output_plural(total))
+                      : text_format("%" PRIu64 " chunk%s, total unknown", committed,
+                                    output_plural(committed));
+    progress_record(progress, committed, reply_count(status, "bytes"));
+    char *line = progress_line(progress, total, label, width);
+    free(label);
+    return line;
+}
+
+char *summary_missing(const json_t *status)
+{
+    char *missing = reply_ranges(status, "missing");
+    char *line = missing != NULL ? text_format("missing: %s", missing)
+                 : json_is_true(json_object_get(status, "complete"))
+                     ? memory_string("complete")
+                     : text_format("next: %" PRIu64, reply_count(status, "next"));
+    free(missing);
+    return line;
+}

@@ -1,0 +1,16 @@
+/* The lines that sum up a status, for `status` and `watch`. The caller frees each. */
+#ifndef CTL_SUMMARY_H
+#define CTL_SUMMARY_H
+
+#include "client/ctl/progress.h"
+
+#include <jansson.h>
+
+/* The store, its size and who serves it. */
+char *summary_title(const json_t *status, bool served);
+/* How many chunks are committed. Adds the status to `progress`. */
+char *summary_progress(const json_t *status, struct progress *progress, unsigned width);
+/* What is missing, or that nothing is. */
+char *summary_missing(const json_t *status);
+
+#endif

@@ -1,0 +1,22 @@
+#include "client/ctl/output.h"
+#include "client/ctl/session.h"
+#include "proto/text.h"
+
+static void print_freed(const json_t *status)
+{
+    output_line("Gave %s back to the file system. There is nothing left to undo.",
+                text_size(reply_count(status, "freed")).text);
+}
+
+static int run(const struct invocation *call, struct error *err)
+{
+    return session_run(call, json_pack("{ss}", "op", "trim"), print_freed, err);
+}
+
+const struct command trim_command = {
+    .name = "trim",
+    .summary = "Forget what undo could restore, and free dead space",
+    .details = "Space that a reader may still be using is kept. Close the readers and trim again.",
+    .uses_daemon = true,
+    .run = run,
+};

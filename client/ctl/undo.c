@@ -1,0 +1,32 @@
+#include "client/ctl/output.h"
+#include "client/ctl/session.h"
+#include "client/ctl/summary.h"
+
+static void print_restored(const json_t *status)
+{
+    char *restored = reply_ranges(status, "restored");
+    char *progress = summary_progress(status, &(struct progress){0}, 0);
+    char *missing = summary_missing(status);
+    if (restored != NULL)
+        output_line("Restored: %s.", restored);
+    else
+        output_line("The rollback is taken back. It had no chunk left to restore.");
+    output_line("%s; %s", progress, missing);
+    output_note("A producer that was already running must open the store again.");
+    free(missing);
+    free(progress);
+    free(restored);
+}
+
+static int run(const struct invocation *call, struct error *err)
+{
+    return session_run(call, json_pack("{ss}", "op", "undo"), print_restored, err);
+}
+
+const struct command undo_command = {
+    .name = "undo",
+    .summary = "Take back the latest resume --from",
+    .details = "Chunks that were committed since are kept. Run it again to take back the one before.",
+    .uses_daemon = true,
+    .run = run,
+};

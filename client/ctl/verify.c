@@ -1,0 +1,215 @@
+#include "client/ctl/output.h"
+#include "client/ctl/progress.h"
+#include "client/ctl/session.h"
+#include "daemon/catalog/ranges.h"
+#include "proto/text.h"
+
+#include <inttypes.h>
+
+/* Enough is asked for ahead that the disk never waits for us, and little enough in one request
+ * that the bar moves and other readers get their turn. */
+#define REQUESTS_AHEAD 4
+#define REQUEST_BYTES (32 * MIB)
+#define REQUEST_CHUNKS 65536
+
+struct subject {
+    const char *name;
+    const json_t *status;
+    bool whole;
+    struct ranges bad;
+};
+
+struct probe {
+    struct request request;
+    struct subject *subject; /* NULL while the probe is free */
+    uint64_t share;          /* of the progress bar */
+};
+
+struct check {
+    struct session *session;
+    json_t *status;
+    VEC(struct subject) subjects;
+    struct probe probes[REQUESTS_AHEAD];
+    size_t turn;
+    struct progress progress;
+    uint64_t done, bytes, summed;
+    struct ranges bad; /* chunks of the run, in any dataset */
+    bool damaged;
+};
+
+static int collect(struct check *check, struct probe *probe, struct error *err)
+{
+    struct subject *subject = probe->subject;
+    json_t *reply = NULL;
+    probe->subject = NULL;
+    if (subject == NULL)
+        return 0;
+    if (client_reply(check->session->client, &probe->request, &reply, err) != 0)
+        return error_wrap(err, "dataset \"%s\"", subject->name);
+    ranges_from_json(json_object_get(reply, "bad"), &subject->bad);
+    if (!subject->whole)
+        ranges_from_json(json_object_get(reply, "bad"), &check->bad);
+    check->damaged = check->damaged || subject->bad.count > 0;
+    check->bytes += reply_count(reply, "bytes");
+    check->summed += reply_count(reply, "summed");
+    check->done += probe->share;
+    json_decref(reply);
+    progress_show(&check->progress, check->done, reply_count(check->status, "bytes"));
+    return 0;
+}
+
+static int check_range(struct check *check, struct subject *subject, struct range chunks,
+                       struct error *err)
+{
+    uint64_t chunk_size =
+        reply_count(subject->status, "bytes") / MAX(reply_count(subject->status, "committed"), 1);
+    uint64_t step = MIN(MAX(REQUEST_BYTES / MAX(chunk_size, 1), 1), REQUEST_CHUNKS);
+    for (uint64_t chunk = chunks.start; chunk < chunks.stop; chunk += step) {
+        struct probe *probe = &check->probes[check->turn++ % REQUESTS_AHEAD];
+        uint64_t count = MIN(step, chunks.stop - chunk);
+        if (collect(check, probe, err) != 0)
+            return -1;
+        probe->subject = subject;
+        probe->share = count * chunk_size;
+        client_send_message(check->session->client, &probe->request,
+                            json_pack("{ss sO sI sI}", "op", "verify", "dataset",
+                                      json_object_get(subject->status, "id"), "chunk",
+                                      (json_int_t)chunk, "count", (json_int_t)count));
+        client_poll(check->session->client);
+    }
+    return 0;
+}
+
+static int check_subject(struct check *check, struct subject *subject, struct error *err)
+{
+    if (subject->whole) /* one without bytes of its own lies in the header, which has a checksum */
+        return check_range(check, subject,
+                           (struct range){0, reply_count(subject->status, "bytes") > 0}, err);
+    json_t *reply = NULL;
+    struct ranges committed = {0};
+    int result = session_request(
+        check->session,
+        json_pack("{ss sO}", "op", "chunks", "dataset", json_object_get(subject->status, "id")),
+        &reply, err);
+    ranges_from_json(json_object_get(reply, "committed"), &committed);
+    json_decref(reply);
+    for (size_t i = 0; i < committed.count && result == 0; i++)
+        result = check_range(check, subject, committed.items[i], err);
+    vec_free(&committed);
+    return result;
+}
+
+static int check_all(struct check *check, struct error *err)
+{
+    if (session_request(check->session, json_pack("{ss}", "op", "status"), &check->status, err) != 0)
+        return -1;
+    const char *name = NULL;
+    json_t *status = NULL;
+    json_object_foreach (json_object_get(check->status, "datasets"), name, status) {
+        const char *rows = json_string_value(json_object_get(status, "rows"));
+        vec_push(&check->subjects, (struct subject){.name = name,
+                                                    .status = status,
+                                                    .whole = rows && strcmp(rows, "whole") == 0});
+    }
+    progress_show(&check->progress, 0, reply_count(check->status, "bytes"));
+    int result = 0;
+    for (size_t i = 0; i < check->subjects.count && result == 0; i++)
+        result = check_subject(check, &check->subjects.items[i], err);
+    for (size_t i = 0; i < REQUESTS_AHEAD; i++)
+        result |= collect(check, &check->probes[i], err);
+    progress_end(&check->progress);
+    return result;
+}
+
+static void print_json(const struct check *check, bool dropped)
+{
+    json_t *bad = json_array();
+    vec_foreach (subject, &check->subjects)
+        vec_foreach (range, &subject->bad)
+            for (uint64_t chunk = range->start; chunk < range->stop; chunk++)
+                json_array_append_new(
+                    bad, json_pack("{ss sI}", "dataset", subject->name, "chunk", (json_int_t)chunk));
+    json_t *result = json_pack("{sO sI sI so so}", "store", json_object_get(check->status, "store"),
+                               "bytes", (json_int_t)check->bytes, "summed",
+                               (json_int_t)check->summed, "bad", bad, "dropped",
+                               dropped ? ranges_to_json(&check->bad) : json_array());
+    output_json(result);
+    json_decref(result);
+}
+
+static void print_damage(const struct subject *subject)
+{
+    vec_foreach (range, &subject->bad) {
+        if (subject->whole)
+            output_line("%s: this whole array is damaged. Store it again.", subject->name);
+        else if (range_size(*range) == 1)
+            output_line("%s: chunk %" PRIu64 " is damaged", subject->name, range->start);
+        else
+            output_line("%s: chunks %" PRIu64 "-%" PRIu64 " are damaged", subject->name,
+                        range->start, range->stop - 1);
+    }
+}
+
+static void print_text(const struct check *check, bool dropped)
+{
+    const char *store = json_string_value(json_object_get(check->status, "store"));
+    vec_foreach (subject, &check->subjects)
+        print_damage(subject);
+    output_line("%s: checked %s in %zu dataset%s, and found %s.", store,
+                text_size(check->bytes).text, check->subjects.count,
+                output_plural(check->subjects.count), check->damaged ? "damage" : "no damage");
+    if (check->summed > 0)
+        output_line("%" PRIu64 " adopted chunk%s got a first checksum, for later checks to use.",
+                    check->summed, output_plural(check->summed));
+    if (check->bad.count == 0)
+        return;
+    char *text = dropped ? ranges_text(&check->bad) : text_shell_word(store);
+    if (dropped)
+        output_line("Dropped from every dataset, for the producer to write again: %s.", text);
+    else
+        output_line("To have them written again: h5writerctl verify --drop-bad --store %s", text);
+    free(text);
+}
+
+static int drop_bad(struct check *check, struct error *err)
+{
+    json_t *drop = json_pack("{ss so}", "op", "drop", "chunks", ranges_to_json(&check->bad));
+    if (session_request(check->session, drop, NULL, err) != 0)
+        return -1;
+    return session_request(check->session, json_pack("{ss}", "op", "flush"), NULL, err);
+}
+
+static int run(const struct invocation *call, struct error *err)
+{
+    struct check check = {0};
+    if (session_open(call, NULL, SESSION_START, &check.session, err) != 0)
+        return -1;
+    int result = check_all(&check, err);
+    bool drops = result == 0 && option_given(call, "drop-bad") && check.bad.count > 0;
+    if (drops)
+        result = drop_bad(&check, err);
+    session_close(check.session);
+    if (result == 0)
+        (call->json ? print_json : print_text)(&check, drops);
+    vec_foreach (subject, &check.subjects)
+        vec_free(&subject->bad);
+    vec_free(&check.subjects);
+    vec_free(&check.bad);
+    json_decref(check.status);
+    return result == 0 ? check.damaged : -1;
+}
+
+const struct command verify_command = {
+    .name = "verify",
+    .summary = "Check every checksum, and name each damaged chunk",
+    .details = "It reads past the page cache, and producers may go on meanwhile. The exit status is "
+               "1 if damage was found, also with --drop-bad.",
+    .options =
+        (const struct command_option[]){
+            {"drop-bad", NULL, "Drop the damaged chunks from every dataset, making them missing",
+             false},
+            {0},
+        },
+    .uses_daemon = true,
+    .run = run,
+};

@@ -1,0 +1,155 @@
+#include "client/c/clock.h"
+#include "client/ctl/output.h"
+#include "client/ctl/session.h"
+#include "client/ctl/summary.h"
+#include "proto/text.h"
+
+#include <unistd.h>
+
+#define INTERVAL_SECONDS 0.5
+
+struct watch {
+    const struct invocation *call;
+    char *target;
+    struct session *session; /* NULL between looks at a private daemon */
+    json_t *status;          /* the latest */
+    char *marker;            /* of a daemon that was reached by its store's path */
+    bool private, served, stopped;
+    struct progress progress;
+    unsigned lines_drawn;
+};
+
+/* Wrapping is off meanwhile, so that each line takes one row and can be drawn over. */
+static void draw(struct watch *watch, unsigned width)
+{
+    char *lines[] = {summary_title(watch->status, watch->served),
+                     summary_progress(watch->status, &watch->progress, width),
+                     summary_missing(watch->status)};
+    if (watch->lines_drawn > 0)
+        printf("\033[%uA", watch->lines_drawn);
+    printf("\033[?7l");
+    for (size_t i = 0; i < COUNT_OF(lines); i++) {
+        char *printable = text_printable(lines[i]);
+        printf("\r\033[K%s\n", printable);
+        free(printable);
+        free(lines[i]);
+    }
+    printf("\033[?7h");
+    watch->lines_drawn = COUNT_OF(lines);
+}
+
+static void print_change(struct watch *watch, bool first)
+{
+    char *title = summary_title(watch->status, watch->served);
+    char *progress = summary_progress(watch->status, &watch->progress, 0);
+    char *missing = summary_missing(watch->status);
+    if (first)
+        output_line("%s", title);
+    output_line("%s   %s", progress, missing);
+    free(title);
+    free(progress);
+    free(missing);
+}
+
+static bool differs(const json_t *status, const json_t *before, const char *key)
+{
+    return !json_equal(json_object_get(status, key), json_object_get(before, key));
+}
+
+/* Takes over `status`, or with NULL shows the one before again. */
+static void show(struct watch *watch, json_t *status)
+{
+    bool first = watch->status == NULL;
+    bool changed = false;
+    if (status != NULL) {
+        changed = differs(status, watch->status, "committed") ||
+                  differs(status, watch->status, "missing") ||
+                  differs(status, watch->status, "complete");
+        json_decref(watch->status);
+        watch->status = status;
+    }
+    unsigned width = watch->call->json ? 0 : output_width(stdout);
+    if (width > 0)
+        draw(watch, width);
+    else if (changed && watch->call->json)
+        output_json(watch->status);
+    else if (changed)
+        print_change(watch, first);
+    fflush(stdout);
+}
+
+/* A connection would keep a private daemon alive, so that one gets a new connection each time. */
+static int look(struct watch *watch, enum session_mode mode, struct error *err)
+{
+    if (watch->session == NULL &&
+        session_open(watch->call, watch->target, mode, &watch->session, err) != 0)
+        return -1;
+    h5writer *client = watch->session->client;
+    json_t *status = NULL;
+    int result = session_request(watch->session, json_pack("{ss}", "op", "status"), &status, err);
+    client->callbacks.on_notice = NULL; /* later ones would tear the display */
+    if (watch->marker == NULL && client->peer.entry.marker != NULL)
+        watch->marker = memory_string(client->peer.entry.marker);
+    watch->private = peer_is_private(&client->peer);
+    watch->served = result == 0 && !client->peer.launched;
+    watch->stopped = client->stopped || client->peer.launched;
+    if (result != 0 || watch->private) {
+        (client->peer.launched ? session_close : session_leave)(watch->session);
+        watch->session = NULL;
+    }
+    if (result == 0)
+        show(watch, status);
+    return result;
+}
+
+/* Waits for a daemon that died, since its producer or its service manager will start another. */
+static int look_again(struct watch *watch, struct error *err)
+{
+    bool was_served = watch->served;
+    if (look(watch, SESSION_QUIET, err) == 0)
+        return 0;
+    if (error_exit_status(err->code) != error_exit_status(ERROR_UNAVAILABLE))
+        return -1;
+    error_clear(err);
+    watch->served = false;
+    show(watch, NULL);
+    if (watch->private && watch->marker != NULL && access(watch->marker, F_OK) != 0)
+        return look(watch, SESSION_START, err); /* for the last commits of a run that has ended */
+    if (was_served && !watch->stopped && watch->lines_drawn == 0)
+        output_note("The daemon has gone. Waiting for it to come back.");
+    return 0;
+}
+
+static bool is_complete(const struct watch *watch)
+{
+    return json_is_true(json_object_get(watch->status, "complete"));
+}
+
+static int run(const struct invocation *call, struct error *err)
+{
+    struct watch watch = {.call = call};
+    if (session_target(call, &watch.target, err) != 0)
+        return -1;
+    int result = look(&watch, SESSION_START, err);
+    while (result == 0 && !watch.stopped && !is_complete(&watch)) {
+        clock_sleep(INTERVAL_SECONDS);
+        result = look_again(&watch, err);
+    }
+    if (result == 0 && !is_complete(&watch))
+        output_note("The daemon has stopped, and the run is not complete.");
+    session_leave(watch.session);
+    json_decref(watch.status);
+    free(watch.marker);
+    free(watch.target);
+    return result;
+}
+
+const struct command watch_command = {
+    .name = "watch",
+    .summary = "Follow a run, with a progress bar, its rate and the time left",
+    .details = "It ends when the run is complete or its daemon stops cleanly. If the daemon dies, "
+               "it waits for the next one. Into a pipe, and with --json, it prints a line for each "
+               "change.",
+    .uses_daemon = true,
+    .run = run,
+};
