@@ -44,7 +44,8 @@ int option_number(const struct invocation *call, const char *name, uint64_t *val
     if (text == NULL)
         return 0;
     if (*text == '\0' || text[strspn(text, "0123456789")] != '\0')
-        return error_set(err, ERROR_USAGE, "--%s needs a whole number from 0, not '%s'", name, text);
+        return error_set(err, ERROR_USAGE, "--%s needs a whole number from 0, not '%s'", name,
+                         text);
     *value = strtoull(text, NULL, 10);
     if (*value >= UINT64_C(1) << 62)
         return error_set(err, ERROR_USAGE, "--%s %s is over the limit of 2^62", name, text);
@@ -113,7 +114,8 @@ static int take_command(struct invocation *call, struct error *err)
     for (const struct command *const *command = commands; *command != NULL; command++)
         if (strcmp((*command)->name, name) == 0)
             call->command = *command;
-    return call->command != NULL ? 0 : error_set(err, ERROR_USAGE, "there is no command '%s'", name);
+    return call->command != NULL ? 0
+                                 : error_set(err, ERROR_USAGE, "there is no command '%s'", name);
 }
 
 static const struct command_option *find_option(const struct command_option *options,

@@ -126,7 +126,8 @@ static struct range rows_of(const struct import *import, struct range chunks)
 static struct range bytes_of(const struct import *import, uint64_t chunk)
 {
     struct range rows = rows_of(import, (struct range){chunk, chunk + 1});
-    return (struct range){rows.start * import->source.row_size, rows.stop * import->source.row_size};
+    return (struct range){rows.start * import->source.row_size,
+                          rows.stop * import->source.row_size};
 }
 
 /* The hash that the store has of the first `*size` bytes of a chunk, if it has one. */
@@ -287,8 +288,8 @@ static void report(const struct import *import, bool json)
         json_decref(result);
         return;
     }
-    output_line("Imported %" PRIu64 " row%s (%s) into \"%s\", which now has %" PRIu64
-                " of %" PRIu64 ".",
+    output_line("Imported %" PRIu64 " row%s (%s) into \"%s\", which now has %" PRIu64 " of %" PRIu64
+                ".",
                 import->imported, output_plural(import->imported),
                 text_size(import->imported * import->source.row_size).text, import->name, present,
                 declared);
@@ -307,7 +308,8 @@ static int run(const struct invocation *call, struct error *err)
     if (option_given(call, "rows") && rows == 0)
         return error_set(err, ERROR_USAGE, "--rows must be at least 1");
     int result = source_open(call->operands.items[0], &import.source, err);
-    if (result == 0 && (result = session_open(call, NULL, SESSION_CREATE, &import.session, err)) == 0)
+    if (result == 0 &&
+        (result = session_open(call, NULL, SESSION_CREATE, &import.session, err)) == 0)
         result = import_into(&import, rows, err);
     if (result == 0)
         report(&import, call->json);
@@ -321,14 +323,15 @@ const struct command import_command = {
     .name = "import",
     .operands = "SOURCE",
     .summary = "Stream a .npy file into a store, resumably",
-    .details = "It creates the store if need be, and keeps the array's type and byte order. After an "
-               "interruption, the same command sends only what is missing. From a file that was "
-               "cut short it keeps every whole row, and says how many are missing.",
+    .details =
+        "It creates the store if need be, and keeps the array's type and byte order. After an "
+        "interruption, the same command sends only what is missing. From a file that was "
+        "cut short it keeps every whole row, and says how many are missing.",
     .options =
         (const struct command_option[]){
             {"dataset", "NAME", "The dataset to fill. Required.", false},
-            {"rows", "N",
-             "Rows in a chunk. By default 1, or as many as keep the chunks to 131072.", false},
+            {"rows", "N", "Rows in a chunk. By default 1, or as many as keep the chunks to 131072.",
+             false},
             {0},
         },
     .uses_daemon = true,

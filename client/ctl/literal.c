@@ -101,7 +101,8 @@ static bool parse_item(struct scanner *scanner, json_t *container, int depth)
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): bounded by LITERAL_DEPTH_LIMIT */
-static json_t *parse_items(struct scanner *scanner, json_t *container, const char *closer, int depth)
+static json_t *parse_items(struct scanner *scanner, json_t *container, const char *closer,
+                           int depth)
 {
     for (bool more = true; !take(scanner, closer); more = take(scanner, ","))
         if (!more || !parse_item(scanner, container, depth + 1)) {

@@ -59,7 +59,8 @@ static void add_pace(struct buffer *text, const struct progress *progress, uint6
                   text_size((uint64_t)((double)(last->bytes - first->bytes) / span)).text);
     if (total > 0 && last->done > first->done) {
         buffer_printf(text, "   ");
-        add_duration(text, (double)(total - last->done) * span / (double)(last->done - first->done));
+        add_duration(text,
+                     (double)(total - last->done) * span / (double)(last->done - first->done));
         buffer_printf(text, " left");
     }
 }

@@ -9,7 +9,8 @@ static void explain_rollback(const json_t *status, uint64_t from)
 {
     char *dropped = reply_ranges(status, "dropped");
     if (dropped != NULL)
-        output_note("Dropped from every dataset: %s. `h5writerctl undo` brings them back.", dropped);
+        output_note("Dropped from every dataset: %s. `h5writerctl undo` brings them back.",
+                    dropped);
     else
         output_note("Nothing was committed from chunk %" PRIu64 " on, so nothing was dropped.",
                     from);

@@ -142,7 +142,8 @@ void session_leave(struct session *session)
 
 void session_close(struct session *session)
 {
-    if (session == NULL || (!session->client->reconnects && !peer_is_private(&session->client->peer))) {
+    if (session == NULL ||
+        (!session->client->reconnects && !peer_is_private(&session->client->peer))) {
         session_leave(session);
         return;
     }

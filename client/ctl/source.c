@@ -161,9 +161,9 @@ static void count_rows(struct source *source)
     source->row_size = header->data_size / MAX(rows, 1);
     source->whole_rows = rows;
     if (lacking > 0)
-        source->whole_rows -= MIN(rows, divide_up(lacking, header->fortran_order
-                                                               ? header->element_size
-                                                               : source->row_size));
+        source->whole_rows -=
+            MIN(rows, divide_up(lacking,
+                                header->fortran_order ? header->element_size : source->row_size));
 }
 
 int source_open(const char *path, struct source *source, struct error *err)

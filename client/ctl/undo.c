@@ -26,7 +26,8 @@ static int run(const struct invocation *call, struct error *err)
 const struct command undo_command = {
     .name = "undo",
     .summary = "Take back the latest resume --from",
-    .details = "Chunks that were committed since are kept. Run it again to take back the one before.",
+    .details =
+        "Chunks that were committed since are kept. Run it again to take back the one before.",
     .uses_daemon = true,
     .run = run,
 };

@@ -101,7 +101,8 @@ static int check_subject(struct check *check, struct subject *subject, struct er
 
 static int check_all(struct check *check, struct error *err)
 {
-    if (session_request(check->session, json_pack("{ss}", "op", "status"), &check->status, err) != 0)
+    if (session_request(check->session, json_pack("{ss}", "op", "status"), &check->status, err) !=
+        0)
         return -1;
     const char *name = NULL;
     json_t *status = NULL;
@@ -127,12 +128,12 @@ static void print_json(const struct check *check, bool dropped)
     vec_foreach (subject, &check->subjects)
         vec_foreach (range, &subject->bad)
             for (uint64_t chunk = range->start; chunk < range->stop; chunk++)
-                json_array_append_new(
-                    bad, json_pack("{ss sI}", "dataset", subject->name, "chunk", (json_int_t)chunk));
-    json_t *result = json_pack("{sO sI sI so so}", "store", json_object_get(check->status, "store"),
-                               "bytes", (json_int_t)check->bytes, "summed",
-                               (json_int_t)check->summed, "bad", bad, "dropped",
-                               dropped ? ranges_to_json(&check->bad) : json_array());
+                json_array_append_new(bad, json_pack("{ss sI}", "dataset", subject->name, "chunk",
+                                                     (json_int_t)chunk));
+    json_t *result =
+        json_pack("{sO sI sI so so}", "store", json_object_get(check->status, "store"), "bytes",
+                  (json_int_t)check->bytes, "summed", (json_int_t)check->summed, "bad", bad,
+                  "dropped", dropped ? ranges_to_json(&check->bad) : json_array());
     output_json(result);
     json_decref(result);
 }
@@ -202,8 +203,9 @@ static int run(const struct invocation *call, struct error *err)
 const struct command verify_command = {
     .name = "verify",
     .summary = "Check every checksum, and name each damaged chunk",
-    .details = "It reads past the page cache, and producers may go on meanwhile. The exit status is "
-               "1 if damage was found, also with --drop-bad.",
+    .details =
+        "It reads past the page cache, and producers may go on meanwhile. The exit status is "
+        "1 if damage was found, also with --drop-bad.",
     .options =
         (const struct command_option[]){
             {"drop-bad", NULL, "Drop the damaged chunks from every dataset, making them missing",

@@ -38,11 +38,16 @@ static void a_bad_address_is_refused_with_its_cause(void **state)
 {
     (void)state;
     static const char *const cases[][2] = {
-        {"host:7000", "tcp://HOST:PORT"},  {"http://host:80", "tcp://HOST:PORT"},
-        {"tcp://host", "port is missing"}, {"tcp://[::1]", "port is missing"},
-        {"tcp://host:65536", "0 to 65535"}, {"tcp://host:-1", "0 to 65535"},
-        {"tcp://host:80/x", "0 to 65535"}, {"tcp://::1:80", "brackets"},
-        {"tcp://:80", "host is missing"},  {"tcp://[]:80", "host is missing"},
+        {"host:7000", "tcp://HOST:PORT"},
+        {"http://host:80", "tcp://HOST:PORT"},
+        {"tcp://host", "port is missing"},
+        {"tcp://[::1]", "port is missing"},
+        {"tcp://host:65536", "0 to 65535"},
+        {"tcp://host:-1", "0 to 65535"},
+        {"tcp://host:80/x", "0 to 65535"},
+        {"tcp://::1:80", "brackets"},
+        {"tcp://:80", "host is missing"},
+        {"tcp://[]:80", "host is missing"},
         {"unix://", "path"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

@@ -1,0 +1,170 @@
+"""h5writerctl import: what numpy saved is what h5py reads."""
+
+import os
+import subprocess
+
+import h5py
+import numpy as np
+import pytest
+from numpy.lib import format as npy
+
+import harness
+
+INNER = np.dtype([("a", "u1"), ("b", ">f8", (2, 3))], align=True)
+RECORD = np.dtype([("é'\"\\", "<i2"), ("inner", INNER, (2,)), ("text", "S3")], align=True)
+
+
+def counting(shape, dtype="<i4"):
+    return np.arange(np.prod(shape, dtype=int)).reshape(shape).astype(dtype)
+
+
+@pytest.fixture
+def source(tmp_path):
+    return tmp_path / "source.npy"
+
+
+@pytest.fixture
+def load(source, path):
+    def run(*arguments, name="x", **options):
+        command = ("import", source, "--store", path, "--dataset", name, *arguments)
+        return harness.ctl(*command, **options)
+
+    return run
+
+
+def assert_stored(path, array, name="x"):
+    with h5py.File(path) as file:
+        assert file[name].dtype == array.dtype
+        assert np.array_equal(file[name][...], array)
+
+
+ARRAYS = {
+    "big-endian": lambda: counting((7, 3), ">f8"),
+    "bool": lambda: counting(5) % 2 == 0,
+    "complex": lambda: counting((4, 2), "<c8") * 1j,
+    "bytes": lambda: np.array([b"a", b"bcd"]),
+    "records": lambda: counting(6, RECORD),
+    "scalar": lambda: np.array(2.5, "<f2"),
+    "empty": lambda: counting((0, 3)),
+    "many rows": lambda: counting(300_001),
+    "streamed rows": lambda: counting((2, 1_200_001)),
+    "fortran": lambda: np.asfortranarray(counting((5, 3, 4, 2))),
+    "fortran, blocks of rows": lambda: counting((2100, 4100)).T,
+    "fortran, rows over a block": lambda: counting((1100, 1000, 2), "<c16").repeat(2, 1).T,
+}
+
+
+@pytest.mark.parametrize("kind", ARRAYS)
+def test_an_array_reads_back_equal(source, path, load, kind):
+    array = ARRAYS[kind]()
+    np.save(source, array)
+    load()
+    assert_stored(path, array)
+    assert "Imported 0 rows" in load().stdout
+
+
+@pytest.mark.parametrize(("version", "field"), [((1, 0), "é\t"), ((2, 0), "é"), ((3, 0), "名")])
+def test_every_version_of_the_format_is_read(source, path, load, version, field):
+    array = counting(3, [(field, "<i4")])
+    with open(source, "wb") as file:
+        npy.write_array(file, array, version)
+    load()
+    assert_stored(path, array)
+
+
+def test_a_header_from_python_2_is_read(source, path, load):
+    header = b"{'descr': [(u'a', '<i4')], 'fortran_order': False, 'shape': (2L,), }\n"
+    array = counting(2, [("a", "<i4")])
+    source.write_bytes(b"\x93NUMPY\1\0" + bytes([len(header), 0]) + header + array.tobytes())
+    load()
+    assert_stored(path, array)
+
+
+def test_arrays_of_one_length_share_a_store(source, path, load):
+    arrays = {"features": counting((50, 40_000)), "labels": counting(50)}
+    for name, array in arrays.items():
+        np.save(source, array)
+        load(name=name)
+    for name, array in arrays.items():
+        assert_stored(path, array, name)
+
+
+@pytest.mark.parametrize(("order", "cut", "whole"), [("C", 39, 5), ("F", 9, 7)])
+def test_a_cut_file_gives_every_whole_row_and_can_be_finished(
+    source, path, load, order, cut, whole
+):
+    array = np.asarray(counting((10, 2)) + 1, order=order)
+    np.save(source, array)
+    os.truncate(source, source.stat().st_size - cut)
+    assert f"{10 - whole} of its 10 rows are missing" in load().stderr
+    with h5py.File(path) as file:
+        assert np.array_equal(file["x"][:whole], array[:whole])
+        assert list(file.attrs["h5writerd_missing"]) == [whole, 9]
+    np.save(source, array)
+    assert f"Imported {10 - whole} rows" in load().stdout
+    assert_stored(path, array)
+
+
+def test_whole_rows_that_do_not_fill_a_chunk_end_the_dataset(source, path, load):
+    np.save(source, counting(10))
+    os.truncate(source, source.stat().st_size - 11)
+    for _ in range(2):
+        assert "3 of its 10 rows are missing" in load("--rows", 4).stderr
+    assert_stored(path, counting(7))
+
+
+def test_an_import_that_is_killed_goes_on_where_it_was(daemon, source, path, load):
+    array = counting((120_000, 64))
+    np.save(source, array)
+    command = [harness.CTL, "import", source, "--store", path, "--dataset", "x"]
+    with subprocess.Popen(command) as first:
+        harness.wait_for(lambda: harness.ctl_json("status")["committed"])
+        first.kill()
+    daemon.kill()
+    committed = harness.ctl_json("status", "--store", path)["committed"]
+    assert f"Imported {len(array) - committed} rows" in load().stdout
+    assert_stored(path, array)
+
+
+@pytest.mark.parametrize("width", [2, 100_000])
+def test_another_source_is_not_mixed_in(source, path, load, width):
+    np.save(source, counting((6, width)))
+    load()
+    harness.ctl("resume", "--from", 3, "--store", path)
+    np.save(source, counting((6, width)) + 1)
+    assert "other data" in load(status=1).stderr
+    assert harness.ctl_json("status", "--store", path)["committed"] == 3
+
+
+def header_only(text):
+    return b"\x93NUMPY\2\0" + len(text).to_bytes(4, "little") + text.encode()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (np.array(["text"]), "numpy.char.encode"),
+        (np.array([None]), "Python objects"),
+        (np.zeros(1, [("when", "M8[s]")]), "field 'when'"),
+        (b"PK\3\4", ".npz"),
+        (b"", "not a .npy"),
+        (b"\x93NUMPY\1\0\x76\0{'descr'", "cut short"),
+        (b"\x93NUMPY\4\0\0\0\0\0", "version 4"),
+        (b"\x93NUMPY\2\0\xff\xff\xff\xff", "limit"),
+        (header_only("[" * 100_000), "nested"),
+        (
+            header_only(str({"descr": "<f4", "fortran_order": False, "shape": (2**40,) * 2})),
+            "limit",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_cannot_be_imported_is_refused_before_a_store_exists(
+    source, path, load, content, cause
+):
+    if isinstance(content, bytes):
+        source.write_bytes(content)
+    else:
+        np.save(source, content)
+    assert cause in load(status=1).stderr
+    assert not path.exists()
