@@ -48,6 +48,17 @@ static int overwrite(struct store *store, struct request *request, uint64_t tota
     return 0;
 }
 
+/* JSON libraries differ in how they spell a float. */
+static bool same_fingerprint(const char *a, const char *b)
+{
+    json_t *first = json_loads(a, JSON_DECODE_ANY, NULL);
+    json_t *second = json_loads(b, JSON_DECODE_ANY, NULL);
+    bool same = strcmp(a, b) == 0 || json_equal(first, second);
+    json_decref(first);
+    json_decref(second);
+    return same;
+}
+
 int serve_open(struct store *store, struct request *request, struct error *err)
 {
     const struct catalog *catalog = store->catalog;
@@ -58,7 +69,7 @@ int serve_open(struct store *store, struct request *request, struct error *err)
     if (json_is_true(json_object_get(request->message, "overwrite")) && catalog->commit > 0)
         return overwrite(store, request, total, fingerprint, err);
     if (fingerprint != NULL && catalog->fingerprint != NULL &&
-        strcmp(fingerprint, catalog->fingerprint) != 0)
+        !same_fingerprint(fingerprint, catalog->fingerprint))
         return error_set(err, ERROR_MISMATCH,
                          "it was written with the fingerprint %s, and this run has %s. Use another "
                          "file, or start afresh with overwrite=True",
