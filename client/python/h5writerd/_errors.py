@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+TRANSIENT = ("unavailable", "busy", "limit")
+"""Errors that end one connection, while the next may well work."""
+
 
 class Error(Exception):
     """The base of every exception of this package."""

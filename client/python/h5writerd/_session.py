@@ -15,14 +15,22 @@ from collections.abc import Callable, Iterable, Iterator
 
 from h5writerd import _private
 from h5writerd import _wire as wire
-from h5writerd._errors import Error, OutcomeUnknown, Rejected, Unavailable, Unsupported, from_reply
+from h5writerd._errors import (
+    TRANSIENT,
+    Error,
+    OutcomeUnknown,
+    Rejected,
+    Unavailable,
+    Unsupported,
+    from_reply,
+)
 from h5writerd._link import TICK, Link, Lost
 from h5writerd._peer import Peer, log
 from h5writerd._request import Message, Request, Upload
 from h5writerd._wire import Bytes, Json, Piece
 
 PENDING_LIMIT = 4096
-PING_SECONDS = 3.0
+PING_SECONDS = 1.0
 _BATCH_BYTES = 256 << 10
 _STABLE_SECONDS = 10.0  # a link that lasted this long was progress, even with no reply
 
@@ -320,7 +328,7 @@ class Session:
                 self._settle(request, error)
             elif serial == 0 and error is None:
                 self.peer.stopped = self.peer.stopped or reply.get("event") == "stop"
-            elif serial == 0 and not isinstance(error, Unavailable):
+            elif serial == 0 and reply["error"] not in TRANSIENT:
                 self._verdict = error
 
     def _settle(self, request: Request, error: Error | None) -> None:

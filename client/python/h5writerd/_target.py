@@ -14,7 +14,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 from h5writerd import _private
 from h5writerd import _wire as wire
-from h5writerd._errors import Denied, Rejected, Unsupported, from_reply
+from h5writerd._errors import TRANSIENT, Denied, Rejected, Unsupported, from_reply
 from h5writerd._link import TICK, Link, Lost, TlsLink
 from h5writerd._wire import Json
 
@@ -195,7 +195,7 @@ def _exchange(link: Link, serial: int, message: Json, patience: float) -> Json:
     for _, reply, _ in replies:
         if "event" in reply:
             raise Lost("the daemon is stopping")
-        if reply.get("error") in ("unavailable", "busy", "limit"):
+        if reply.get("error") in TRANSIENT:
             raise Lost(reply["message"])
         if "error" in reply:
             raise from_reply(reply)
