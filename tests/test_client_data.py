@@ -263,10 +263,11 @@ def test_a_tile_is_compressed_only_if_it_shrinks(path, compression):
         {"chunks": (1, 9, 10), "compression": "gzip", "shuffle": True},
         {"chunks": (1, 20, 3), "scaleoffset": 0},
         {"chunks": (1, 20, 10), **hdf5plugin.Blosc()},
+        {"chunks": (1, 20, 10), **hdf5plugin.Bitshuffle()},
         {"chunks": (4, 6, 3), "compression": "gzip"},
         {},
     ],
-    ids=["lzf", "gzip", "scaleoffset", "blosc", "shared", "contiguous"],
+    ids=["lzf", "gzip", "scaleoffset", "blosc", "bitshuffle", "shared", "contiguous"],
 )
 def test_an_adopted_dataset_is_read_and_written_in_its_own_tiles(path, options):
     data = np.arange(6 * 20 * 10, dtype="i4").reshape(6, 20, 10) // 7

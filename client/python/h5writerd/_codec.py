@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import io
+import math
 import os
+import struct
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -19,6 +21,7 @@ from h5writerd._wire import Bytes, Json
 
 DEFLATE, SHUFFLE, ZSTD = 1, 2, 32015
 _OURS = {DEFLATE, SHUFFLE, ZSTD}
+_UNKNOWN = 65000  # from here up, filter ids are for private use
 
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
@@ -101,13 +104,14 @@ def decode(
 ) -> Array:
     """A stored tile as an array. Bit n of `mask` says that it skipped filter n."""
     applied = [each["id"] for at, each in enumerate(filters) if not mask >> at & 1]
-    if not _OURS.issuperset(applied):
-        return _decode_in_h5py(filters, mask, data, tile, fill)
     try:
-        for step in reversed(applied):
-            data = _unshuffle(data, fill.nbytes) if step == SHUFFLE else _expand(step, data)
+        if _OURS.issuperset(applied) and SHUFFLE not in applied[1:]:
+            for step in reversed(applied):
+                data = _unshuffle(data, fill.nbytes) if step == SHUFFLE else _expand(step, data)
+        else:
+            data = _decode_in_h5py(filters, mask, data, math.prod(tile) * fill.itemsize)
         return np.frombuffer(data, fill.dtype).reshape(tile)
-    except ValueError as error:
+    except (OSError, ValueError) as error:
         raise Corrupt(f"a tile does not decode: {error}") from None
 
 
@@ -129,35 +133,34 @@ def _expand(compressor: int, data: Bytes) -> bytes:
         raise ValueError(error) from None
 
 
-def _decode_in_h5py(
-    filters: list[Json], mask: int, data: Bytes, tile: tuple[int, ...], fill: Array
-) -> Array:
-    """Lets libhdf5 read the tile, from a file in memory that has the same pipeline."""
+def _decode_in_h5py(filters: list[Json], mask: int, data: Bytes, size: int) -> Bytes:
+    """Lets libhdf5 read the tile, from a file in memory that has the same pipeline.
+
+    Filters rewrite their parameters when a dataset is created, some (bitshuffle) wrongly if that
+    was done before. So the file is made with unknown ids, which are then replaced in its bytes.
+    The earliest format has no checksum over them.
+    """
     import h5py
 
     with contextlib.suppress(ImportError):
         import hdf5plugin  # noqa: F401 - registers its filters
 
-    shape = tile[: len(tile) - fill.ndim]
-    plain: Any = fill.dtype if fill.dtype.kind != "V" else f"V{fill.itemsize}"
-    stored = h5py.h5t.py_create(np.dtype((plain, fill.shape)), logical=True)
     properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-    properties.set_chunk(shape)
-    if fill.dtype.kind in "iuf" and not fill.ndim:
-        properties.set_fill_value(fill)  # scale-offset encodes it specially
-    for each in filters:
-        if not h5py.h5z.filter_avail(each["id"]):
+    properties.set_chunk((size,))
+    for at, each in enumerate(filters):
+        if not mask >> at & 1 and not h5py.h5z.filter_avail(each["id"]):
             raise Unsupported(f"h5py lacks HDF5 filter {each['id']}. Install hdf5plugin")
-        properties.set_filter(each["id"], h5py.h5z.FLAG_OPTIONAL, tuple(each["params"]))
-    image = io.BytesIO()
-    with h5py.File(image, "w") as file:
-        space = h5py.h5s.create_simple(shape)
-        dataset = h5py.h5d.create(file.id, b"tile", stored, space, dcpl=properties)
-        dataset.write_direct_chunk((0,) * len(shape), bytes(data), mask)
-    out = np.empty(tile, fill.dtype)
-    try:
-        with h5py.File(image, "r") as file:
-            file["tile"].id.read(h5py.h5s.ALL, h5py.h5s.ALL, out.view(plain), stored)
-    except OSError as error:
-        raise Corrupt(f"a tile does not decode: {error}") from None
-    return out
+        properties.set_filter(_UNKNOWN + at, h5py.h5z.FLAG_OPTIONAL, tuple(each["params"]))
+    made = io.BytesIO()
+    with h5py.File(made, "w", libver="earliest") as file:
+        space = h5py.h5s.create_simple((size,))
+        dataset = h5py.h5d.create(file.id, b"tile", h5py.h5t.STD_U8LE, space, dcpl=properties)
+        dataset.write_direct_chunk((0,), bytes(data), mask)
+    image = made.getvalue()
+    for at, each in enumerate(filters):
+        rest = (0, h5py.h5z.FLAG_OPTIONAL, len(each["params"]))  # after the id: no name
+        stand_in, real = (struct.pack("<4H", n, *rest) for n in (_UNKNOWN + at, each["id"]))
+        image = image.replace(stand_in, real, 1)
+    with h5py.File(io.BytesIO(image), "r") as file:
+        plain: memoryview = file["tile"][()].data
+    return plain
