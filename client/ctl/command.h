@@ -19,6 +19,8 @@
     X(stats)                                                                                       \
     X(stop)                                                                                        \
     X(import)                                                                                      \
+    X(adopt)                                                                                       \
+    X(stitch)                                                                                      \
     /* end of the commands */
 
 struct command_option {

@@ -220,7 +220,7 @@ static int describe(struct adoption *adoption, struct member *member, struct err
         bool was_value = member->old != NULL && member->old->schema->value != NULL;
         bool suits_header =
             (object->kind == H5_CONTIGUOUS || object->varying) &&
-            array_size(object) <= (was_value && object->varying ? 32 * MIB : VALUE_SIZE);
+            array_size(object) <= (double)(was_value && object->varying ? 32 * MIB : VALUE_SIZE);
         if (!has_tiles)
             return describe_value(adoption, member, err);
         if (suits_header && describe_value(adoption, member, err) == 0)

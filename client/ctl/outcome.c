@@ -1,0 +1,32 @@
+#include "client/ctl/outcome.h"
+
+#include "client/ctl/output.h"
+#include "daemon/catalog/ranges.h"
+
+void outcome_print(const struct invocation *call, const json_t *path, const json_t *result)
+{
+    if (call->json) {
+        output_json(result);
+        return;
+    }
+    const json_t *notices = json_object_get(result, "notices");
+    for (size_t i = 0; i < json_array_size(notices); i++)
+        output_line("%s", json_string_value(json_array_get(notices, i)));
+
+    const json_t *total = json_object_get(result, "total");
+    json_int_t committed = json_integer_value(json_object_get(result, "committed"));
+    if (json_is_integer(total))
+        output_line("%s holds %lld of %lld chunks.", json_string_value(path), committed,
+                    json_integer_value(total));
+    else
+        output_line("%s holds %lld chunk%s; the total is unknown.", json_string_value(path),
+                    committed, output_plural((uint64_t)committed));
+
+    struct ranges missing = {0};
+    if (ranges_from_json(json_object_get(result, "missing"), &missing) && missing.count > 0) {
+        char *text = ranges_text(&missing);
+        output_line("missing: %s", text);
+        free(text);
+    }
+    vec_free(&missing);
+}
