@@ -18,7 +18,7 @@ static void add_problem(json_t *problems, char *text)
 
 static int examine(const struct store_options *options, struct file *data,
                    struct manifest *manifest, struct history *history, json_t *problems,
-                   struct error *err)
+                   json_t *drops, struct error *err)
 {
     struct diagnosis diagnosis;
     int result = diagnose(options, data, manifest, history, &diagnosis, err);
@@ -29,12 +29,13 @@ static int examine(const struct store_options *options, struct file *data,
                     text_format("%s: the file does not show its latest commits yet", data->path));
     if (manifest->torn_size > 0)
         add_problem(problems, text_format("%s ends in a torn line", manifest->file.path));
+    json_array_extend(drops, diagnosis.drops);
     diagnosis_free(&diagnosis);
     return result;
 }
 
 int store_examine(const struct store_options *options, struct catalog **catalog, json_t *problems,
-                  struct error *err)
+                  json_t *drops, struct error *err)
 {
     *catalog = NULL;
     char *path = NULL;
@@ -51,7 +52,7 @@ int store_examine(const struct store_options *options, struct catalog **catalog,
     } else if (history_read(&manifest, &history, err) != 0) {
         result = err->code == ERROR_CORRUPT ? diagnose_advise_adopt(path, err) : -1;
     } else {
-        result = examine(options, &data, &manifest, &history, problems, err);
+        result = examine(options, &data, &manifest, &history, problems, drops, err);
         *catalog = history.catalog;
         history.catalog = NULL;
     }
