@@ -1,0 +1,46 @@
+#include "client/ctl/findings.h"
+#include "daemon/rescue/report.h"
+#include "daemon/rescue/rescue.h"
+
+static const char *verdict(const json_t *report)
+{
+    bool changed = report_count(report, "fixes") > 0;
+    if (report_count(report, "beyond_repair") > 0)
+        return changed ? "repaired in part" : "cannot be repaired; nothing was changed";
+    return changed ? "repaired" : "needs no repair";
+}
+
+static int run(const struct invocation *call, struct error *err)
+{
+    const char *path = call->operands.items[0];
+    struct rescue_options options = {.guess = option_given(call, "guess"),
+                                     .read_all = option_given(call, "read-all")};
+    bool undo = option_given(call, "undo");
+    if (undo && (options.guess || options.read_all))
+        return error_set(err, ERROR_USAGE, "--undo goes with neither --guess nor --read-all");
+    json_t *report;
+    if ((undo ? rescue_undo(path, &report, err) : rescue_repair(path, &options, &report, err)) != 0)
+        return -1;
+    int status = report_count(report, "beyond_repair") > 0;
+    findings_print(call, report, undo ? "as it was before the repair" : verdict(report), "Done");
+    return status;
+}
+
+const struct command repair_command = {
+    .name = "repair",
+    .operands = "FILE",
+    .summary = "Mend the header of any HDF5 file in place",
+    .details =
+        "Mends what doctor finds without moving any array data, and names the lost rows, "
+        "also in each dataset's attribute h5writerd_missing. The old bytes are first saved "
+        "in FILE.undo. If it is interrupted, run it again.\n\nA store gets a new header from "
+        "its manifest.\n\nThe exit status is 1 if a problem remains.",
+    .options =
+        (const struct command_option[]){
+            {.name = "undo", .help = "Take the last repair back"},
+            {.name = "guess", .help = "Infer the places of tiles that no index lists any more"},
+            {.name = "read-all", .help = "Decompress every tile, and drop those that fail"},
+            {0},
+        },
+    .run = run,
+};

@@ -1,0 +1,34 @@
+/* What doctor and repair say. A report is the JSON object that --json prints:
+ *
+ *   problems        what is wrong, a sentence each
+ *   beyond_repair   those of them that repair cannot mend
+ *   fixes           what repair does about the others
+ *   notes           what else is worth knowing
+ *   lost_rows       by dataset, as inclusive ranges; so are the next two
+ *   unwritten_rows  never written, in a dataset with nothing wrong
+ *   inferred_rows   placed by --guess
+ *   datasets        by path: {"rows", "intact"}
+ *   next            the command to run next, or null */
+#ifndef RESCUE_REPORT_H
+#define RESCUE_REPORT_H
+
+#include "daemon/catalog/ranges.h"
+#include "proto/error.h"
+
+json_t *report_new(void);
+
+/* Adds a sentence to the list `key`. */
+void report_add(json_t *report, const char *key, const char *format, ...) PRINTF_LIKE(3, 4);
+/* Adds it to both "problems" and "beyond_repair". */
+void report_hopeless(json_t *report, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Sets a dataset's entry of the object `key`, unless `rows` is empty. */
+void report_rows(json_t *report, const char *key, const char *dataset, const struct ranges *rows);
+void report_dataset(json_t *report, const char *dataset, uint64_t rows, uint64_t intact);
+/* Makes "h5writerctl COMMAND FILE" the next step. */
+void report_next(json_t *report, const char *command, const char *path);
+/* Says that the file cannot be examined while `writer` has it open. */
+void report_writer(json_t *report, const char *path, const char *writer);
+
+size_t report_count(const json_t *report, const char *key);
+
+#endif

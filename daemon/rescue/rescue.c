@@ -1,0 +1,183 @@
+#include "daemon/rescue/rescue.h"
+
+#include "daemon/rescue/report.h"
+#include "daemon/rescue/stores.h"
+#include "daemon/rescue/undo.h"
+#include "daemon/rescue/writers.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static int open_to_read(const char *path, struct error *err)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return error_set(err, errno == ENOENT ? ERROR_UNAVAILABLE : ERROR_REFUSED,
+                         "cannot open %s: %s", path, strerror(errno));
+    struct stat status;
+    if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode))
+        return fd;
+    close(fd);
+    return error_set(err, ERROR_REFUSED, "%s is not a regular file", path);
+}
+
+/* Locks the file as libhdf5's writers do. A file that cannot be written may still need nothing, so
+ * it is then left open for reading, with the cause in `*denial`. */
+static int open_to_repair(const char *path, int *denial, struct error *err)
+{
+    int fd = open_to_read(path, err);
+    if (fd < 0)
+        return -1;
+    char *writer = writers_find(fd);
+    if (writer != NULL) {
+        error_format(err, ERROR_BUSY, "%s is open for writing in %s. Let it finish, or stop it",
+                     path, writer);
+        free(writer);
+        close(fd);
+        return -1;
+    }
+    int writable = open(path, O_RDWR | O_CLOEXEC);
+    *denial = writable < 0 ? errno : 0;
+    if (writable >= 0) {
+        close(fd);
+        fd = writable;
+    }
+    if (flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+        close(fd);
+        return error_set(err, ERROR_BUSY, "%s is open in another process. Close it there", path);
+    }
+    signal(SIGXFSZ, SIG_IGN);
+    return fd;
+}
+
+static int check_writable(const char *path, int denial, struct error *err)
+{
+    if (denial == 0)
+        return 0;
+    return error_set(err, ERROR_REFUSED, "cannot write %s: %s. Make it writable, or repair a copy",
+                     path, strerror(denial));
+}
+
+static int diagnose(const char *path, int fd, const struct rescue_options *options, json_t **report,
+                    struct error *err)
+{
+    enum undo_state undo;
+    if (undo_inspect(path, fd, &undo, err) != 0)
+        error_clear(err); /* which only repair has to mind */
+    if (undo == UNDO_PARTIAL) {
+        *report = report_new();
+        report_add(*report, "problems", "A repair of it was interrupted.");
+        report_add(*report, "fixes", "Take that repair back, and start it again.");
+        report_next(*report, "repair", path);
+        return 0;
+    }
+    struct plan plan;
+    int result = survey_file(fd, options, &plan, err);
+    if (report_count(plan.report, "fixes") > 0)
+        report_next(plan.report, "repair", path);
+    *report = result == 0 ? json_incref(plan.report) : NULL;
+    plan_free(&plan);
+    return result == 0 ? 0 : error_wrap(err, "%s", path);
+}
+
+int rescue_doctor(const char *path, const struct rescue_options *options, json_t **report,
+                  struct error *err)
+{
+    int fd = open_to_read(path, err);
+    if (fd < 0)
+        return -1;
+    int result = 0;
+    char *writer = writers_find(fd);
+    if (stores_include(path)) {
+        *report = report_new();
+        stores_doctor(path, writer, *report);
+    } else if (writer != NULL) {
+        *report = report_new();
+        report_writer(*report, path, writer);
+    } else {
+        result = diagnose(path, fd, options, report, err);
+    }
+    free(writer);
+    close(fd);
+    return result;
+}
+
+static int mend(const char *path, int fd, int denial, const struct rescue_options *options,
+                struct plan *plan, struct error *err)
+{
+    enum undo_state undo;
+    if (undo_inspect(path, fd, &undo, err) != 0)
+        return -1;
+    /* Guessing needs the remains of the index that an earlier repair replaced. */
+    if ((undo == UNDO_PARTIAL || (undo == UNDO_FINISHED && options->guess)) &&
+        (check_writable(path, denial, err) != 0 || undo_restore(path, fd, err) != 0))
+        return -1;
+    if (survey_file(fd, options, plan, err) != 0)
+        return error_wrap(err, "%s", path);
+    if (report_count(plan->report, "fixes") == 0)
+        return 0;
+    if (check_writable(path, denial, err) != 0 || undo_apply(path, fd, plan, err) != 0)
+        return -1;
+    if (undo == UNDO_STALE || (undo == UNDO_FINISHED && !options->guess))
+        report_add(plan->report, "notes", "%s.undo, of an earlier repair, was replaced.", path);
+    report_add(plan->report, "notes", "The old bytes are in %s.undo, for repair --undo.", path);
+    if (report_count(plan->report, "lost_rows") > 0)
+        report_next(plan->report, plan->can_guess ? "repair --guess" : "adopt", path);
+    return 0;
+}
+
+int rescue_repair(const char *path, const struct rescue_options *options, json_t **report,
+                  struct error *err)
+{
+    if (stores_include(path))
+        return stores_repair(path, report, err);
+    int denial;
+    int fd = open_to_repair(path, &denial, err);
+    if (fd < 0)
+        return -1;
+    struct plan plan = {0};
+    int result = mend(path, fd, denial, options, &plan, err);
+    *report = result == 0 ? json_incref(plan.report) : NULL;
+    plan_free(&plan);
+    close(fd);
+    return result;
+}
+
+static int take_back(const char *path, int fd, int denial, struct error *err)
+{
+    enum undo_state undo;
+    if (undo_inspect(path, fd, &undo, err) != 0)
+        return -1;
+    if (undo == UNDO_ABSENT)
+        return error_set(err, ERROR_REFUSED, "there is no %s.undo, so no repair to take back",
+                         path);
+    if (undo == UNDO_STALE)
+        return error_set(err, ERROR_REFUSED,
+                         "%s has changed since its repair, so the old bytes would damage it", path);
+    return check_writable(path, denial, err) != 0 ? -1 : undo_restore(path, fd, err);
+}
+
+int rescue_undo(const char *path, json_t **report, struct error *err)
+{
+    if (stores_include(path))
+        return error_set(
+            err, ERROR_REFUSED,
+            "%s is a store, whose header follows from its manifest: there is no repair "
+            "to take back",
+            path);
+    int denial;
+    int fd = open_to_repair(path, &denial, err);
+    if (fd < 0)
+        return -1;
+    int result = take_back(path, fd, denial, err);
+    close(fd);
+    if (result == 0) {
+        *report = report_new();
+        report_add(*report, "fixes", "Put back the bytes from before the repair.");
+    }
+    return result;
+}

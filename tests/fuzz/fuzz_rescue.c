@@ -1,0 +1,96 @@
+/* The parsers of doctor and repair: superblocks, object headers, and every kind of chunk index. An
+ * input is an HDF5 file, in which whatever looks like an object header is read as a dataset. An
+ * index that is rebuilt must then read back sound, with the same tiles. */
+#include "daemon/rescue/attribute.h"
+#include "daemon/rescue/patient.h"
+#include "daemon/rescue/superblock.h"
+
+#include <assert.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define DATASET_LIMIT 8
+
+/* These take the place of checksum.c, or few mutations would get past a checksum. */
+uint32_t checksum_of(const uint8_t *bytes, size_t size)
+{
+    (void)bytes, (void)size;
+    return 0;
+}
+
+bool checksum_follows(const uint8_t *bytes, size_t size)
+{
+    return bytes[size + CHECKSUM_SIZE - 1] != 0xee;
+}
+
+static struct patient *read_dataset(struct draft *draft, uint64_t address)
+{
+    struct object object;
+    if (!object_read(draft, address, &object) || object_find(&object, MESSAGE_LAYOUT) == NULL) {
+        object_clear(&object);
+        return NULL;
+    }
+    struct patient *patient = memory_zeroed(sizeof *patient);
+    if (array_read(object, &patient->array) == ARRAY_READ && patient->array.tile_size <= MIB)
+        return patient;
+    patient_free(patient);
+    return NULL;
+}
+
+static void check_rebuilding(const struct index *old, uint64_t address)
+{
+    struct draft draft = *old->draft;
+    draft.pages = draft_open(draft.fd, 0).pages;
+    struct index copy = *old;
+    copy.draft = &draft;
+    index_rebuild(&copy);
+    draft.stored_end = draft.end;
+    struct patient *again = read_dataset(&draft, address);
+    if (draft.address_size == 8 && draft.length_size == 8 && again != NULL) {
+        index_read(&draft, &again->array, old->node_capacity, &again->index);
+        assert(again->index.bad_nodes == 0 && again->index.tiles.count == old->tiles.count);
+        for (size_t i = 0; i < old->tiles.count; i++)
+            assert(again->index.tiles.items[i].address == old->tiles.items[i].address);
+    }
+    if (again != NULL)
+        patient_free(again);
+    struct patches patches = draft_patches(&draft);
+    patches_free(&patches);
+    draft_close(&draft);
+}
+
+static bool examine(struct draft *draft, const struct superblock *superblock, uint64_t address)
+{
+    struct patient *patient = read_dataset(draft, address);
+    if (patient == NULL)
+        return false;
+    patient_examine(&(struct examination){draft, superblock->node_capacity, true, false}, patient);
+    patient_guess(patient, &patient->index.nodes, true);
+    patient_count_rows(draft, patient);
+    struct buffer value = attribute_get(&patient->array.object, "a");
+    vec_free(&value);
+    if (patient->array.storage == STORAGE_TILED)
+        check_rebuilding(&patient->index, address);
+    patient_free(patient);
+    return true;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
+{
+    int fd = memfd_create("input", 0);
+    ssize_t written = write(fd, bytes, size);
+    assert(written == (ssize_t)size);
+    struct draft draft = draft_open(fd, size);
+    struct superblock superblock;
+    if (superblock_read(&draft, &superblock) == SUPERBLOCK_READ) {
+        unsigned count = 0;
+        for (size_t at = draft.base; at + 8 <= size && count < DATASET_LIMIT; at++)
+            if (memcmp(bytes + at, "OHDR", 4) == 0 ||
+                (at % 8 == 0 && bytes[at] == 1 && memcmp(bytes + at + 3, "\0\1\0\0", 5) == 0))
+                count += examine(&draft, &superblock, at - draft.base);
+        superblock_settle(&draft, &superblock);
+    }
+    draft_close(&draft);
+    close(fd);
+    return 0;
+}
