@@ -18,6 +18,8 @@
     X(verify)                                                                                      \
     X(stats)                                                                                       \
     X(stop)                                                                                        \
+    X(doctor)                                                                                      \
+    X(repair)                                                                                      \
     X(import)                                                                                      \
     X(adopt)                                                                                       \
     X(stitch)                                                                                      \
