@@ -22,7 +22,7 @@ void catalog_free(struct catalog *catalog)
     if (catalog == NULL)
         return;
     vec_foreach (dataset, &catalog->datasets)
-        dataset_free(*dataset);
+        dataset_destroy(*dataset);
     vec_free(&catalog->datasets);
     vec_free(&catalog->released);
     json_decref(catalog->ids);
@@ -134,7 +134,7 @@ void catalog_delete(struct catalog *catalog, const char *path)
         }
         catalog_drop_from(catalog, *dataset, (struct range){0, UINT64_MAX});
         json_object_del(catalog->ids, (*dataset)->schema->name);
-        dataset_free(*dataset);
+        dataset_destroy(*dataset);
     }
     catalog->datasets.count = kept;
     const char *name;

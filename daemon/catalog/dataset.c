@@ -13,7 +13,7 @@ struct dataset *dataset_new(uint32_t id, struct schema *schema)
     return dataset;
 }
 
-void dataset_free(struct dataset *dataset)
+void dataset_destroy(struct dataset *dataset)
 {
     if (dataset == NULL)
         return;

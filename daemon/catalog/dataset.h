@@ -52,7 +52,7 @@ struct dataset {
 
 /* Takes over the caller's reference to `schema`. */
 struct dataset *dataset_new(uint32_t id, struct schema *schema);
-void dataset_free(struct dataset *dataset);
+void dataset_destroy(struct dataset *dataset);
 
 static inline struct range slot_rows(const struct slot *slot)
 {

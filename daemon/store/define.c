@@ -228,7 +228,7 @@ int reply_plan(struct store *store, struct request *request, struct error *err)
     struct dataset *dataset = dataset_new(0, schema);
     json_object_set_new(request->reply, "dataset",
                         describe(dataset, catalog_total(store->catalog)));
-    dataset_free(dataset);
+    dataset_destroy(dataset);
     return 0;
 }
 
@@ -317,6 +317,6 @@ int serve_whole(struct store *store, struct request *request, struct error *err)
     }
     part_free(store, &part);
     json_decref(operations);
-    dataset_free(planned);
+    dataset_destroy(planned);
     return failed ? -1 : 0;
 }

@@ -35,7 +35,7 @@ static struct ranges lost_chunks(struct file *data, struct dataset *dataset, uin
         struct dataset *excerpt = dataset_excerpt(dataset, *chunks);
         check_chunks(data, excerpt, *chunks, &verdict);
         ranges_add_all(&lost, &verdict.bad);
-        dataset_free(excerpt);
+        dataset_destroy(excerpt);
         verdict_free(&verdict);
     }
     vec_free(&cut);

@@ -83,7 +83,7 @@ static void start_job(struct store *store, struct read_job job)
 
 static void free_job(struct read_job *job)
 {
-    dataset_free(job->excerpt);
+    dataset_destroy(job->excerpt);
     verdict_free(&job->verdict);
     free(job);
 }
