@@ -147,8 +147,10 @@ static int merge_dataset(struct stitch_plan *plan, const struct shard *first,
     const struct snapshot_dataset *merged = &plan->snapshot->datasets.items[position];
     for (const struct shard *shard = first; shard < plan->shards + plan->count; shard++) {
         const struct dataset *share = catalog_find(shard->catalog, dataset->schema->name);
-        const struct slot *last = share != NULL ? dataset_short_chunk(share) : NULL;
-        if (last != NULL && slot_rows(last).stop < merged->length)
+        if (share == NULL || share->schema->layout != LAYOUT_ROWS)
+            continue;
+        uint64_t end = ranges_end(&share->live_rows);
+        if (end % share->schema->chunk_rows != 0 && end < merged->length)
             return error_set(err, ERROR_MISMATCH,
                              "/%s ends with a short chunk in %s, but goes on in another shard",
                              dataset->schema->name, shard->path);
