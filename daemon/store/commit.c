@@ -11,11 +11,30 @@
 /* A full window then spans several groups, so a producer sends on while one is synced. */
 #define GROUP_LIMIT 1024
 
-static int check_files(struct store *store, struct error *err)
+/* Our own writes may since have grown a cut file over what it lost, hiding that from a start. */
+static void record_doubt_if_cut(struct store *store)
 {
-    if (file_check(&store->data, space_length(store->space), err) != 0)
-        return -1;
-    return file_check(&store->manifest.file, store->manifest.size, err);
+    struct io_stat now;
+    uint64_t length = space_length(store->space);
+    if (store->io->stat(store->io, store->data.fd, &now) != 0 || now.size >= length)
+        return;
+    struct buffer doubt = {0};
+    struct error ignored = {0};
+    history_write_doubt(&doubt);
+    (void)manifest_append(&store->manifest, store->catalog->commit, &doubt, &ignored);
+    error_clear(&ignored);
+    vec_free(&doubt);
+}
+
+int commit_check_files(struct store *store, struct error *err)
+{
+    if (file_check(&store->data, space_length(store->space), err) != 0) {
+        record_doubt_if_cut(store);
+        return store_fail(store, err);
+    }
+    return file_check(&store->manifest.file, store->manifest.size, err) == 0
+               ? 0
+               : store_fail(store, err);
 }
 
 int commit_group(struct store *store, struct error *err)
@@ -32,9 +51,10 @@ int commit_group(struct store *store, struct error *err)
         return store_fail(store, err);
     if (store_failure(store) != NULL) /* a writer may have been told of this sync's error */
         return error_copy(err, store_failure(store));
-    if (manifest_append(&store->manifest, store->catalog->commit, &group->operations, err) != 0 ||
-        check_files(store, err) != 0)
+    if (manifest_append(&store->manifest, store->catalog->commit, &group->operations, err) != 0)
         return store_fail(store, err);
+    if (commit_check_files(store, err) != 0)
+        return -1;
     histogram_add(&store->counted.sync_seconds, store_now(store) - start);
     store->counted.groups++;
     if (group->operations.capacity > MIB)

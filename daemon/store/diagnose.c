@@ -57,7 +57,7 @@ static int find_header(struct patient *patient, const struct header **found, boo
             if (file_hash(data, hashed.start, range_size(hashed), &hash, err) != 0)
                 return -1;
         }
-        if (*cut || hash == header->hash)
+        if (*cut || hash == header->hash || patient->history->doubted)
             *found = header;
     }
     return 0;
@@ -86,11 +86,16 @@ static void diagnose_ours(struct patient *patient, const struct header *header, 
 {
     const struct history *history = patient->history;
     bool older = header < history->headers.items + history->went_live;
-    bool short_file = cut || patient->data->opened.size < header->end;
-    char *why = older ? text_format("the file is an older copy than its manifest")
-                      : text_format("the file was cut short, to %s",
-                                    text_size(patient->data->opened.size).text);
-    bool lost = note_losses(patient, older ? header->commit : UINT64_MAX, why);
+    bool short_file = cut || history->doubted || patient->data->opened.size < header->end;
+    char *why = older              ? text_format("the file is an older copy than its manifest")
+                : history->doubted ? text_format("the file was cut short while it was served")
+                                   : text_format("the file was cut short, to %s",
+                                                 text_size(patient->data->opened.size).text);
+    bool lost = note_losses(patient,
+                            history->doubted ? 0
+                            : older          ? header->commit
+                                             : UINT64_MAX,
+                            why);
     if (!lost && (older || short_file))
         note(patient, "%s, but no chunk is lost", why);
     else if (!lost && changed_since_stop(patient))
@@ -99,7 +104,7 @@ static void diagnose_ours(struct patient *patient, const struct header *header, 
              "changed, run `h5writerctl verify --store %s`",
              patient->word);
     free(why);
-    patient->diagnosis->live = older || short_file ? NULL : header;
+    patient->diagnosis->live = older || short_file || lost ? NULL : header;
 }
 
 static int refuse_stranger(struct patient *patient, const struct file_identity *identity,
@@ -139,7 +144,7 @@ static int diagnose_damaged(struct patient *patient, const struct file_identity 
                          "%s: %s. Nothing was changed. Run `h5writerctl repair %s` to rebuild the "
                          "header from the manifest",
                          path, what, patient->word);
-    if (!losses_sample_matches(patient->data, history->catalog)) {
+    if (!history->doubted && !losses_sample_matches(patient->data, history->catalog)) {
         error_format(err, ERROR_CORRUPT, "%s: %s, and its data is not what %s describes", path,
                      what, patient->manifest->file.path);
         return diagnose_advise_adopt(path, err);
@@ -147,7 +152,7 @@ static int diagnose_damaged(struct patient *patient, const struct file_identity 
     uint64_t since =
         identity->marked ? identity->commit : history->headers.items[history->went_live].commit;
     note(patient, "%s, so it is rebuilt from the manifest", what);
-    note_losses(patient, since, "data is missing or damaged too");
+    note_losses(patient, history->doubted ? 0 : since, "data is missing or damaged too");
     return 0;
 }
 

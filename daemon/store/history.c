@@ -26,6 +26,11 @@ void history_write_stop(struct buffer *text, const struct io_stat *file)
                   text_hex(file->modified).text);
 }
 
+void history_write_doubt(struct buffer *text)
+{
+    buffer_printf(text, "[\"doubt\"],");
+}
+
 struct reading {
     struct manifest *manifest;
     struct history *history;
@@ -61,6 +66,7 @@ static bool read_header(struct reading *reading, const json_t *operation)
             reading->manifest->base_size = reading->manifest->size;
         vec_push(&reading->history->headers, header);
         reading->flipping = true;
+        reading->history->doubted = false;
     }
     vec_free(&superblock);
     return valid;
@@ -85,12 +91,19 @@ static bool read_stop(struct reading *reading, const json_t *operation)
            text_parse_hex(json_string_value(json_array_get(operation, 2)), &history->stop_time);
 }
 
+static bool read_doubt(struct reading *reading, const json_t *operation)
+{
+    reading->history->doubted = true;
+    return json_array_size(operation) == 1;
+}
+
 static int read_operation(struct reading *reading, const json_t *operation, struct error *err)
 {
     static const struct {
         const char *name;
         bool (*read)(struct reading *reading, const json_t *operation);
-    } kinds[] = {{"header", read_header}, {"open", read_open}, {"stop", read_stop}};
+    } kinds[] = {
+        {"header", read_header}, {"open", read_open}, {"stop", read_stop}, {"doubt", read_doubt}};
     const char *name = json_string_value(json_array_get(operation, 0));
     for (size_t i = 0; name != NULL && i < COUNT_OF(kinds); i++)
         if (strcmp(name, kinds[i].name) == 0)

@@ -17,6 +17,7 @@ struct history {
     struct catalog *catalog;
     VEC(struct header) headers;
     size_t went_live; /* the last header that is known to have reached the superblock */
+    bool doubted;     /* the file was cut while it was served, and not checked since */
     bool stopped;     /* cleanly, with this size and time */
     uint64_t stop_size, stop_time;
     uint32_t mode; /* or else the file's permissions from before the daemon wrote */
@@ -30,6 +31,7 @@ void history_free(struct history *history);
 void history_write_header(struct buffer *text, const struct header *header);
 void history_write_open(struct buffer *text, uint32_t mode);
 void history_write_stop(struct buffer *text, const struct io_stat *file);
+void history_write_doubt(struct buffer *text);
 #define HISTORY_SIZE_LIMIT 256
 
 #endif

@@ -200,7 +200,7 @@ int publish_trim(struct store *store, uint64_t *freed, struct error *err)
     struct io_stat before = {0};
     struct io_stat after = {0};
     (void)store->io->stat(store->io, store->data.fd, &before);
-    if (space_cut(store->space, err) != 0)
+    if (commit_check_files(store, err) != 0 || space_cut(store->space, err) != 0)
         return store_fail(store, err);
     space_punch(store->space);
     (void)store->io->stat(store->io, store->data.fd, &after);

@@ -136,8 +136,12 @@ static int lengthen(struct space *space, uint64_t end)
     uint64_t lead = block_ceil(MIN(MAX(space->report.used / 4, 8 * MIB), 16 * GIB));
     if (end + lead / 2 <= space->length)
         return 0;
+    struct io_stat now;
+    int result = io->stat(io, space->file->fd, &now);
+    if (result != 0 || now.size < space->length)
+        return result; /* a file that someone has cut must stay short, for the next group to see */
     uint64_t length = end + lead;
-    int result = io->set_length(io, space->file->fd, length);
+    result = io->set_length(io, space->file->fd, length);
     if (result != 0 && end <= space->length)
         return 0;
     if (result != 0) {
