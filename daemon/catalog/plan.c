@@ -25,7 +25,7 @@ static uint64_t even_step(uint64_t size, uint64_t most)
 {
     uint64_t best = most;
     uint64_t least_waste = UINT64_MAX;
-    for (uint64_t step = most; step > most / 4 && least_waste > size / 256; step--) {
+    for (uint64_t step = most; step > most / 16 && least_waste > size / 256; step--) {
         uint64_t waste = divide_up(size, step) * step - size;
         if (waste < least_waste) {
             least_waste = waste;
