@@ -1,5 +1,6 @@
 #include "client/ctl/source.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -72,11 +73,13 @@ static struct box box_at(const struct source *source, uint64_t offset)
         box.count[i] = header->shape[i];
         box.file_stride[i] = stride;
     }
-    for (size_t i = 0; i < header->rank; i++)
-        box.block_stride[i] = stride /= header->shape[i];
+    stride = header->element_size;
+    for (size_t i = header->rank; i-- > 0; stride *= header->shape[i])
+        box.block_stride[i] = stride;
     box.count[0] = source->whole_rows;
     for (;; box.axis++) {
         uint64_t step = box.block_stride[box.axis];
+        assert(step > 0);
         uint64_t index = (offset - box.start) / step;
         box.start += index * step;
         box.file_start += index * box.file_stride[box.axis];
