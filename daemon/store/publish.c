@@ -90,6 +90,25 @@ static void fail_waiters(struct store *store, const struct error *err)
     }
 }
 
+static bool complete_waiter(struct store *store, struct request *request);
+
+/* An error would tell the client that a change which is committed was not made (I5). */
+static void release_changes(struct store *store)
+{
+    request_queue waiters = store->publisher.waiters;
+    store->publisher.waiters.head = NULL;
+    for (struct request *request; (request = queue_pop(&waiters)) != NULL;) {
+        if (request_only_publishes(request)) {
+            queue_push(&store->publisher.waiters, request);
+            continue;
+        }
+        if (request->private.trims == TRIM_MOVES)
+            request->private.trims = TRIM_CUTS;
+        complete_waiter(store, request);
+        request_finish(store, request);
+    }
+}
+
 static void postpone(struct store *store, const struct error *why)
 {
     struct error *postponed = &store->publisher.postponed;
@@ -100,6 +119,8 @@ static void postpone(struct store *store, const struct error *why)
     if (is_news)
         log_line("%s", postponed->message);
     store->publisher.hurry = false;
+    if (store_failure(store) == NULL)
+        release_changes(store);
     fail_waiters(store, store_failure(store) != NULL ? store_failure(store) : postponed);
 }
 

@@ -171,6 +171,12 @@ void request_serve(struct store *store, struct request *request)
         queue_push(&store->group.answered, request);
 }
 
+bool request_only_publishes(const struct request *request)
+{
+    request_handler *change = find_operation(request)->change;
+    return change == NULL || change == serve_finish;
+}
+
 void request_reply_published(struct store *store, struct request *request)
 {
     const struct operation *operation = find_operation(request);
