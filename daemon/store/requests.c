@@ -116,8 +116,14 @@ static int change_once(struct store *store, struct request *request, request_han
         return -1;
     if (request->message != NULL)
         request->chunk = store->catalog->epoch; /* the result of a message */
-    if (serial.client != 0 &&
-        (request->message == NULL || store->group.operations.count > recorded)) {
+    bool remembers = request->message == NULL || store->group.operations.count > recorded;
+    /* Resent after a later change, a message that changed nothing would now change something. A
+     * store that is only being read stays untouched, though. */
+    if (!remembers && serial.client != 0 && atomic_load(&store->writing)) {
+        remembers = commit_prepare(store, 0, false, err) == 0;
+        error_clear(err);
+    }
+    if (serial.client != 0 && remembers) {
         serial.floor = MIN(serial.floor, serial.number);
         serials_add(store->catalog->serials, serial, request->chunk);
         record_write_serial(&store->group.operations, serial, request->chunk);
