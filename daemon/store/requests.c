@@ -164,6 +164,8 @@ void request_serve(struct store *store, struct request *request)
     request->private.awaited = 0;
     request->private.trims = TRIM_NONE;
     bool served = serve(store, request, operation) == 0;
+    if (request->error.code == ERROR_STORAGE)
+        store_fail(store, &request->error);
     upload_free(request->upload);
     request->upload = NULL;
     name_file_in_error(store, request);
