@@ -173,6 +173,13 @@ int manifest_cut_tail(struct manifest *manifest, char **saved, struct error *err
                   file_write(&copy, tail, manifest->torn_size, 0, err) != 0;
     free(tail);
     file_close(&copy);
+    if (failed && err->code == ERROR_NO_SPACE) {
+        (void)manifest->file.io->remove(manifest->file.io, *saved);
+        free(*saved);
+        *saved = NULL;
+        error_clear(err);
+        failed = false;
+    }
     /* The next line's sync covers the cut. A crash before it leaves a torn tail again. */
     if (failed || file_set_length(&manifest->file, manifest->size, err) != 0)
         return -1;

@@ -30,7 +30,8 @@ typedef int manifest_apply(void *context, uint64_t commit, const json_t *operati
                            struct error *err);
 int manifest_replay(struct manifest *manifest, manifest_apply *apply, void *context,
                     struct error *err);
-/* Copies the torn tail to a new file, whose path the caller frees, and cuts it off. */
+/* Copies the torn tail to a new file, whose path the caller frees, and cuts it off. The path is
+ * NULL if the disk has no room for the copy. */
 int manifest_cut_tail(struct manifest *manifest, char **saved, struct error *err);
 
 /* Sets room aside for a line with `size` bytes of operations. On a full disk, a margin is left for

@@ -51,7 +51,7 @@ static int read_first_line(struct reader *reader, struct error *err)
         text_parse_hex(json_string_value(json_object_get(line, "store")), &manifest->store_id) &&
         number_parse(json_object_get(line, "next"), &manifest->next_line);
     json_decref(line);
-    if (version > FORMAT_VERSION)
+    if (version > FORMAT_VERSION && line_is_sound(reader->line, reader->size))
         return error_set(err, ERROR_UNSUPPORTED,
                          "%s has format version %lld, which is newer than this h5writerd's %d. "
                          "Upgrade h5writerd; nothing was changed",

@@ -43,9 +43,9 @@ json_t *status_shape(const struct dataset *dataset, uint64_t total);
 request_handler reply_locate, start_read, start_verify;
 /* Starts a request that was queued in the group's `reads`. */
 void request_start_read(struct store *store, struct request *request);
-/* Names the file in the error, if there is one, and hands the request back. */
 /* Whether a request that waits for a publish has failed if none can be made. */
 bool request_only_publishes(const struct request *request);
+/* Names the file in the error, if there is one, and hands the request back. */
 void request_finish(struct store *store, struct request *request);
 
 #endif

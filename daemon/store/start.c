@@ -116,9 +116,10 @@ static int cut_torn_tail(struct store *store, struct error *err)
     int result = manifest_cut_tail(&store->manifest, &saved, err);
     if (result == 0)
         store_notice(store,
-                     "%s ended in a torn line of %" PRIu64 " bytes, which was cut off and saved as "
-                     "%s. Any chunk that it held is listed as missing",
-                     store->manifest.file.path, size, saved);
+                     "%s ended in a torn line of %" PRIu64 " bytes, which was cut off and %s%s. "
+                     "Any chunk that it held is listed as missing",
+                     store->manifest.file.path, size, saved != NULL ? "saved as " : "not saved, ",
+                     saved != NULL ? saved : "since the disk is full");
     free(saved);
     return result;
 }
