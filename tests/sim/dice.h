@@ -1,0 +1,25 @@
+/* Seeded random numbers. The state is any integer, and copying it repeats the sequence. */
+#ifndef SIM_DICE_H
+#define SIM_DICE_H
+
+#include "proto/hash.h"
+
+#include <stdbool.h>
+
+static inline uint64_t dice_roll(uint64_t *dice)
+{
+    *dice = XXH3_64bits(dice, sizeof *dice);
+    return *dice;
+}
+
+static inline unsigned dice_below(uint64_t *dice, uint64_t limit)
+{
+    return (unsigned)(dice_roll(dice) % limit);
+}
+
+static inline bool dice_one_in(uint64_t *dice, unsigned count)
+{
+    return dice_below(dice, count) == 0;
+}
+
+#endif

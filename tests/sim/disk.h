@@ -1,0 +1,105 @@
+/* A simulated disk with one folder, behind `struct io`, for stepped stores. It keeps what is
+ * durable apart from what a process sees, and aborts on calls that a real system would punish. */
+#ifndef SIM_DISK_H
+#define SIM_DISK_H
+
+#include "daemon/catalog/ranges.h"
+#include "daemon/store/io.h"
+#include "tests/sim/content.h"
+
+#define SECTOR UINT64_C(512)
+#define DISK_STORE "/sim/run.h5"
+#define DISK_MANIFEST DISK_STORE ".manifest"
+
+/* A change to a file that no sync has covered yet. */
+struct change {
+    enum {
+        CHANGE_WRITE,
+        CHANGE_PUNCH,
+        CHANGE_GROW, /* to `offset`, by a write past the end */
+        CHANGE_LENGTH,
+    } kind;
+    uint64_t offset, size;
+    char *bytes;
+};
+
+struct inode {
+    struct content seen, durable;
+    VEC(struct change) changes;
+    struct ranges allocated; /* block numbers */
+    struct io_stat stat, durable_stat;
+    bool sync_failed; /* in this process */
+};
+
+/* As a change to the folder, it also takes the name `from` away; inode 0 is then a removal. */
+struct entry {
+    char name[80], from[80];
+    uint64_t inode;
+};
+
+struct entries {
+    struct entry *items;
+    size_t count, capacity;
+};
+
+struct descriptor {
+    uint64_t inode; /* 0 once closed */
+    unsigned flags;
+};
+
+enum disk_call {
+    CALL_READ = 1,
+    CALL_WRITE = 2,
+    CALL_SYNC = 4,
+    CALL_OTHER = 8, /* any other change to a file or the folder */
+    CALL_ANY = 15,
+};
+
+struct disk {
+    struct io io;
+    VEC(struct inode *) inodes; /* inode n is item n - 1 */
+    struct entries seen, durable, changes;
+    VEC(struct descriptor) descriptors;
+    uint64_t dice;
+    uint64_t bytes_read;
+    double clock;
+
+    /* The test sets these at any time. */
+    uint64_t capacity; /* in blocks */
+    bool has_reader;
+    bool short_calls; /* reads and writes often do only a part */
+    bool dead;        /* every call fails with EIO */
+    struct {
+        unsigned calls;     /* which of enum disk_call count */
+        unsigned countdown; /* the call that takes this from 1 to 0 fails with EIO */
+        bool lasting;       /* and so do all later ones of those kinds */
+        bool struck;
+    } fault;
+    /* Called before each call that changes or syncs anything. */
+    void (*watch)(void *context, const char *call);
+    void *watch_context;
+};
+
+struct disk *disk_new(uint64_t seed);
+void disk_free(struct disk *disk);
+uint64_t disk_used_blocks(const struct disk *disk);
+/* NULL if there is no such file. */
+struct inode *disk_find(const struct disk *disk, const char *path);
+/* Gives a file these bytes, durably, creating it if need be. */
+void disk_put(struct disk *disk, const char *path, const void *bytes, size_t size);
+
+/* The disk as the next process finds it after a kill: what was not synced still is not. */
+struct disk *disk_after_kill(const struct disk *disk);
+/* The disk after a power cut, which kept some of the sectors, lengths and names not yet synced. */
+struct disk *disk_after_power_cut(const struct disk *disk, uint64_t *dice);
+/* Of the names and bytes that a process sees, and of how much of that is unsynced. */
+uint64_t disk_hash(const struct disk *disk);
+
+/* Shared by the files of the simulation. */
+void change_apply(const struct change *change, struct content *content);
+void inode_forget_changes(struct inode *inode);
+void entries_apply(struct entries *entries, const struct entry *change);
+struct entries entries_copy(const struct entries *entries);
+void disk_set_calls(struct disk *disk);
+
+#endif

@@ -1,0 +1,86 @@
+#include "tests/sim/driver.h"
+
+#include "proto/hash.h"
+
+#include <assert.h>
+
+static void ignore_wake(void *context)
+{
+    (void)context;
+}
+
+int driver_open(struct disk *disk, struct store **store, struct error *err)
+{
+    struct store_options options = {.path = DISK_STORE,
+                                    .io = &disk->io,
+                                    .memory = MINIMUM_MEMORY,
+                                    .create = true,
+                                    .stepped = true,
+                                    .compaction_floor = 5000};
+    if (store_open(&options, store, err) != 0)
+        return -1;
+    store_set_waker(*store, ignore_wake, NULL);
+    return 0;
+}
+
+int driver_close(struct store *store, struct error *err)
+{
+    struct request *finished = NULL;
+    int result = store_close(store, &finished, err);
+    assert(finished == NULL);
+    return result;
+}
+
+void driver_abandon(struct disk *disk, struct store *store)
+{
+    struct request *finished = NULL;
+    struct error err = {0};
+    disk->dead = true;
+    (void)store_close(store, &finished, &err);
+    error_clear(&err);
+}
+
+bool driver_step(struct store *store)
+{
+    bool worked = false;
+    for (enum store_lane lane = 0; lane < LANE_COUNT; lane++)
+        worked |= store_step(store, lane);
+    return worked;
+}
+
+void driver_call(struct disk *disk, struct store *store, struct request *request)
+{
+    store_submit(store, request);
+    for (unsigned idle = 0; store_collect(store) == NULL;) {
+        assert(idle < 100 && "the request is never answered");
+        if (!driver_step(store))
+            disk->clock += ++idle;
+    }
+}
+
+json_t *driver_ask(struct disk *disk, struct store *store, json_t *message)
+{
+    struct request request = {.message = message};
+    driver_call(disk, store, &request);
+    json_t *reply = json_incref(request.reply);
+    request_clear(&request);
+    return reply;
+}
+
+void driver_send(struct store *store, struct upload *upload, struct piece piece, const void *bytes,
+                 size_t size, size_t stride)
+{
+    upload_begin_piece(upload, &piece, (uint32_t)size, XXH3_64bits(bytes, size));
+    for (size_t done = 0, room; done < size; done += room) {
+        void *window;
+        while (!upload_window(upload, &window, &room)) {
+            bool worked = driver_step(store);
+            assert(worked && "the upload never gets a buffer");
+        }
+        room = MIN(room, stride);
+        memcpy(window, (const char *)bytes + done, room);
+        upload_received(upload, room);
+        if (room == stride && done + room < size)
+            upload_yield(upload);
+    }
+}

@@ -1,0 +1,50 @@
+/* A producer's life with one store: it sends, collects answers, and after any crash or failure
+ * starts the store again and resends. Every I/O call on the way is a chance to examine crashes. */
+#ifndef SIM_SESSION_H
+#define SIM_SESSION_H
+
+#include "tests/sim/examiner.h"
+#include "tests/sim/producer.h"
+
+struct sent {
+    struct request request;
+    size_t step;
+};
+
+struct session {
+    struct plan plan;
+    struct history history;
+    struct examiner examiner;
+    struct producer producer; /* its store is NULL while none runs */
+    struct disk *disk;
+    uint64_t dice;
+    VEC(struct sent *) outstanding;
+    VEC(uint64_t) epochs; /* that each step was sent under */
+    size_t last_change;   /* the position after the last one that succeeded, to repeat it */
+    bool stepping;
+    bool answer_was_open;
+    bool builder_stalls; /* so that commits stay unpublished */
+
+    unsigned examine_one_in; /* of the I/O calls; 0 for none */
+    unsigned crash_in;       /* calls until the running store itself crashes; 0 for never */
+    struct disk *crashed;    /* what that left */
+};
+
+struct session *session_new(uint64_t seed, struct tally *tally);
+/* The store must be stopped or crashed. */
+void session_free(struct session *session);
+
+void session_start(struct session *session);
+/* Both need every answer to have come. session_kill leaves no store running, either. */
+void session_stop(struct session *session);
+void session_kill(struct session *session);
+
+void session_send(struct session *session, struct op op);
+/* Lets one lane, or the clock, go on. False if nothing had work. */
+bool session_step(struct session *session);
+/* Steps until at most `open` operations lack an answer. */
+void session_wait(struct session *session, size_t open);
+/* I5: sends the last change again, which must get its first result. Nothing may be open. */
+void session_repeat(struct session *session);
+
+#endif

@@ -1,0 +1,47 @@
+#include "tests/sim/trace.h"
+
+#include "proto/text.h"
+
+#include <setjmp.h>
+#include <stdio.h>
+
+#include <cmocka.h>
+
+static struct buffer trace;
+
+/* The linker takes this in place of libproto's. */
+void log_line(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    char *line = text_vformat(format, args);
+    va_end(args);
+    buffer_printf(&trace, "%s\n", line);
+    free(line);
+}
+
+size_t trace_size(void)
+{
+    return trace.count;
+}
+
+void trace_cut(size_t size)
+{
+    trace.count = size;
+}
+
+const char *trace_since(size_t size)
+{
+    return size < trace.count ? trace.items + size : "";
+}
+
+void trace_fail(const char *format, ...)
+{
+    (void)fwrite(trace_since(0), 1, trace.count, stderr);
+    va_list args;
+    va_start(args, format);
+    (void)fprintf(stderr, "FAULT: %s\n", text_vformat(format, args));
+    va_end(args);
+    fail();
+    abort();
+}

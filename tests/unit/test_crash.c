@@ -1,0 +1,68 @@
+/* Crashes seeded workloads on the simulated disk, and checks I1 to I8 against the model.
+ *
+ *   test_crash                  a sample
+ *   test_crash STATES [SEED]    crashes at every I/O call, until that many states have passed */
+#include "tests/sim/trace.h"
+#include "tests/sim/workload.h"
+
+#include <inttypes.h>
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include <cmocka.h>
+
+static uint64_t wanted_states, first_seed;
+
+static void run(uint64_t seed, unsigned examine_one_in, struct tally *tally)
+{
+    struct session *session = session_new(seed, tally);
+    log_line("seed %" PRIu64, seed);
+    session->examine_one_in = examine_one_in;
+    workload_run(session);
+    session_free(session);
+}
+
+static void report(const struct tally *tally, uint64_t stop_seed)
+{
+    print_message("seeds %" PRIu64 "-%" PRIu64 ": %" PRIu64 " crash states, %" PRIu64
+                  " of them in recovery; %" PRIu64 " operations, %" PRIu64 " restarts, %" PRIu64
+                  " I/O errors, %" PRIu64 " rejections for space, %" PRIu64 " compactions\n",
+                  first_seed, stop_seed - 1, tally->states, tally->in_recovery, tally->operations,
+                  tally->restarts, tally->io_errors, tally->rejections_for_space,
+                  tally->compactions);
+}
+
+static void invariants_hold_at_every_call(void **state)
+{
+    (void)state;
+    struct tally tally = {0};
+    uint64_t seed = first_seed;
+    while (tally.states < wanted_states) {
+        print_message("seed %" PRIu64 ", after %" PRIu64 " states\n", seed, tally.states);
+        run(seed++, 1, &tally);
+    }
+    report(&tally, seed);
+}
+
+static void invariants_hold_for_every_layout_and_codec(void **state)
+{
+    (void)state;
+    struct tally tally = {0};
+    for (uint64_t seed = 0; seed < 2 * KINDS; seed++)
+        run(seed, 20, &tally);
+    report(&tally, 2 * KINDS);
+    assert_true(tally.in_recovery > 0 && tally.io_errors > 0 && tally.rejections_for_space > 0 &&
+                tally.compactions > 0);
+}
+
+int main(int count, char **arguments)
+{
+    wanted_states = count > 1 ? strtoull(arguments[1], NULL, 10) : 0;
+    first_seed = count > 2 ? strtoull(arguments[2], NULL, 10) : 0;
+    const struct CMUnitTest campaign[] = {cmocka_unit_test(invariants_hold_at_every_call)};
+    const struct CMUnitTest sample[] = {
+        cmocka_unit_test(invariants_hold_for_every_layout_and_codec),
+    };
+    return wanted_states > 0 ? cmocka_run_group_tests(campaign, NULL, NULL)
+                             : cmocka_run_group_tests(sample, NULL, NULL);
+}
