@@ -51,9 +51,7 @@ int commit_group(struct store *store, struct error *err)
         return store_fail(store, err);
     if (store_failure(store) != NULL) /* a writer may have been told of this sync's error */
         return error_copy(err, store_failure(store));
-    /* An append would hide that the manifest was cut short. */
-    if (file_check(&store->manifest.file, store->manifest.size, err) != 0 ||
-        manifest_append(&store->manifest, store->catalog->commit, &group->operations, err) != 0)
+    if (manifest_append(&store->manifest, store->catalog->commit, &group->operations, err) != 0)
         return store_fail(store, err);
     if (commit_check_files(store, err) != 0)
         return -1;

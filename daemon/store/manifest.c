@@ -110,7 +110,9 @@ static int sync_lines(struct manifest *manifest, struct error *err)
 int manifest_append(struct manifest *manifest, uint64_t commit, const struct buffer *operations,
                     struct error *err)
 {
-    if (write_line(manifest, commit, operations, err) != 0)
+    /* I6: the write would hide that the file was cut short. */
+    if (file_check(&manifest->file, manifest->size, err) != 0 ||
+        write_line(manifest, commit, operations, err) != 0)
         return -1;
     return sync_lines(manifest, err);
 }
