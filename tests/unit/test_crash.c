@@ -1,7 +1,8 @@
 /* Crashes seeded workloads on the simulated disk, and checks I1 to I8 against the model.
  *
- *   test_crash                  a sample
- *   test_crash STATES [SEED]    crashes at every I/O call, until that many states have passed */
+ *   test_crash                        a sample
+ *   test_crash STATES [SEED [EVERY]]  until that many states have passed, from workload SEED on,
+ *                                     crashing at every I/O call, or at one in EVERY */
 #include "tests/sim/trace.h"
 #include "tests/sim/workload.h"
 
@@ -12,6 +13,7 @@
 #include <cmocka.h>
 
 static uint64_t wanted_states, first_seed;
+static unsigned every;
 
 static void run(uint64_t seed, unsigned examine_one_in, struct tally *tally)
 {
@@ -32,14 +34,14 @@ static void report(const struct tally *tally, uint64_t stop_seed)
                   tally->compactions);
 }
 
-static void invariants_hold_at_every_call(void **state)
+static void invariants_hold_in_a_long_campaign(void **state)
 {
     (void)state;
     struct tally tally = {0};
     uint64_t seed = first_seed;
     while (tally.states < wanted_states) {
         print_message("seed %" PRIu64 ", after %" PRIu64 " states\n", seed, tally.states);
-        run(seed++, 1, &tally);
+        run(seed++, every, &tally);
     }
     report(&tally, seed);
 }
@@ -59,7 +61,8 @@ int main(int count, char **arguments)
 {
     wanted_states = count > 1 ? strtoull(arguments[1], NULL, 10) : 0;
     first_seed = count > 2 ? strtoull(arguments[2], NULL, 10) : 0;
-    const struct CMUnitTest campaign[] = {cmocka_unit_test(invariants_hold_at_every_call)};
+    every = count > 3 ? MAX((unsigned)strtoul(arguments[3], NULL, 10), 1) : 1;
+    const struct CMUnitTest campaign[] = {cmocka_unit_test(invariants_hold_in_a_long_campaign)};
     const struct CMUnitTest sample[] = {
         cmocka_unit_test(invariants_hold_for_every_layout_and_codec),
     };
