@@ -321,7 +321,7 @@ int requests_message(struct connection *connection, const struct frame *frame, c
                      struct error *err)
 {
     size_t values = count_values(body, frame->body_size);
-    uint64_t value_limit = connection->server->options->memory / VALUE_COST;
+    uint64_t value_limit = connection->server->options->memory / (2 * VALUE_COST);
     if (values > value_limit) {
         error_format(err, ERROR_LIMIT,
                      "a message of %zu values is over the limit of %" PRIu64
