@@ -27,5 +27,9 @@ print-cppflags:
 	@echo -DHAVE_CONFIG_H $(AM_CPPFLAGS)
 .PHONY: print-cppflags
 
+# Not in EXTRA_DIST, which would also take the build's own folders of these names.
 dist-hook:
+	(cd $(srcdir) && find bench examples tests -name '*.py' -o -name '*.txt' -o -name c_client.c \
+		-o -path 'tests/fixtures/*' -type f | tar -c -T -) | tar -x -C $(distdir)
+	chmod -R u+w $(distdir)
 	find $(distdir) -depth \( -name __pycache__ -o -name '*.egg-info' \) -exec rm -r {} +
