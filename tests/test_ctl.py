@@ -92,6 +92,13 @@ def test_status_fits_its_terminal_and_is_plain_in_a_pipe(daemon, path):
         assert len(bar) < columns
 
 
+def test_watch_keeps_each_line_to_one_row(tmp_path):
+    path = tmp_path / f"{'名' * 20}.h5"
+    produce(path)
+    title = on_terminal("watch", "--store", path, columns=30).splitlines()[1]
+    assert title == f"\x1b[K{'名' * 14}…"
+
+
 def test_names_stay_text(tmp_path):
     path = tmp_path / "é 名\x1b[2J.h5"
     with h5writerd.open(path) as store:

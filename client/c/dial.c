@@ -68,7 +68,9 @@ int dial_socket(const struct address *address, double timeout, int *fd, struct e
         return -1;
     for (const struct addrinfo *peer = found; peer != NULL && *fd < 0; peer = peer->ai_next)
         *fd = dial_tcp(peer, timeout);
-    if (*fd < 0)
+    if (*fd < 0 && errno == ENOENT)
+        error_format(err, ERROR_UNAVAILABLE, "no daemon answers");
+    else if (*fd < 0)
         error_format(err, ERROR_UNAVAILABLE, "no daemon answers (%s)", strerror(errno));
     if (found != NULL)
         freeaddrinfo(found);

@@ -3,6 +3,7 @@
 #include "daemon/catalog/ranges.h"
 #include "proto/text.h"
 
+#include <limits.h>
 #include <sys/ioctl.h>
 #include <wchar.h>
 
@@ -51,6 +52,45 @@ unsigned output_width(FILE *stream)
     return size.ws_col > 0 ? size.ws_col : 80;
 }
 
+/* The columns that printable text takes, as far as `most` of them. `*size` gets those bytes. */
+static unsigned measure(const char *text, unsigned most, size_t *size)
+{
+    unsigned width = 0;
+    for (*size = 0; text[*size] != '\0';) {
+        wchar_t character = L'?';
+        int length = mbtowc(&character, text + *size, MB_CUR_MAX);
+        unsigned columns = (unsigned)abs(wcwidth(character)); /* -1 if it is not known */
+        if (width + columns > most)
+            break;
+        width += columns;
+        *size += (size_t)MAX(length, 1);
+    }
+    return width;
+}
+
+static int cell_width(const char *text)
+{
+    return (int)measure(text, UINT_MAX, &(size_t){0});
+}
+
+char *output_fit(const char *text, unsigned width)
+{
+    char *printable = text_printable(text);
+    if ((unsigned)cell_width(printable) <= width)
+        return printable;
+    size_t size = 0;
+    measure(printable, MAX(width, 1) - 1, &size);
+    char *cut = text_format("%.*s…", (int)size, printable);
+    free(printable);
+    return cut;
+}
+
+bool reply_is_whole(const json_t *dataset)
+{
+    const char *rows = json_string_value(json_object_get(dataset, "rows"));
+    return rows != NULL && strcmp(rows, "whole") == 0;
+}
+
 uint64_t reply_count(const json_t *reply, const char *key)
 {
     return (uint64_t)json_integer_value(json_object_get(reply, key));
@@ -73,15 +113,6 @@ void listing_add(struct listing *listing, const char *format, ...)
     va_end(args);
     vec_push(&listing->cells, text_printable(text));
     free(text);
-}
-
-static int cell_width(const char *text)
-{
-    size_t size = strlen(text) + 1;
-    wchar_t *wide = memory_zeroed(size * sizeof *wide);
-    int width = mbstowcs(wide, text, size) != (size_t)-1 ? wcswidth(wide, size) : -1;
-    free(wide);
-    return width >= 0 ? width : (int)size - 1;
 }
 
 void listing_print(struct listing *listing)

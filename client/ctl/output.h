@@ -6,6 +6,7 @@
 #include "proto/error.h"
 #include "proto/memory.h"
 
+#include <stdbool.h>
 #include <stdio.h>
 
 /* One line of the result, without its newline. */
@@ -19,11 +20,15 @@ void output_json(const json_t *result);
 const char *output_plural(uint64_t count);
 /* The columns of the terminal behind `stream`, or 0 if it is not one. */
 unsigned output_width(FILE *stream);
+/* The printable form of `text`, cut to that many columns. The caller frees it. */
+char *output_fit(const char *text, unsigned width);
 
 /* The count under `key` in a reply, or 0. */
 uint64_t reply_count(const json_t *reply, const char *key);
 /* The ranges under `key` as text, which the caller frees, or NULL if there are none. */
 char *reply_ranges(const json_t *reply, const char *key);
+/* Whether a dataset of the status is a whole array, without chunks. */
+bool reply_is_whole(const json_t *dataset);
 
 /* Aligned columns. Add the cells row by row; the first `text_columns` are flush left. */
 struct listing {

@@ -76,6 +76,14 @@ static void add_bar(struct buffer *line, uint64_t done, uint64_t total, size_t c
     buffer_printf(line, "  ");
 }
 
+static const char *last_field(const char *text)
+{
+    const char *last = NULL;
+    for (const char *at = text; (at = strstr(at, "   ")) != NULL; at++)
+        last = at;
+    return last;
+}
+
 char *progress_line(const struct progress *progress, uint64_t total, const char *label,
                     unsigned width)
 {
@@ -83,6 +91,11 @@ char *progress_line(const struct progress *progress, uint64_t total, const char 
     struct buffer line = {0};
     buffer_printf(&text, "%s", label);
     add_pace(&text, progress, total);
+    const char *field = NULL;
+    while (width > 0 && text.count >= width && (field = last_field(text.items)) != NULL) {
+        text.count = (size_t)(field - text.items);
+        text.items[text.count] = '\0';
+    }
     size_t room = width > text.count + 3 ? width - text.count - 3 : 0;
     if (total > 0 && room >= NARROWEST_BAR && progress->change_count > 0)
         add_bar(&line, progress->changes[progress->change_count - 1].done, total,

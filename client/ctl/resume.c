@@ -5,15 +5,16 @@
 
 #include <inttypes.h>
 
-static void explain_rollback(const json_t *status, uint64_t from)
+static void explain_rollback(const struct invocation *call, const json_t *status, uint64_t from)
 {
     char *dropped = reply_ranges(status, "dropped");
+    char *undo = session_command(call, "undo");
     if (dropped != NULL)
-        output_note("Dropped from every dataset: %s. `h5writerctl undo` brings them back.",
-                    dropped);
+        output_note("Dropped from every dataset: %s. To bring them back, run: %s", dropped, undo);
     else
         output_note("Nothing was committed from chunk %" PRIu64 " on, so nothing was dropped.",
                     from);
+    free(undo);
     free(dropped);
 
     struct ranges gaps = {0};
@@ -61,7 +62,7 @@ static int run(const struct invocation *call, struct error *err)
         session, json_pack("{ss sI}", "op", "rollback", "from", (json_int_t)from), &status, err);
     session_close(session);
     if (result == 0) {
-        explain_rollback(status, from);
+        explain_rollback(call, status, from);
         (call->json ? output_json : print_next)(status);
     }
     json_decref(status);

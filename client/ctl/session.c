@@ -1,5 +1,6 @@
 #include "client/ctl/session.h"
 
+#include "client/ctl/arguments.h"
 #include "client/ctl/output.h"
 #include "proto/log.h"
 #include "proto/text.h"
@@ -74,6 +75,19 @@ int session_target(const struct invocation *call, char **target, struct error *e
     }
     *target = memory_string(given);
     return 0;
+}
+
+char *session_command(const struct invocation *call, const char *words)
+{
+    struct buffer line = {0};
+    buffer_printf(&line, "h5writerctl %s", words);
+    for (const struct command_option *option = daemon_options; option->name != NULL; option++)
+        if (option_given(call, option->name)) {
+            char *value = text_shell_word(option_text(call, option->name));
+            buffer_printf(&line, " --%s %s", option->name, value);
+            free(value);
+        }
+    return line.items;
 }
 
 static void print_notice(void *context, const char *text)

@@ -37,6 +37,8 @@ int session_run(const struct invocation *call, json_t *request, void (*print)(co
 
 /* The path or address that session_open would choose. The caller frees it. */
 int session_target(const struct invocation *call, char **target, struct error *err);
+/* A command to copy that reaches the same daemon as this one did. The caller frees it. */
+char *session_command(const struct invocation *call, const char *words);
 /* Hangs up without making the daemon publish, and without waiting for it. */
 void session_leave(struct session *session);
 

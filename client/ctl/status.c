@@ -7,6 +7,7 @@
 
 enum {
     DATASETS_SHOWN = 20,
+    NARROW_WIDTH = 60,
 };
 
 static void print_and_free(char *line)
@@ -26,27 +27,34 @@ static void add_shape(struct listing *listing, const json_t *shape)
     vec_free(&text);
 }
 
+static void add_dataset(struct listing *listing, const char *name, const json_t *dataset,
+                        bool brief)
+{
+    const char *dtype = json_string_value(json_object_get(dataset, "dtype"));
+    uint64_t committed = reply_count(dataset, "committed");
+    uint64_t bytes = reply_count(dataset, "bytes");
+    listing_add(listing, "  %s", name);
+    if (!brief) {
+        listing_add(listing, "%s", dtype != NULL ? dtype : "");
+        add_shape(listing, json_object_get(dataset, "shape"));
+    }
+    if (reply_is_whole(dataset))
+        listing_add(listing, "whole");
+    else
+        listing_add(listing, "%" PRIu64 " chunk%s", committed, output_plural(committed));
+    listing_add(listing, "%s", bytes > 0 ? text_size(bytes).text : "-");
+}
+
 static void print_datasets(json_t *datasets)
 {
-    struct listing listing = {.columns = 5, .text_columns = 3};
+    bool brief = output_width(stdout) > 0 && output_width(stdout) < NARROW_WIDTH;
+    struct listing listing = {.columns = brief ? 3 : 5, .text_columns = brief ? 1 : 3};
     size_t shown = 0;
     const char *name = NULL;
     json_t *dataset = NULL;
-    json_object_foreach (datasets, name, dataset) {
-        if (shown++ == DATASETS_SHOWN)
-            break;
-        const char *dtype = json_string_value(json_object_get(dataset, "dtype"));
-        const char *rows = json_string_value(json_object_get(dataset, "rows"));
-        uint64_t committed = reply_count(dataset, "committed");
-        listing_add(&listing, "  %s", name);
-        listing_add(&listing, "%s", dtype != NULL ? dtype : "");
-        add_shape(&listing, json_object_get(dataset, "shape"));
-        if (rows != NULL && strcmp(rows, "whole") == 0)
-            listing_add(&listing, "whole");
-        else
-            listing_add(&listing, "%" PRIu64 " chunk%s", committed, output_plural(committed));
-        listing_add(&listing, "%s", text_size(reply_count(dataset, "bytes")).text);
-    }
+    json_object_foreach (datasets, name, dataset)
+        if (shown++ < DATASETS_SHOWN)
+            add_dataset(&listing, name, dataset, brief);
     listing_print(&listing);
     if (json_object_size(datasets) > DATASETS_SHOWN)
         output_line("  and %zu more, which --json lists",
@@ -56,7 +64,7 @@ static void print_datasets(json_t *datasets)
 static void print_status(const json_t *status, bool served)
 {
     struct progress progress = {0};
-    print_and_free(summary_title(status, served));
+    print_and_free(summary_title(status, served, output_width(stdout)));
     print_and_free(summary_progress(status, &progress, output_width(stdout)));
     print_and_free(summary_missing(status));
     print_datasets(json_object_get(status, "datasets"));

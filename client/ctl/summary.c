@@ -5,17 +5,18 @@
 
 #include <inttypes.h>
 
-char *summary_title(const json_t *status, bool served)
+char *summary_title(const json_t *status, bool served, unsigned width)
 {
-    struct buffer line = {0};
     const char *store = json_string_value(json_object_get(status, "store"));
-    buffer_printf(&line, "%s   %s   ", store != NULL ? store : "",
-                  text_size(reply_count(status, "bytes")).text);
-    if (served)
-        buffer_printf(&line, "served by pid %" PRIu64, reply_count(status, "pid"));
-    else
-        buffer_printf(&line, "no daemon is running");
-    return line.items;
+    char *server = served ? text_format("served by pid %" PRIu64, reply_count(status, "pid"))
+                          : memory_string("no daemon is running");
+    char *line = text_format("%s   %s   %s", store != NULL ? store : "",
+                             text_size(reply_count(status, "bytes")).text, server);
+    const char *slash = strrchr(line, '/');
+    if (width > 0 && strlen(line) >= width && slash != NULL)
+        memmove(line, slash + 1, strlen(slash));
+    free(server);
+    return line;
 }
 
 char *summary_progress(const json_t *status, struct progress *progress, unsigned width)

@@ -6,8 +6,8 @@
 
 #include <jansson.h>
 
-/* The store, its size and who serves it. */
-char *summary_title(const json_t *status, bool served);
+/* The store, its size and who serves it. The folder is left out if `width` is set and too small. */
+char *summary_title(const json_t *status, bool served, unsigned width);
 /* How many chunks are committed. Adds the status to `progress`. */
 char *summary_progress(const json_t *status, struct progress *progress, unsigned width);
 /* What is missing, or that nothing is. */

@@ -26,6 +26,7 @@ struct probe {
 };
 
 struct check {
+    const struct invocation *call;
     struct session *session;
     json_t *status;
     VEC(struct subject) subjects;
@@ -106,12 +107,8 @@ static int check_all(struct check *check, struct error *err)
         return -1;
     const char *name = NULL;
     json_t *status = NULL;
-    json_object_foreach (json_object_get(check->status, "datasets"), name, status) {
-        const char *rows = json_string_value(json_object_get(status, "rows"));
-        vec_push(&check->subjects, (struct subject){.name = name,
-                                                    .status = status,
-                                                    .whole = rows && strcmp(rows, "whole") == 0});
-    }
+    json_object_foreach (json_object_get(check->status, "datasets"), name, status)
+        vec_push(&check->subjects, (struct subject){name, status, reply_is_whole(status), {0}});
     progress_show(&check->progress, 0, reply_count(check->status, "bytes"));
     int result = 0;
     for (size_t i = 0; i < check->subjects.count && result == 0; i++)
@@ -164,11 +161,12 @@ static void print_text(const struct check *check, bool dropped)
                     check->summed, output_plural(check->summed));
     if (check->bad.count == 0)
         return;
-    char *text = dropped ? ranges_text(&check->bad) : text_shell_word(store);
+    char *text =
+        dropped ? ranges_text(&check->bad) : session_command(check->call, "verify --drop-bad");
     if (dropped)
         output_line("Dropped from every dataset, for the producer to write again: %s.", text);
     else
-        output_line("To have them written again: h5writerctl verify --drop-bad --store %s", text);
+        output_line("To have them written again, run: %s", text);
     free(text);
 }
 
@@ -182,7 +180,7 @@ static int drop_bad(struct check *check, struct error *err)
 
 static int run(const struct invocation *call, struct error *err)
 {
-    struct check check = {0};
+    struct check check = {.call = call};
     if (session_open(call, NULL, SESSION_START, &check.session, err) != 0)
         return -1;
     int result = check_all(&check, err);

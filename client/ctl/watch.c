@@ -19,28 +19,26 @@ struct watch {
     unsigned lines_drawn;
 };
 
-/* Wrapping is off meanwhile, so that each line takes one row and can be drawn over. */
+/* Each line must take one row, to be drawn over. */
 static void draw(struct watch *watch, unsigned width)
 {
-    char *lines[] = {summary_title(watch->status, watch->served),
+    char *lines[] = {summary_title(watch->status, watch->served, width),
                      summary_progress(watch->status, &watch->progress, width),
                      summary_missing(watch->status)};
     if (watch->lines_drawn > 0)
         printf("\033[%uA", watch->lines_drawn);
-    printf("\033[?7l");
     for (size_t i = 0; i < COUNT_OF(lines); i++) {
-        char *printable = text_printable(lines[i]);
-        printf("\r\033[K%s\n", printable);
-        free(printable);
+        char *fitted = output_fit(lines[i], width - 1);
+        printf("\r\033[K%s\n", fitted);
+        free(fitted);
         free(lines[i]);
     }
-    printf("\033[?7h");
     watch->lines_drawn = COUNT_OF(lines);
 }
 
 static void print_change(struct watch *watch, bool first)
 {
-    char *title = summary_title(watch->status, watch->served);
+    char *title = summary_title(watch->status, watch->served, 0);
     char *progress = summary_progress(watch->status, &watch->progress, 0);
     char *missing = summary_missing(watch->status);
     if (first)
@@ -136,7 +134,7 @@ static int run(const struct invocation *call, struct error *err)
         result = look_again(&watch, err);
     }
     if (result == 0 && !is_complete(&watch))
-        output_note("The daemon has stopped, and the run is not complete.");
+        output_note("The run is not complete, and no daemon is serving it.");
     session_leave(watch.session);
     json_decref(watch.status);
     free(watch.marker);
