@@ -3,6 +3,7 @@
 #include "daemon/catalog/record.h"
 #include "daemon/store/pieces.h"
 
+#include <assert.h>
 #include <inttypes.h>
 
 enum wait {
@@ -205,6 +206,8 @@ void request_finish(struct store *store, struct request *request)
 
 void request_start_read(struct store *store, struct request *request)
 {
-    if (find_operation(request)->reply(store, request, &request->error) != 0)
+    const struct operation *operation = find_operation(request);
+    assert(operation != NULL && operation->reply != NULL);
+    if (operation->reply(store, request, &request->error) != 0)
         request_finish(store, request);
 }
