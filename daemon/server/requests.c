@@ -79,10 +79,10 @@ static void move_to_epoch(struct task *task)
     struct connection *connection = task->connection;
     connection->barrier = false;
     if (!failed(task) && get_count(task->request.reply, "epoch", &connection->epoch)) {
-        log_line("%s by %s: the epoch is now %" PRIu64,
-                 strcmp(op_of(task->request.message), "open") == 0 ? "overwrite"
-                                                                   : op_of(task->request.message),
-                 connection->peer, connection->epoch);
+        const char *op = op_of(task->request.message);
+        if (connection->epoch > task->server->epoch)
+            log_line("%s by %s: clients from before must open the store again",
+                     strcmp(op, "open") == 0 ? "overwrite" : op, connection->peer);
         claims_set_epoch(task->server, connection->epoch);
     }
 }

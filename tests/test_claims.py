@@ -1,0 +1,82 @@
+"""How the daemon shares out missing chunks."""
+
+import pytest
+
+from raw import greeted
+
+
+@pytest.fixture
+def pair(daemon):
+    """Two connections, and a dataset of three chunks."""
+    first, second = greeted(daemon.address()), greeted(daemon.address())
+    return first, second, first.define("x", 3, 8)
+
+
+def claim(wire):
+    return wire.call("claim")["chunk"]
+
+
+def start_waiting(wire):
+    """Sends a claim, and shows that it waits: a later request is answered first."""
+    serial = wire.ask("claim")
+    wire.call("status")
+    wire.call("status")
+    return serial
+
+
+def test_each_missing_chunk_goes_to_one_producer(pair):
+    first, second, dataset = pair
+    first.put(dataset, 1, bytes(8))
+    assert [claim(first), claim(second)] == [0, 2]
+    first.put(dataset, 0, bytes(8))
+    waiting = start_waiting(first)
+    second.put(dataset, 2, bytes(8))
+    assert first.reply_to(waiting) == {"chunk": None}
+
+
+@pytest.mark.parametrize("how", ["close", "release"])
+def test_a_claim_that_is_given_up_goes_to_a_waiter(pair, how):
+    first, second, _ = pair
+    assert [claim(first) for _ in range(3)] == [0, 1, 2]
+    waiting = start_waiting(second)
+    first.close() if how == "close" else first.call("release", chunk=0)
+    assert second.reply_to(waiting) == {"chunk": 0}
+
+
+def test_claims_end_when_every_holder_is_itself_waiting(pair):
+    first, second, _ = pair
+    assert [claim(first), claim(first), claim(second)] == [0, 1, 2]
+    waiting = start_waiting(first)
+    assert claim(second) is None
+    assert first.reply_to(waiting) == {"chunk": None}
+
+
+def test_a_silent_holder_loses_its_claim(start_daemon, path):
+    daemon = start_daemon(path, "--peer-timeout", "0.3")
+    silent, other = greeted(daemon.address()), greeted(daemon.address())
+    silent.define("x", 1, 8)
+    assert [claim(silent), claim(other)] == [0, 0]
+
+
+def test_a_dropped_chunk_can_be_claimed_again(pair):
+    first, _, dataset = pair
+    assert first.put(dataset, claim(first), bytes(8)) == 0
+    first.call("drop", chunks=[[0, 0]])
+    assert claim(first) == 0
+
+
+def test_a_rollback_voids_claims_and_the_producers_from_before(pair, daemon):
+    first, second, dataset = pair
+    assert [claim(first) for _ in range(3)] == [0, 1, 2]
+    first.put(dataset, 0, bytes(8))
+    waiting = start_waiting(second)
+    operator = greeted(daemon.address())
+    operator.call("rollback", **{"from": 0})
+    assert second.reply_to(waiting)["error"] == "stale"
+    assert first.call("claim")["error"] == first.put(dataset, 1, bytes(8))["error"] == "stale"
+    assert greeted(daemon.address(), epoch=0).put(dataset, 1, bytes(8))["error"] == "stale"
+    assert [claim(operator) for _ in range(3)] == [0, 1, 2]
+
+
+def test_claims_need_a_total(daemon):
+    assert greeted(daemon.address()).call("claim")["error"] == "unsupported"
