@@ -43,8 +43,10 @@ void library_leave(void)
 
 char *library_reason(void)
 {
+    keep_reason(H5E_DEFAULT, NULL); /* a failed iteration does not report itself */
     char *text = memory_string(reason[0] != '\0' ? reason : "libhdf5 gives no reason");
     reason[0] = '\0';
+    H5Eclear2(H5E_DEFAULT);
     return text;
 }
 

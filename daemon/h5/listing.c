@@ -30,6 +30,18 @@ static void obstruct(struct h5_object *object, const char *what)
     note(&object->obstacle, memory_string(what));
 }
 
+static void note_failure(struct h5_object *object)
+{
+    char *reason = library_reason();
+    if (strstr(reason, "version number for layout") != NULL ||
+        strstr(reason, "version number for datatype") != NULL) {
+        object->later_format = true;
+        free(reason);
+    } else {
+        note(&object->damage, reason);
+    }
+}
+
 static herr_t take_attribute(hid_t holder, const char *name, const H5A_info_t *info, void *context)
 {
     (void)info;
@@ -101,7 +113,7 @@ static void describe_fill(struct h5_object *object, hid_t creation, hid_t type)
     if (!object->varying && H5Pfill_value_defined(creation, &state) >= 0 &&
         state == H5D_FILL_VALUE_USER_DEFINED &&
         H5Pget_fill_value(creation, type, object->fill.items) < 0)
-        note(&object->damage, library_reason());
+        note_failure(object);
 }
 
 static void describe_layout(struct h5_object *object, hid_t dataset, hid_t creation)
@@ -145,7 +157,7 @@ static void describe_dataset(struct h5_object *object, hid_t dataset)
     object->element_size = type_stored_size(type);
     if (creation < 0 || rank < 0 || object->filters == NULL || object->element_size == 0 ||
         object->element_size > ELEMENT_SIZE_LIMIT) {
-        note(&object->damage, library_reason());
+        note_failure(object);
         return;
     }
     object->rank = (unsigned)rank;
@@ -176,7 +188,7 @@ static void examine(struct listing *listing, size_t index)
     free(library_reason());
     SCOPED_ID id = H5Oopen(listing->reader->file, path, H5P_DEFAULT);
     if (id < 0 || H5Aiterate2(id, H5_INDEX_NAME, H5_ITER_INC, NULL, take_attribute, object) < 0)
-        note(&object->damage, library_reason());
+        note_failure(object);
     if (id < 0)
         return;
     if (H5Oget_comment(id, NULL, 0) > 0)
@@ -189,7 +201,7 @@ static void examine(struct listing *listing, size_t index)
         listing->parent = object->path;
         /* This moves the objects. */
         if (H5Literate(id, H5_INDEX_NAME, H5_ITER_INC, NULL, take_link, listing) < 0)
-            note(&listing->objects->items[index].damage, library_reason());
+            note_failure(&listing->objects->items[index]);
     } else {
         obstruct(object, "a named type");
     }

@@ -57,7 +57,8 @@ static int start(struct h5_reader *reader, struct h5_reader **opened, struct err
     return result;
 }
 
-int h5_reader_open(const struct h5_source *source, struct h5_reader **reader, struct error *err)
+int h5_reader_open(const struct h5_reader_source *source, struct h5_reader **reader,
+                   struct error *err)
 {
     struct h5_reader fresh = {.source = *source, .fd = -1};
     return start(memory_copy(&fresh, sizeof fresh), reader, err);
@@ -76,7 +77,8 @@ int h5_reader_open_path(const char *path, void (*progress)(void), struct h5_read
     }
     /* Metadata is scattered among the data, which reading ahead would pull into the cache. */
     posix_fadvise(fresh->fd, 0, 0, POSIX_FADV_RANDOM);
-    fresh->source = (struct h5_source){read_descriptor, fresh, (uint64_t)status.st_size, progress};
+    fresh->source =
+        (struct h5_reader_source){read_descriptor, fresh, (uint64_t)status.st_size, progress};
     return start(fresh, reader, err);
 }
 

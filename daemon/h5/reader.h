@@ -6,7 +6,7 @@
 #include "daemon/catalog/dataset.h"
 
 /* The bytes that libhdf5 is shown, which need not be those on the disk. */
-struct h5_source {
+struct h5_reader_source {
     /* Fills all of `bytes`, with zeros past the end, or returns -1. */
     int (*read)(void *context, void *bytes, size_t size, uint64_t address);
     void *context;
@@ -25,11 +25,12 @@ enum h5_kind {
 struct h5_object {
     char *path; /* as the catalog has it: "" is the root */
     enum h5_kind kind;
-    uint64_t address; /* of its object header */
-    json_t *attrs;    /* name -> value, with those named h5writerd_* */
-    char *damage;     /* NULL, or why libhdf5 could not read all of it */
-    char *obstacle;   /* NULL, or what a header of ours could not show, such as "a soft link" */
-    bool ordered;     /* it keeps its members or attributes in the order of their creation */
+    uint64_t address;  /* of its object header */
+    json_t *attrs;     /* name -> value, with those named h5writerd_* */
+    char *damage;      /* NULL, or why libhdf5 could not read all of it */
+    char *obstacle;    /* NULL, or what a header of ours could not show, such as "a soft link" */
+    bool later_format; /* than this libhdf5 reads, which is no damage */
+    bool ordered;      /* it keeps its members or attributes in the order of their creation */
 
     /* The rest is for datasets. */
     json_t *type;    /* NULL if it holds references */
@@ -52,7 +53,8 @@ struct h5_objects {
 struct h5_reader;
 
 /* Fails with ERROR_CORRUPT and libhdf5's reason. The source must outlive the reader. */
-int h5_reader_open(const struct h5_source *source, struct h5_reader **reader, struct error *err);
+int h5_reader_open(const struct h5_reader_source *source, struct h5_reader **reader,
+                   struct error *err);
 int h5_reader_open_path(const char *path, void (*progress)(void), struct h5_reader **reader,
                         struct error *err);
 void h5_reader_close(struct h5_reader *reader);

@@ -7,7 +7,7 @@
 
 struct h5_reader {
     struct medium medium;
-    struct h5_source source;
+    struct h5_reader_source source;
     hid_t file;
     int fd; /* if we opened it, or -1 */
     uint64_t bytes_read;

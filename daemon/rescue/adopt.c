@@ -2,6 +2,7 @@
 #include "daemon/rescue/adoption.h"
 
 #include "daemon/catalog/record.h"
+#include "daemon/rescue/adopt_backport.h"
 #include "daemon/rescue/child.h"
 #include "proto/text.h"
 
@@ -26,11 +27,11 @@ static int send_operations(void *context, struct buffer *text, struct error *err
 static int read_file(void *context, struct error *err)
 {
     const struct crossing *crossing = context;
-    struct h5_reader *reader = NULL;
+    struct backport file;
     struct catalog *catalog = NULL;
     json_t *notices = json_array();
-    if (h5_reader_open_path(crossing->path, child_progress, &reader, err) != 0 ||
-        adoption_run(reader, crossing->options, crossing->old, &catalog, notices, err) != 0)
+    if (backport_open(crossing->path, &file, err) != 0 ||
+        adoption_run(file.reader, crossing->options, crossing->old, &catalog, notices, err) != 0)
         return -1;
     child_send_json(json_pack("{so}", "notices", notices));
     return record_dump(catalog, send_operations, NULL, err);

@@ -86,6 +86,12 @@ static int refuse_by_name(const struct h5_objects *objects, struct error *err)
         const struct h5_object *object = &objects->items[i];
         if (object->damage != NULL)
             return error_set(err, ERROR_CORRUPT, "/%s: %s", object->path, object->damage);
+        if (object->later_format)
+            return error_set(
+                err, ERROR_UNSUPPORTED,
+                "/%s is of a later format than this build's libhdf5 reads, or damaged. Build "
+                "h5writerd against HDF5 2, or write the file without libver=\"latest\"",
+                object->path);
     }
     struct buffer list = {0};
     size_t count = 0;

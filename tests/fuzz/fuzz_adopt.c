@@ -112,8 +112,8 @@ static struct catalog *adopt(struct input *input, const struct catalog *old)
     struct catalog *catalog = NULL;
     struct error err = {0};
     json_t *notices = json_array();
-    int failed =
-        h5_reader_open(&(struct h5_source){read_image, &image, image.count, NULL}, &reader, &err);
+    int failed = h5_reader_open(&(struct h5_reader_source){read_image, &image, image.count, NULL},
+                                &reader, &err);
     assert(!failed);
     if (adoption_run(reader, &options, old, &catalog, notices, &err) == 0)
         failed = record_check(catalog, &err);
