@@ -226,6 +226,14 @@ def test_rows_that_a_killed_writer_never_reached_are_named(path, options):
     assert damage.repair(path)["lost_rows"] == {"/x": [[50, 499]]}
 
 
+def test_listed_tiles_that_a_power_cut_left_as_zeros_are_named(path):
+    with h5py.File(path, "w") as file:
+        offset = create(file).id.get_chunk_info(44).byte_offset
+        damage.abandon(file)
+    damage.overwrite(path, offset, bytes(DATA[44:].nbytes))
+    assert damage.repair(path)["lost_rows"] == {"/x": [[44, 49]]}
+
+
 def test_datasets_of_one_length_keep_one_length(path):
     with h5py.File(path, "w") as file:
         create(file, "x").resize(53, axis=0)

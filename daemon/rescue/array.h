@@ -60,6 +60,12 @@ static inline bool array_is_filtered(const struct array *array)
     return json_array_size(array->filters) > 0;
 }
 
+/* Of contiguous data. */
+static inline uint64_t array_row_size(const struct array *array)
+{
+    return array->rows > 0 ? array->size / array->rows : 0;
+}
+
 /* Makes axis 0 shorter. */
 void array_set_rows(struct draft *draft, const struct array *array, uint64_t rows);
 /* Makes the version 1 B-tree at `root` its index. */

@@ -4,7 +4,6 @@
 #include "daemon/rescue/child.h"
 
 #include <fcntl.h>
-#include <unistd.h>
 
 /* A crash harms the tiles that were written last, so by default only those are read. */
 #define NEWEST_BYTES (16 * MIB)
@@ -122,49 +121,17 @@ static void check_tiles(const struct examination *examination, struct patient *p
         vec_erase(&patient->index.tiles, 0, kept);
 }
 
-static uint64_t contiguous_row_size(const struct array *array)
-{
-    return array->rows > 0 ? array->size / array->rows : 0;
-}
-
-/* Contiguous data has no index, but the file system knows which blocks were never written. */
-static void find_hole(struct draft *draft, struct patient *patient)
-{
-    const struct array *array = &patient->array;
-    uint64_t row_size = contiguous_row_size(array);
-    if (row_size == 0 || !draft_holds(draft, array->address, array->size))
-        return;
-    off_t start = (off_t)(draft->base + array->address), stop = start + (off_t)array->size;
-    off_t written = start;
-    /* The last block may be shared with whatever follows. */
-    off_t last_block = (off_t)block_floor((uint64_t)stop);
-    for (off_t data; (data = lseek(draft->fd, written, SEEK_DATA)) >= 0 && data < last_block;)
-        written = lseek(draft->fd, data, SEEK_HOLE);
-    if (written <= start || written >= last_block)
-        return;
-
-    uint8_t bytes[BLOCK];
-    draft_read(draft, (uint64_t)last_block - draft->base, bytes, BLOCK);
-    if (memcmp(bytes, (uint8_t[BLOCK]){0}, (size_t)(stop - last_block)) != 0)
-        return;
-    uint64_t used = (uint64_t)(written - start), step = MIN(used, BLOCK);
-    draft_read(draft, array->address + used - step, bytes, step);
-    for (; step > 0 && bytes[step - 1] == 0; step--)
-        used--;
-    if (used > 0)
-        ranges_add(&patient->blank, (struct range){divide_up(used, row_size), array->rows});
-}
-
 void patient_examine(const struct examination *examination, struct patient *patient)
 {
-    if (patient->array.storage == STORAGE_CONTIGUOUS && examination->unclean)
-        find_hole(examination->draft, patient);
-    if (patient->array.storage != STORAGE_TILED)
-        return;
-    index_read(examination->draft, &patient->array, examination->node_capacity, &patient->index);
-    check_tiles(examination, patient);
+    if (patient->array.storage == STORAGE_TILED) {
+        index_read(examination->draft, &patient->array, examination->node_capacity,
+                   &patient->index);
+        check_tiles(examination, patient);
+    }
     vec_foreach (tile, &patient->index.tiles)
         patient->salvaged += tile->salvaged;
+    if (examination->unclean)
+        patient_find_zeros(examination->draft, patient);
 }
 
 static struct ranges rows_in_tiles(struct patient *patient)
@@ -186,7 +153,7 @@ void patient_count_rows(const struct draft *draft, struct patient *patient)
 {
     const struct array *array = &patient->array;
     struct ranges whole = {0};
-    uint64_t row_size = contiguous_row_size(array);
+    uint64_t row_size = array_row_size(array);
     patient->stored_rows = 0;
     if (array->storage == STORAGE_TILED && array->columns > 0) {
         whole = rows_in_tiles(patient);

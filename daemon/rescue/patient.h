@@ -19,7 +19,7 @@ struct patient {
     uint64_t undecodable; /* tiles that were dropped for that */
     bool unchecked;       /* its filters are not ones that we read */
     struct ranges absent; /* rows of which some part is not stored */
-    struct ranges blank;  /* rows at the end of what is stored that hold only the fill value */
+    struct ranges blank;  /* rows at the end of what is stored that hold only fill or zeros */
     uint64_t stored_rows; /* nothing is stored from this row on */
 
     bool later_attrs;       /* of a format that our libhdf5 does not know */
@@ -32,6 +32,8 @@ struct patient {
 
 /* Reads the index of `patient->array`, and checks its newest tiles. */
 void patient_examine(const struct examination *examination, struct patient *patient);
+/* Adds to `blank` the rows at the end whose place on the disk seems never to have been written. */
+void patient_find_zeros(struct draft *draft, struct patient *patient);
 /* Works out `absent` and `stored_rows` from the tiles that it has now. */
 void patient_count_rows(const struct draft *draft, struct patient *patient);
 /* Whether its index must be rebuilt, or its contiguous data is cut off. */

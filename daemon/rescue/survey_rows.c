@@ -141,7 +141,7 @@ static void find_lost_rows(struct survey *survey, struct patient *patient)
                    "%s: some rows were never stored, and read as the fill value.", patient->path);
     if (patient->blank.count > 0 && gone.count > 0)
         report_add(report, "problems",
-                   "%s: the last rows of its stored data hold only the fill value. They count as "
+                   "%s: the last rows of its stored data hold only zeros or fill. They count as "
                    "lost, since rows that were never written look the same.",
                    patient->path);
     if (ahead && crashed && !survey->was_store)
