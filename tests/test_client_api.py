@@ -30,6 +30,12 @@ def numbers(*shape, dtype="f4"):
     return np.arange(np.prod(shape)).reshape(shape).astype(dtype)
 
 
+def assert_same(found, expected):
+    assert type(found) is type(expected)
+    assert getattr(found, "dtype", None) == getattr(expected, "dtype", None)
+    np.testing.assert_equal(*(np.asarray(each).tolist() for each in (found, expected)))
+
+
 def test_every_error_of_the_daemon_has_its_exception():
     table = re.findall(
         r'X\(ERROR_\w+, "(\w+)", \d, "(\w+)"\)', (harness.ROOT / "proto/error.h").read_text()
@@ -244,7 +250,7 @@ def test_attributes_read_back_as_h5py_would_give_them(store, path, tmp_path):
         for i, value in enumerate(values):
             plain.attrs["a"] = value
             for found in (store.attrs[f"a{i}"], ours.attrs[f"a{i}"]):
-                assert repr(found) == repr(plain.attrs["a"])
+                assert_same(found, plain.attrs["a"])
     del store.attrs["a0"]
     assert "a0" not in store.attrs
     assert store.attrs.get("a0") is None
