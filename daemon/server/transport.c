@@ -79,8 +79,9 @@ void transport_start_tls(struct transport *transport, SSL_CTX *context, bool rea
         abort(); /* out of memory */
     SSL_set_accept_state(transport->tls);
     if (read_ahead) {
+        /* Four records. More is slower: OpenSSL 3.0 moves what is left after each record. */
         SSL_set_read_ahead(transport->tls, 1);
-        SSL_set_default_read_buffer_len(transport->tls, 256 * KIB);
+        SSL_set_default_read_buffer_len(transport->tls, 66 * KIB);
     }
 }
 
