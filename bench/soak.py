@@ -4,6 +4,7 @@ The daemon is killed often in the first third. A restart would hide a leak, so o
 serves the other two thirds, which are compared, and is killed at the end.
 """
 
+import logging
 import os
 import random
 import sys
@@ -116,7 +117,8 @@ def watch(daemon: harness.Daemon, seconds: float) -> list[Sample]:
     for _ in range(20):
         time.sleep(seconds / 20)
         samples.append(sample(daemon))
-    print(f"soak: {summary(samples)}", file=sys.stderr, flush=True)
+    figures = (f"{name} {number(value)}" for name, value in summary(samples)._asdict().items())
+    print("soak:", ", ".join(figures), file=sys.stderr, flush=True)
     return samples
 
 
@@ -126,6 +128,7 @@ def summary(samples: list[Sample]) -> Sample:
 
 def soak(bench: Bench) -> Report:
     """30 minutes of mixed load, with kills and live readers"""
+    logging.getLogger("h5writerd").setLevel(logging.ERROR)  # each kill would be warned of
     seconds, kills = bench.size(1800, 30), bench.size(KILLS, 4)
     path, versions = bench.folder / "data", [-1] * CHUNKS
     with serve(path) as daemon, h5writerd.open(address := daemon.address()) as store:

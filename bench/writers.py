@@ -48,7 +48,7 @@ class Put(Writer):
     """The target is a daemon's address."""
 
     def __init__(self, target: str, count: int, length: int, **options: Any) -> None:
-        self.store = h5writerd.open(target, timeout=5, **options)
+        self.store = h5writerd.open(target, timeout=60, **options)
         self.store.require_dataset("x", (count, length), "u4")
 
     def put(self, index: int, chunk: Chunk) -> None:
