@@ -197,6 +197,9 @@ int schema_check_same(const struct schema *have, const struct schema *wanted,
         const json_t *given = json_object_get(definition, key);
         if (properties[i].optional && (given == NULL || json_is_null(given)))
             continue;
+        if (have->adopted && strcmp(key, "fill") == 0)
+            continue; /* its first writer chose that, and missing rows must go on reading the same
+                       */
         if (!json_equal(json_object_get(have->json, key), json_object_get(wanted->json, key)))
             return differs(have, wanted, key, err);
     }
