@@ -176,6 +176,22 @@ def test_rows_that_look_unwritten_are_pointed_out(path):
     assert "looks unwritten in /index" in ctl("adopt", path).stdout
 
 
+def test_rows_that_repair_cut_off_are_missing_chunks(path):
+    with h5py.File(path, "w") as file:
+        x = file.create_dataset("x", (9, 4000), "f4", chunks=(1, 4000), maxshape=(None, 4000))
+        x[:] = noise(9, 4000)
+        end = x.id.get_chunk_info(6).byte_offset
+    os.truncate(path, end)
+    ctl("repair", path, status=None)
+    assert ctl_json("adopt", path)["missing"] == [[6, 8]]
+    with h5writerd.open(path) as store:
+        store.require_dataset("x", (9, 4000), "f4", fillvalue=-1)
+        store["x"][6:] = noise(9, 4000)[6:]
+    with h5py.File(path) as file:
+        assert np.array_equal(file["x"], noise(9, 4000))
+        assert file["x"].fillvalue == 0
+
+
 def test_an_appended_file_goes_on_growing(path):
     with h5py.File(path, "w") as file:
         file.create_dataset("x", data=noise(5, 4), maxshape=(None, 4), compression="gzip")

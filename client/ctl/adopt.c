@@ -4,7 +4,9 @@
 #include "client/ctl/output.h"
 #include "daemon/rescue/adopt.h"
 
+#include <errno.h>
 #include <signal.h>
+#include <unistd.h>
 
 struct attempt {
     struct adopt_options options;
@@ -76,6 +78,8 @@ static int run(const struct invocation *call, struct error *err)
     const struct adopt_options *options = &attempt.options;
     if (parse_options(call, &attempt.options, err) != 0)
         return -1;
+    if (access(path, F_OK) != 0)
+        return error_set(err, ERROR_UNAVAILABLE, "%s: %s", path, strerror(errno));
     attempt.decisions = json_array();
     int result = open_and_close(path, &attempt, &status, err);
     if (result == 0 && !attempt.made) {

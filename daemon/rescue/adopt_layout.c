@@ -145,11 +145,31 @@ static uint64_t choose_chunk_rows(struct adoption *adoption, const struct h5_obj
     return divide_up(largest->shape[0] / (SINGLE_ROW_LIMIT / 4), step) * step;
 }
 
+/* `repair` cuts lost rows off the end of the datasets that share a length. They come back as
+ * missing chunks, or the run would look complete. */
+static void restore_lost_rows(struct adoption *adoption, const struct h5_object *largest)
+{
+    struct ranges lost = {0};
+    uint64_t length = largest->shape[0];
+    mark_parse_ranges(json_object_get(largest->attrs, MARK_MISSING), &lost);
+    uint64_t planned = ranges_end(&lost);
+    vec_free(&lost);
+    vec_foreach (object, &adoption->objects) {
+        if (why_not_chunks(object) == NULL && object->shape[0] == length)
+            planned = MIN(planned, object->kind == H5_CHUNKED ? object->max_shape[0] : 0);
+    }
+    vec_foreach (object, &adoption->objects) {
+        if (planned > length && why_not_chunks(object) == NULL && object->shape[0] == length)
+            object->shape[0] = planned;
+    }
+}
+
 static void decide_foreign(struct adoption *adoption)
 {
     const struct h5_object *largest = largest_array(adoption);
     if (largest == NULL)
         return;
+    restore_lost_rows(adoption, largest);
     uint64_t rows = choose_chunk_rows(adoption, largest);
     vec_foreach (member, &adoption->members) {
         if (!joins_run(member->object, largest))
