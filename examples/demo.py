@@ -1,0 +1,139 @@
+"""Writes logits, kills the daemon in mid-chunk, resumes, and checks the file with plain h5py.
+
+scripts/demo sets up and runs this.
+"""
+
+from __future__ import annotations
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from dump_logits import Model, declare, fill, read_text, run
+
+import h5writerd
+
+CHUNKS, CONTEXT, VOCABULARY = 6, 128, 50257
+FATAL = 3  # the chunk in which the daemon dies
+
+
+class Job:
+    """Logits, of a model or generated, with a record of the chunks that were computed."""
+
+    def __init__(self, model_name: str | None) -> None:
+        self.computed: list[int] = []
+        self.shape = (CHUNKS, CONTEXT, VOCABULARY)
+        self._compute: Callable[[int], Any] = self._generate
+        if model_name:
+            model = Model(model_name, "cpu")
+            windows = model.windows(read_text(str(Path(__file__).with_suffix(".txt"))), CONTEXT)
+            self.shape = (min(CHUNKS, len(windows)), CONTEXT, model.vocabulary)
+            self._compute = lambda i: model.logits(windows[i])
+
+    def _generate(self, chunk: int) -> Any:
+        return np.random.default_rng(chunk).random(self.shape[1:], np.float32)
+
+    def logits(self, chunk: int) -> Any:
+        self.computed.append(chunk)
+        return self._compute(chunk)
+
+    def run_to_the_end(self, path: Path) -> list[int]:
+        self.computed = []
+        with h5writerd.open(path) as store:
+            declare(store, self.shape)
+            fill(store, self.logits)
+        return self.computed
+
+
+def check(holds: bool, claim: str) -> None:
+    print(f"   {'ok' if holds else 'FAILED'}: {claim}")
+    if not holds:
+        sys.exit(1)
+
+
+def run_and_crash(job: Job, path: Path) -> None:
+    # The client would start a private daemon again at once, and hide the wreck from us.
+    with subprocess.Popen(["h5writerd", "--store", path], stdout=subprocess.PIPE) as daemon:
+        assert daemon.stdout
+        try:
+            ready = daemon.stdout.readline().decode().split()
+            check(ready[:1] == ["ready"], f"h5writerd is running as pid {daemon.pid}")
+            store = h5writerd.open(ready[1], timeout=1)
+            declare(store, job.shape)
+            for i in range(FATAL):
+                store.put(i, logits=job.logits(i), chunk_index=i, processed_chunks=True)
+                print(f"   chunk {i} is committed")
+            store.flush()
+            check(not stream_and_kill(store, job, daemon), f"chunk {FATAL} was not acknowledged")
+        finally:
+            daemon.kill()
+
+
+def stream_and_kill(store: h5writerd.Store, job: Job, daemon: subprocess.Popen[bytes]) -> bool:
+    """Returns whether the chunk was acknowledged."""
+    logits = job.logits(FATAL)
+    try:
+        with store.chunk(FATAL) as chunk:
+            chunk.write("chunk_index", FATAL)
+            chunk.write("processed_chunks", True)
+            chunk.write("logits", logits[: CONTEXT // 2])
+            print(f"   chunk {FATAL} is half sent: kill -9 {daemon.pid}")
+            daemon.kill()
+            daemon.wait()
+            chunk.write("logits", logits[CONTEXT // 2 :])
+    except h5writerd.Unavailable:
+        return False
+    return True
+
+
+def same_chunks(file: h5py.File, reference: h5py.File, count: int) -> bool:
+    return all(
+        np.array_equal(file[name][i], reference[name][i])
+        for name in reference
+        for i in range(count)
+    )
+
+
+def demonstrate(job: Job, folder: Path) -> None:
+    total = job.shape[0]
+    path = folder / "logits.h5"
+    print(f"1. An uninterrupted run, to compare with: logits {job.shape}")
+    job.run_to_the_end(folder / "reference.h5")
+    reference = h5py.File(folder / "reference.h5")
+
+    print("2. The same run, with a crash")
+    run_and_crash(job, path)
+
+    print("3. Plain h5py opens the file, before any recovery")
+    with h5py.File(path) as file:
+        check(same_chunks(file, reference, FATAL), f"chunks 0-{FATAL - 1} are whole")
+        check(bool(np.isnan(file["logits"][FATAL]).all()), f"nothing of chunk {FATAL} shows")
+        missing = file.attrs["h5writerd_missing"].tolist()
+        check(missing == [FATAL, total - 1], f"the file lists {FATAL}-{total - 1} as missing")
+
+    print("4. The job runs again")
+    computed = job.run_to_the_end(path)
+    check(computed == list(range(FATAL, total)), f"it computed {computed}, and no committed chunk")
+
+    print("5. Plain h5py compares the two files")
+    with reference, h5py.File(path) as file:
+        check(bool(file.attrs["h5writerd_complete"]), "the run is complete")
+        check(same_chunks(file, reference, total), "every value equals the uninterrupted run's")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/demo", description=__doc__.splitlines()[0])
+    parser.add_argument("--model", metavar="NAME", help="such as distilbert/distilgpt2")
+    job = Job(parser.parse_args().model)
+    with tempfile.TemporaryDirectory(prefix="h5writerd-demo-") as folder:
+        demonstrate(job, Path(folder))
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,56 @@
+#!/usr/bin/env python3
+"""Embeds each line of a text whose length is not known ahead, such as a pipe (--text /dev/stdin).
+
+Row i of `embeddings` belongs to line i. After an interruption, give it the same input again.
+Try --model sentence-transformers/all-MiniLM-L6-v2.
+"""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import torch
+import transformers
+from dump_logits import model_parser, positive, run
+from tqdm import tqdm
+
+import h5writerd
+
+
+def embed(tokenizer: Any, model: Any, lines: list[str]) -> Any:
+    """The mean over each line's tokens, scaled to length 1."""
+    batch = tokenizer(lines, padding=True, truncation=True, return_tensors="pt").to(model.device)
+    with torch.inference_mode():
+        states = model(**batch).last_hidden_state * batch["attention_mask"].unsqueeze(-1)
+    return torch.nn.functional.normalize(states.sum(1))
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = model_parser(__doc__)
+    parser.add_argument("--batch", type=positive, default=64, help="lines in a chunk")
+    args = parser.parse_args(argv)
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(args.model)
+    model = transformers.AutoModel.from_pretrained(args.model).eval()
+    model.to(args.device or ("cuda" if torch.cuda.is_available() else "cpu"))
+
+    with (
+        open(args.text, encoding="utf-8-sig") as text,
+        h5writerd.open(args.out, fingerprint={"model": args.model, "text": args.text}) as store,
+    ):
+        shape = (None, model.config.hidden_size)
+        store.require_dataset("embeddings", shape, "float32", rows=args.batch)
+        done = store.committed()  # missing() needs a total
+        batches = iter(lambda: [line.strip() for line in itertools.islice(text, args.batch)], [])
+        total = 0
+        for lines in tqdm(batches, unit="batch", disable=None):
+            if total not in done:
+                store.submit(total, embeddings=embed(tokenizer, model, lines))
+            total += 1
+        store.finish(total)
+        print(f"{args.out}: embeddings {store['embeddings'].shape}")
+
+
+if __name__ == "__main__":
+    run(main)

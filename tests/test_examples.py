@@ -1,0 +1,155 @@
+"""Runs the examples, on tiny models made here. Those that need torch skip without it."""
+
+import importlib
+import sys
+
+import h5py
+import numpy as np
+import pytest
+
+import h5writerd
+from harness import ROOT, ctl, run
+
+EXAMPLES = ROOT / "examples"
+TEXT = EXAMPLES / "demo.txt"
+LINES = [line for line in TEXT.read_text().splitlines() if line]
+
+
+@pytest.fixture
+def example(monkeypatch):
+    """Runs an example in this process, so that torch is imported once."""
+    monkeypatch.syspath_prepend(EXAMPLES)
+    return lambda name, *words: importlib.import_module(name).main([str(word) for word in words])
+
+
+@pytest.fixture(scope="module")
+def torch():
+    return pytest.importorskip("torch", reason="needs torch: scripts/setup model")
+
+
+@pytest.fixture(scope="module")
+def transformers(torch):
+    return pytest.importorskip("transformers", reason="needs transformers: scripts/setup model")
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory, torch, transformers):
+    """The folders of two untrained GPT-2 models over the words of the text."""
+    import tokenizers
+
+    words = ["?", *sorted(set(TEXT.read_text().split()))]
+    splitter = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({word: i for i, word in enumerate(words)}, "?")
+    )
+    splitter.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=splitter, pad_token="?")
+    config = transformers.GPT2Config(
+        vocab_size=len(words), n_positions=256, n_embd=16, n_layer=1, n_head=2
+    )
+    folders = [tmp_path_factory.mktemp("model") for _ in range(2)]
+    for seed, folder in enumerate(folders):
+        torch.manual_seed(seed)
+        transformers.GPT2LMHeadModel(config).save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+    return folders
+
+
+@pytest.fixture
+def job(models, path):
+    return ["--model", models[0], "--text", TEXT, "--out", path, "--device", "cpu"]
+
+
+@pytest.fixture
+def logits_of(torch, transformers):
+    def compute(folder, words):
+        tokens = transformers.AutoTokenizer.from_pretrained(folder)(" ".join(words))["input_ids"]
+        model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+        return model(torch.tensor([tokens])).logits[0].detach()
+
+    return compute
+
+
+def test_the_demo_survives_its_kill():
+    output = run(sys.executable, EXAMPLES / "demo.py").stdout
+    assert "kill -9" in output
+    assert "ok: it computed [3, 4, 5]" in output
+    assert "ok: every value equals" in output
+
+
+def test_dump_logits_writes_the_layout_and_resumes(example, job, models, path, logits_of, capsys):
+    words = TEXT.read_text().split()
+    total = len(words) // 64
+    example("dump_logits", *job, "--context", 64)
+    ctl("resume", "--from", total - 2, "--store", path)
+    example("dump_logits", *job, "--context", 64)
+    assert f"; 2 of {total} chunks computed" in capsys.readouterr().out
+    with pytest.raises(h5writerd.Mismatch):
+        example("dump_logits", *job, "--context", 64, "--model", models[1])
+    with h5py.File(path) as file:
+        sizes = tuple(file.attrs[name] for name in ("total_chunks", "n_ctx", "n_vocab"))
+        assert sizes == file["logits"].shape == (total, 64, len(set(words)) + 1)
+        assert file["chunk_index"][:].tolist() == list(range(total))
+        assert file["processed_chunks"][:].all()
+        for i in (0, total - 1):
+            expected = logits_of(models[0], words[i * 64 :][:64])
+            np.testing.assert_allclose(file["logits"][i], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [("word".encode("utf-16"), "UTF-8"), ("word".encode("utf-16-le"), "UTF-8"), (b"\n", "no text")],
+)
+def test_dump_logits_names_what_is_wrong_with_a_text(tmp_path, path, content, cause):
+    text = tmp_path / "text"
+    text.write_bytes(content)
+    words = ["--model", tmp_path, "--text", text, "--out", path]
+    message = run(sys.executable, EXAMPLES / "dump_logits.py", *words, status=1).stderr
+    assert message.startswith(f"dump_logits.py: {text}")
+    assert cause in message
+    assert not path.exists()
+
+
+def test_distill_topk_stores_each_lines_best_tokens(example, job, models, path, logits_of):
+    example("distill_topk", *job, "-k", 4)
+    top = logits_of(models[0], LINES[2].split()).log_softmax(-1).topk(4)
+    with h5py.File(path) as file:
+        assert np.diff(file["tokens_spans"]).ravel().tolist() == [len(n.split()) for n in LINES]
+        for name, expected in (("top_ids", top.indices), ("top_logprobs", top.values.half())):
+            start, stop = file[f"{name}_spans"][2]
+            np.testing.assert_array_equal(file[name][start:stop], expected)
+
+
+def test_embed_sentences_finds_its_total_and_resumes(example, job, path):
+    example("embed_sentences", *job, "--batch", 4)
+    with h5py.File(path) as file:
+        first = file["embeddings"][:]
+    assert first.shape == (len(TEXT.read_text().splitlines()), 16)
+    np.testing.assert_allclose(np.linalg.norm(first[::2], axis=1), 1, rtol=1e-5)
+    ctl("resume", "--from", 2, "--store", path)
+    example("embed_sentences", *job, "--batch", 4)
+    with h5py.File(path) as file:
+        np.testing.assert_array_equal(file["embeddings"], first)
+        assert file.attrs["h5writerd_complete"]
+
+
+def test_compare_models_keeps_only_the_latest_logits(example, job, models, path, torch):
+    recent = path.with_name("recent.h5")
+    example("compare_models", *job, "--other", models[1], "--recent", recent, "--context", 64)
+    with h5py.File(path) as results, h5py.File(recent) as logits:
+        total = len(results["kl"])
+        assert logits.attrs["h5writerd_missing"].tolist() == [0, total - 3]
+        p, q = (
+            torch.distributions.Categorical(logits=torch.tensor(logits[name][-1]))
+            for name in ("base", "other")
+        )
+        np.testing.assert_allclose(results["kl"][-1], torch.distributions.kl_divergence(p, q), 0.01)
+        assert (results["kl"][:] > 0).all()
+
+
+def test_train_slices_learns_through_dataloader_workers(example, torch, path, capsys):
+    with h5writerd.open(path) as store:
+        for i in range(4):
+            store.put(i, logits=np.tile(np.linspace(0, 9, 500, dtype="f4"), (100, 1)))
+    example("train_slices", path, "--steps", 30, "--workers", 2)
+    losses = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
+    assert losses[-1] < losses[0] / 2
