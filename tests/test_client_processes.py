@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import h5py
@@ -54,6 +54,29 @@ def test_a_private_daemon_that_dies_is_started_again(path, caplog):
     assert [row[-1] for row in column(path)] == column(path, "n") == list(range(60))
 
 
+def test_threads_that_share_a_store_ride_out_its_daemons_deaths(path):
+    def work(thread):
+        for i in range(thread, 400, 4):
+            arrays = {"x": np.full(50_000 if i % 10 == 0 else 3, i), "n": i}
+            if thread % 2:
+                store.submit(i, arrays)
+            else:
+                store.put(i, arrays)
+                assert store.get(i)["x"][-1] == i
+            if i % 53 == 0:
+                harness.kill(store.status()["pid"])
+
+    with h5writerd.open(path) as store:
+        store.require_dataset("x", (None,), "i8", rows="ragged")
+        store.require_dataset("n", (400,), "i8")
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(work, range(4)))
+        store.finish()
+    rows = column(path)
+    assert [rows[stop - 1] for _, stop in column(path, "x_spans")] == list(range(400))
+    assert len(rows) == 40 * 50_000 + 360 * 3
+
+
 def test_a_private_daemon_that_was_stopped_stays_stopped(path):
     with h5writerd.open(path, timeout=None) as store:
         store.put(0, x=1)
@@ -89,7 +112,8 @@ def test_a_private_daemon_takes_the_place_of_one_that_stays_dead(daemon, path):
 
 
 def test_what_the_daemon_found_at_its_start_is_logged(path, caplog):
-    h5writerd.open(path).close()
+    with h5writerd.open(path) as store:
+        store.put(0, x=1)
     path.unlink()
     h5writerd.open(path).close()
     assert "manifest" in caplog.text

@@ -12,7 +12,7 @@ from h5writerd import _codec, _reading, _selection, _writing
 from h5writerd._attrs import Attributes
 from h5writerd._client import Client
 from h5writerd._convert import as_array, converted
-from h5writerd._errors import Incomplete, Mismatch, OutOfRange, Unsupported
+from h5writerd._errors import Incomplete, Mismatch, NotReached, OutOfRange, Unsupported
 from h5writerd._layout import Layout, Shape, as_count
 from h5writerd._pieces import check_values
 from h5writerd._ranges import Chunks, runs
@@ -233,11 +233,7 @@ def _covers(index: Any, size: int) -> bool:
 
 def _check_reached(layout: Layout, row: int) -> None:
     if row >= layout.shape[0]:
-        raise _NotYet(f"row {row} of {layout.name!r} is missing: it has {layout.shape[0]} so far")
-
-
-class _NotYet(Incomplete, IndexError):
-    """A row past the end of a growing dataset."""
+        raise NotReached(f"row {row} of {layout.name!r} is missing: it ends at {layout.shape[0]}")
 
 
 def _like(layout: Layout, value: Any) -> Any:

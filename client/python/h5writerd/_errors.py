@@ -66,6 +66,10 @@ class OutOfRange(Mismatch, IndexError):
     """An index lies outside the dataset. Code written for h5py expects an IndexError."""
 
 
+class NotReached(Incomplete, IndexError):
+    """A row lies past the present end of a growing dataset."""
+
+
 _BY_NAME = {
     kind.__name__: kind
     for kind in (
