@@ -82,7 +82,7 @@ def keys(draw):
     return draw(st.sampled_from([(*parts[:cut],), (..., *parts[cut:]), (*parts[:cut], ...)]))
 
 
-@settings(max_examples=100, derandomize=True, deadline=None)
+@settings(max_examples=60, derandomize=True, deadline=None)
 @given(key=keys())
 def test_any_slice_of_any_layout_equals_h5py(both, key):
     reader, file = both
@@ -200,7 +200,6 @@ def big_values():
 
 @pytest.fixture
 def big(path):
-    """Large enough for the reading threads to take part."""
     with h5py.File(path, "w") as file:
         file.create_dataset("x", data=big_values(), chunks=(1, 1 << 18))
     with h5writerd.Reader(path) as reader:

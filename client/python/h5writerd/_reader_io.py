@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import errno
-import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +18,6 @@ Bytes = NDArray[np.uint8]
 BLOCK = 4096  # O_DIRECT wants offsets, sizes and memory to be multiples of this
 WINDOW = 64 << 10  # libhdf5's small reads are served from the latest window
 STEP = 4 << 20  # the most that one system call reads
-THREADS = 4
 
 
 class Extent(NamedTuple):
@@ -51,12 +48,6 @@ def _scratch() -> Bytes:
     return scratch
 
 
-@functools.cache
-def _threads(_pid: int) -> ThreadPoolExecutor:
-    """One pool for each process, since threads do not survive a fork."""
-    return ThreadPoolExecutor(THREADS, "h5writerd-reader")
-
-
 class DirectFile:
     """A read-only file. `gather` is thread-safe; the rest is called under h5py's own lock."""
 
@@ -83,28 +74,12 @@ class DirectFile:
         self._file.close()
 
     def gather(self, extents: Sequence[Extent]) -> Bytes:
-        """The extents' bytes, end to end, read several at a time."""
+        """The extents' bytes, end to end."""
         result = _aligned(sum(extent.size for extent in extents), extents[0].offset)
-        jobs = []
         done = 0
         for offset, size in extents:
-            for start in range(0, size, STEP):
-                stop = min(start + STEP, size)
-                jobs.append((offset + start, result[done + start : done + stop]))
+            self._fill(offset, result[done : done + size])
             done += size
-        shares = min(THREADS, len(jobs), 1 + len(result) // (1 << 20))
-
-        def read_share(share: int) -> None:
-            for job in jobs[share::shares]:
-                self._fill(*job)
-
-        others = [_threads(os.getpid()).submit(read_share, share) for share in range(1, shares)]
-        try:
-            read_share(0)
-        finally:
-            wait(others)
-        for other in others:
-            other.result()
         return result
 
     def locate(self, decoy: Bytes, read: Callable[[], object]) -> int | None:
@@ -138,8 +113,7 @@ class DirectFile:
             # Not the superblock: what came in with it could be older than the header it names.
             self._fill_from_window(self._position, out)
         else:
-            for start in range(0, len(out), STEP):
-                self._fill(self._position + start, out[start : start + STEP])
+            self._fill(self._position, out)
         self._position += len(out)
         return len(out)
 
@@ -153,7 +127,11 @@ class DirectFile:
         out[:] = self._window[start : start + len(out)]
 
     def _fill(self, offset: int, out: Bytes) -> None:
-        """Reads at most STEP bytes: whole blocks in place if the memory allows, else by copy."""
+        for start in range(0, len(out), STEP):
+            self._fill_step(offset + start, out[start : start + STEP])
+
+    def _fill_step(self, offset: int, out: Bytes) -> None:
+        """Reads whole blocks in place if the memory allows, and the rest by way of a copy."""
         head = -offset % BLOCK
         body = (len(out) - head) // BLOCK * BLOCK
         if body < WINDOW or (_address(out) + head) % BLOCK:
