@@ -283,6 +283,29 @@ def test_a_daemon_that_restarts_is_waited_for(c, daemon, start_daemon, path, end
     assert c.receive() == 1
 
 
+def test_a_store_that_was_deleted_is_neither_waited_for_nor_created(c, path):
+    x = c.start(path, [2])
+    harness.kill_daemon(path)
+    path.unlink()
+    with fails("was deleted"):
+        c("put", {x: 1}, chunk=0)
+    c("close")
+    assert not path.exists()
+
+
+def test_close_publishes_even_after_a_loss_that_was_noticed(c, path):
+    x = c.start(path, [2])
+    c("put", {x: 7}, chunk=0)
+    c("begin", chunk=1)
+    harness.kill_daemon(path)
+    with fails("UNAVAILABLE"):
+        c("write", {x: 8}, step=8)
+    c("discard")
+    c("close")
+    assert list(stored(path)) == [7, 0]
+    assert "died" not in harness.ctl("status", status=3).stderr
+
+
 def test_a_private_daemon_that_was_stopped_stays_stopped(c, path):
     x = c.start(path, [2])
     harness.ctl("stop")

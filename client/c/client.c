@@ -65,6 +65,7 @@ static void abandon(h5writer *store, const struct error *why)
         settle(store, request);
     }
     store->stalled_since = 0;
+    store->gave_up = true;
 }
 
 static void transmit(h5writer *store, struct request *request)
@@ -102,7 +103,7 @@ int client_connect(h5writer *store, struct error *err)
     }
     error_clear(err);
     store->connections++;
-    store->stopped = false;
+    store->stopped = store->gave_up = false;
     pass_notices(store, store->peer.welcome);
     for (uint64_t id = store->floor; id < store->next_id; id++)
         if (*slot_of(store, id) != NULL)
@@ -333,12 +334,9 @@ int client_close(h5writer *store, struct error *err)
 {
     struct error late = {0};
     int result = client_drain(store, err);
-    /* With no link, we have already given up on the daemon or seen it stop. A clean stop
-     * publishes, which is all that a goodbye is for. */
-    store->callbacks.on_notice = NULL;
-    bool connected = store->link != NULL;
     client_poll(store);
-    if (connected && !store->stopped && say_goodbye(store, &late) != 0 && !store->stopped &&
+    /* A clean stop publishes, which is all that a goodbye is for. */
+    if (!store->gave_up && !store->stopped && say_goodbye(store, &late) != 0 && !store->stopped &&
         result == 0)
         result = error_copy(err, &late);
     error_clear(&late);

@@ -31,6 +31,7 @@ struct h5writer {
     uint64_t connections; /* how many there have been */
     bool reconnects;
     bool stopped;         /* the daemon said that it was told to stop */
+    bool gave_up;         /* requests were failed for want of a daemon, which has not come back */
     double stalled_since; /* the first loss since the last reply, or 0 */
     double polled_at;
 

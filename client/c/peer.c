@@ -10,7 +10,7 @@
 #define GREETING_SECONDS 30.0
 /* How long the owner of a store may have no marker before we take it for one that we cannot
  * reach, such as another user's daemon. A daemon has none while it starts. */
-#define UNMARKED_SECONDS 5.0
+#define UNMARKED_SECONDS 10.0
 
 static json_t *producer_name(const char *given)
 {
@@ -176,6 +176,9 @@ int peer_connect(struct peer *peer, struct link **link, struct error *err)
         return reach(peer, link, err);
     if (peer->welcome == NULL)
         return reach_or_launch(peer, peer->launch, link, err);
+    if (access(peer->entry.store, F_OK) != 0 && errno == ENOENT)
+        return error_set(err, ERROR_MISMATCH, "%s was deleted or moved while it was open",
+                         peer->label);
     /* A private daemon would take the store from one that its owner is about to restart. */
     return peer_is_private(peer) ? reach_or_launch(peer, LAUNCH_EXISTING, link, err)
                                  : reach(peer, link, err);
