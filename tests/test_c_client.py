@@ -18,6 +18,7 @@ from test_client_network import Relay
 
 HEADER = (harness.ROOT / "client/c/h5writer.h").read_text()
 RESULTS = re.findall(r"^    H5WRITER_(\w+)", HEADER, re.MULTILINE)
+LIBRARY = harness.BUILD / ".libs/libh5writer.so"
 GROWS = RAGGED = -1
 
 
@@ -99,8 +100,9 @@ def write_chunks(c, dataset, chunks, first=0):
     c("close")
 
 
+@pytest.mark.skipif(not LIBRARY.exists(), reason="this build has no shared library")
 def test_the_library_exports_its_header_and_nothing_else():
-    symbols = harness.run("nm", "-D", "--defined-only", harness.BUILD / ".libs/libh5writer.so")
+    symbols = harness.run("nm", "-D", "--defined-only", LIBRARY)
     exported = {line.split()[-1] for line in symbols.stdout.splitlines()}
     assert exported == set(re.findall(r"\b(h5writer_\w+)\(", HEADER))
     assert "json_t" not in HEADER
