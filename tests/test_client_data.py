@@ -286,6 +286,16 @@ def test_an_adopted_dataset_is_read_and_written_in_its_own_tiles(path, options):
         assert np.array_equal(file["x"], data)
 
 
+def test_what_h5py_never_wrote_of_an_adopted_array_reads_as_fill(path):
+    with h5py.File(path, "w") as file:
+        file["x"] = np.ones((3, 90_000))
+        file.create_dataset("sparse", (9000,), "i2", chunks=(100,), fillvalue=7)[250] = 1
+        expected = file["sparse"][()]
+    harness.ctl("adopt", path)
+    with h5writerd.open(path) as store:
+        assert np.array_equal(store["sparse"][()], expected)
+
+
 def test_attributes_of_any_size_read_back_equal(path):
     text = json.dumps(list(range(160_000)))
     values = {"floats": np.linspace(0, 1, 10_000), "json": text, "nan": np.nan, "empty": ""}

@@ -138,6 +138,11 @@ class _Reader:
 
     def _read_tiles(self, places: list[Place]) -> None:
         layout = self._layout
+        for place in places:
+            # h5py writes only the tiles that it must, so an adopted array may lack some.
+            if len(place.tiles) < -(-place.rows // layout.tile[0]) * math.prod(layout.grid):
+                blank = np.broadcast_to(layout.fill, (place.rows, *layout.shape[1:]))
+                self._place([place.start, *[0] * len(layout.grid)], blank)
         wanted = [
             (place, tile)
             for place in places
