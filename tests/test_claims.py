@@ -1,5 +1,8 @@
 """How the daemon shares out missing chunks."""
 
+import signal
+import time
+
 import pytest
 
 from raw import greeted
@@ -56,6 +59,19 @@ def test_a_silent_holder_loses_its_claim(start_daemon, path):
     silent, other = greeted(daemon.address()), greeted(daemon.address())
     silent.define("x", 1, 8)
     assert [claim(silent), claim(other)] == [0, 0]
+
+
+def test_a_daemon_that_stood_still_takes_no_claims_for_it(start_daemon, path):
+    daemon = start_daemon(path, "--peer-timeout", "2")
+    holder, other = greeted(daemon.address()), greeted(daemon.address())
+    holder.define("x", 2, 8)
+    assert claim(holder) == 0
+    daemon.process.send_signal(signal.SIGSTOP)
+    time.sleep(2.2)
+    ping = holder.ask("ping")
+    daemon.process.send_signal(signal.SIGCONT)
+    holder.reply_to(ping)
+    assert claim(other) == 1
 
 
 def test_a_dropped_chunk_can_be_claimed_again(pair):

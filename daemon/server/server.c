@@ -9,6 +9,7 @@
 #include <signal.h>
 
 #define TICK_MILLISECONDS 250
+#define STALL_SECONDS 1.0
 #define FIRST_CLIENT_SECONDS 10.0
 /* server_note logs this many lines at once, and then one in so many seconds. */
 #define LOG_BURST 20
@@ -151,6 +152,10 @@ static void on_settle(uv_prepare_t *prepare)
 static void on_tick(uv_timer_t *timer)
 {
     struct server *server = timer->data;
+    double last = server->ticked;
+    server->ticked = clock_now();
+    if (server->ticked - last > STALL_SECONDS) /* peers may have spoken while we stood still */
+        return;
     visit_all(&server->leavers, connection_check_time);
     visit_all(&server->strangers, connection_check_time);
     visit_all(&server->clients, connection_check_time);
@@ -212,7 +217,7 @@ static int start_loop(struct server *server, struct error *err)
 int server_start(struct server *server, struct store *store, struct error *err)
 {
     server->store = store;
-    server->started = clock_now();
+    server->started = server->ticked = clock_now();
     if (server_listen(server, err) != 0 || runtime_register(server->entry, err) != 0 ||
         listeners_bind_runtime(server, err) != 0 || start_loop(server, err) != 0) {
         listeners_close(server);

@@ -177,7 +177,7 @@ struct server {
     double log_debt, logged_at;
     uint64_t unlogged;
 
-    double started, reported_at;
+    double started, ticked, reported_at;
     char *reported; /* the status that systemd has */
     bool reporting, had_client;
     const char *stopping; /* why */

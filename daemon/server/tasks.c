@@ -88,7 +88,7 @@ bool tasks_have_room(const struct connection *connection, const struct frame *fr
         return false;
     return (frame->body_size <= SMALL_BODY || server->bodies < server->budget) &&
            (connection->tasks == 0 || server->backlog < server->budget) &&
-           (owed == 0 || server->replies < server->budget);
+           (owed + connection->messages == 0 || server->replies < server->budget);
 }
 
 bool tasks_unpark(struct connection *connection)
