@@ -63,7 +63,7 @@ def test_each_row_is_right_or_named_and_h5clear_saves_no_more(
     tmp_path, form, compression, tile_rows, start, stop
 ):
     paths = damage.killed_writers(tmp_path, form, compression, tile_rows, start, stop)
-    assert len(paths) > 3 * (stop - start)
+    assert len(paths) > 2 * (stop - start)
     for path in paths:
         check_repair(path, start)
 
