@@ -135,6 +135,7 @@ def test_every_kind_of_object_reads_the_same_afterwards(path):
     with h5writerd.open(path) as store:
         store.put(6, {"main": noise(12, 300, 40)[6]}, replace=True)
         assert np.array_equal(store["prime"][:], np.arange(30011))
+        assert store["sparse"][150:350:100].tolist() == [7, 1]
     assert contents(path) == before
     with h5py.File(path) as file:
         assert file["growing"].maxshape == (None, None)
