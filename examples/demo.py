@@ -64,13 +64,14 @@ def run_and_crash(job: Job, path: Path) -> None:
         try:
             ready = daemon.stdout.readline().decode().split()
             check(ready[:1] == ["ready"], f"h5writerd is running as pid {daemon.pid}")
-            store = h5writerd.open(ready[1], timeout=1)
-            declare(store, job.shape)
-            for i in range(FATAL):
-                store.put(i, logits=job.logits(i), chunk_index=i, processed_chunks=True)
-                print(f"   chunk {i} is committed")
-            store.flush()
-            check(not stream_and_kill(store, job, daemon), f"chunk {FATAL} was not acknowledged")
+            with h5writerd.open(ready[1], timeout=0) as store:
+                declare(store, job.shape)
+                for i in range(FATAL):
+                    store.put(i, logits=job.logits(i), chunk_index=i, processed_chunks=True)
+                    print(f"   chunk {i} is committed")
+                store.flush()
+                acknowledged = stream_and_kill(store, job, daemon)
+            check(not acknowledged, f"chunk {FATAL} was not acknowledged")
         finally:
             daemon.kill()
 
