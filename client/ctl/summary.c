@@ -14,7 +14,7 @@ char *summary_title(const json_t *status, bool served, unsigned width)
                              text_size(reply_count(status, "bytes")).text, server);
     const char *slash = strrchr(line, '/');
     if (width > 0 && strlen(line) >= width && slash != NULL)
-        memmove(line, slash + 1, strlen(slash));
+        memmove(line, slash + 1, strlen(slash + 1) + 1);
     free(server);
     return line;
 }
