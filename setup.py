@@ -62,9 +62,6 @@ class BuildPrograms(Command):  # type: ignore[misc]
 
 
 class WithPrograms(Distribution):  # type: ignore[misc]
-    def has_scripts(self) -> bool:
-        return True
-
     def has_ext_modules(self) -> bool:
         return True  # makes the wheel specific to the platform
 
@@ -77,6 +74,6 @@ class AnyPythonWheel(bdist_wheel):  # type: ignore[misc]
 options = {"build": {"build_base": "build-python"}}
 if sys.platform == "linux" and os.environ.get("H5WRITERD_CLIENT_ONLY") != "1":
     commands = {"build_scripts": BuildPrograms, "bdist_wheel": AnyPythonWheel}
-    setup(distclass=WithPrograms, cmdclass=commands, options=options)
+    setup(scripts=PROGRAMS, distclass=WithPrograms, cmdclass=commands, options=options)
 else:
     setup(options=options)
