@@ -38,7 +38,7 @@ def real_logits(count: int) -> NDArray[np.float32]:
         return np.asarray(model(batch).logits, np.float32)
 
 
-def write_ours(logits: Any, codec: str, path: Path) -> float:
+def write_ours(logits: Any, codec: Any, path: Path) -> float:
     with serve(path) as daemon:
         with h5writerd.open(daemon.address()) as store:
             store.require_dataset("x", logits.shape, "f4", compression=codec)
