@@ -88,7 +88,7 @@ static int sim_stat_path(struct io *io, const char *path, struct io_stat *stat)
 
 static int sim_set_mode(struct io *io, const char *path, uint32_t mode)
 {
-    if (fails(io, CALL_OTHER, "set_mode"))
+    if (fails(io, CALL_MODE, "set_mode"))
         return -EIO;
     struct inode *inode = disk_find(disk_of(io), path);
     if (inode == NULL)

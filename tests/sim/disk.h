@@ -53,6 +53,7 @@ enum disk_call {
     CALL_SYNC = 4,
     CALL_OTHER = 8, /* any other change to a file or the folder */
     CALL_ANY = 15,
+    CALL_MODE = 16, /* not among those: the store does without, as it must on some file systems */
 };
 
 struct disk {

@@ -23,6 +23,8 @@ static void take_answer(struct session *session, const struct request *request, 
         session->answer_was_open = true;
         return;
     }
+    if (sent->op.kind == OP_VERIFY && code == ERROR_NOT_FOUND)
+        code = ERROR_NONE; /* a read starts after its whole group, which may hold an overwrite */
     if (bad)
         trace_fail("I1: verify finds bad chunks");
     if (sent->outcome != OUTCOME_OPEN) {
