@@ -3,6 +3,7 @@
  *   test_crash                        a sample
  *   test_crash STATES [SEED [EVERY]]  until that many states have passed, from workload SEED on,
  *                                     crashing at every I/O call, or at one in EVERY */
+#include "daemon/store/examine.h"
 #include "tests/sim/trace.h"
 #include "tests/sim/workload.h"
 
@@ -57,6 +58,78 @@ static void invariants_hold_for_every_layout_and_codec(void **state)
                 tally.compactions > 0);
 }
 
+static int hand_over(void *context, const char *path, const struct catalog *old,
+                     struct catalog **catalog, json_t *notices, struct error *err)
+{
+    (void)path, (void)old, (void)notices, (void)err;
+    *catalog = context;
+    return 0;
+}
+
+struct adoption {
+    struct examiner *examiner;
+    const struct disk *disk;
+};
+
+/* Until there is a manifest, nothing has been promised. */
+static void crash_adoption(void *context, const char *call)
+{
+    const struct adoption *adoption = context;
+    log_line("  adoption calls %s", call);
+    for (int cut = 0; cut < 16; cut++) {
+        struct disk *left = disk_after_power_cut(adoption->disk, &adoption->examiner->dice);
+        const struct inode *manifest = disk_find(left, DISK_MANIFEST);
+        if (manifest != NULL && manifest->seen.length > 0)
+            examine_crashes(adoption->examiner, left);
+        disk_free(left);
+    }
+}
+
+/* The file as h5py leaves one: whole, but only in the page cache. */
+static struct disk *unsynced_copy(const struct content *file)
+{
+    struct disk *disk = disk_new(1);
+    char *bytes = memory_resize(NULL, file->length);
+    content_read(file, bytes, file->length, 0);
+    disk_put(disk, DISK_STORE, "", 0);
+    int fd = disk->io.open(&disk->io, DISK_STORE, IO_WRITE);
+    assert_int_equal(disk->io.write(&disk->io, fd, bytes, file->length, 0), file->length);
+    disk->io.close(&disk->io, fd);
+    free(bytes);
+    return disk;
+}
+
+static void i2_holds_for_a_file_that_is_adopted(void **state)
+{
+    (void)state;
+    struct tally tally = {0};
+    struct session *session = session_new(2, &tally);
+    session_start(session);
+    workload_send(session, 8);
+    session_stop(session);
+
+    struct store_options options = {.path = DISK_STORE, .io = &session->disk->io, .stepped = true};
+    struct error err = {0};
+    struct catalog *catalog;
+    json_t *findings = json_array();
+    assert_int_equal(store_examine(&options, &catalog, findings, findings, &err), 0);
+    json_decref(findings);
+
+    struct disk *disk = unsynced_copy(&disk_find(session->disk, DISK_STORE)->seen);
+    disk->watch = crash_adoption;
+    disk->watch_context = &(struct adoption){&session->examiner, disk};
+    options.io = &disk->io;
+    options.adopt = hand_over;
+    options.adopt_context = catalog;
+    options.take_foreign = true;
+    struct store *store;
+    assert_int_equal(store_open(&options, &store, &err), 0);
+    assert_int_equal(driver_close(store, &err), 0);
+    assert_true(tally.states > 0);
+    disk_free(disk);
+    session_free(session);
+}
+
 int main(int count, char **arguments)
 {
     wanted_states = count > 1 ? strtoull(arguments[1], NULL, 10) : 0;
@@ -64,6 +137,7 @@ int main(int count, char **arguments)
     every = count > 3 ? MAX((unsigned)strtoul(arguments[3], NULL, 10), 1) : 1;
     const struct CMUnitTest campaign[] = {cmocka_unit_test(invariants_hold_in_a_long_campaign)};
     const struct CMUnitTest sample[] = {
+        cmocka_unit_test(i2_holds_for_a_file_that_is_adopted),
         cmocka_unit_test(invariants_hold_for_every_layout_and_codec),
     };
     return wanted_states > 0 ? cmocka_run_group_tests(campaign, NULL, NULL)
