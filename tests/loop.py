@@ -1,13 +1,17 @@
 """File systems of our own on loop devices, to fill up or to cut the power of."""
 
 import contextlib
+import fcntl
 import os
 import shutil
+import struct
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 MIB = 1 << 20
+SHUTDOWN = 0x8004587D  # the ioctl of `xfs_io -x -c shutdown`, which ext4 has too
+WITHOUT_LOG_FLUSH = struct.pack("I", 2)
 MKFS = {"ext4": ["mkfs.ext4", "-q", "-m0", "-b4096"], "xfs": ["mkfs.xfs", "-q"]}
 
 
@@ -32,14 +36,25 @@ class LoopDisk:
     def mount(self) -> None:
         _run("mount", "-o", "loop", self.image, self.path)
 
-    def cut_power(self) -> None:
-        """Stop the file system at once, losing all that was not synced. Later I/O fails."""
-        # The command stops whichever file system holds the path, so make sure that it is ours.
+    def cut_power(self, last_moment: Callable[[], object] = lambda: None) -> None:
+        """Stop the file system at once, losing all that was not synced. Later I/O fails.
+
+        Processes outlive this, and on ext4 a sync that is under way may then report success for
+        bytes that are lost. Only what was acknowledged by `last_moment`, called just before, holds.
+        """
+        # The call stops whichever file system holds the path, so make sure that it is ours.
         device = _run("findmnt", "--noheadings", "--output=SOURCE", "--mountpoint", self.path)
         ours = _run("losetup", "--noheadings", "--output=NAME", "--associated", self.image)
         if device not in ours.split():
             raise OSError(f"{self.path} is not the mount point of {self.image}")
-        _run("xfs_io", "-x", "-c", "shutdown", self.path)
+        root = os.open(self.path, os.O_RDONLY)
+        try:
+            if os.fstat(root).st_dev != os.stat(device).st_rdev:
+                raise OSError(f"{self.path} is not on {device}")
+            last_moment()
+            fcntl.ioctl(root, SHUTDOWN, WITHOUT_LOG_FLUSH)
+        finally:
+            os.close(root)
 
     def reboot(self) -> None:
         """Mount it afresh. End every process that has a file open on it first."""
@@ -52,9 +67,8 @@ def loop_disk(folder: Path, kind: str = "ext4", size: int = 320 * MIB) -> Iterat
     """Mount a new sparse image of ext4 or xfs, which needs 300 MiB, in `folder`."""
     if os.geteuid() != 0:
         raise NoLoopMountsError("loop mounts need root")
-    for tool in (MKFS[kind][0], "xfs_io"):
-        if shutil.which(tool) is None:
-            raise NoLoopMountsError(f"{tool} is not installed")
+    if shutil.which(MKFS[kind][0]) is None:
+        raise NoLoopMountsError(f"{MKFS[kind][0]} is not installed")
     disk = LoopDisk(folder.resolve() / f"{kind}.img", folder.resolve() / kind)
     with contextlib.ExitStack() as undo:
         disk.path.mkdir()

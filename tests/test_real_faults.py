@@ -44,7 +44,8 @@ def produce(address, first, acknowledged):
 
 
 def cut_power_under_load(disk, daemon, acknowledged, rng):
-    before = list(acknowledged)
+    """Returns the versions that had been acknowledged when the power went."""
+    before, promised = list(acknowledged), []
     producers = [
         fork.Process(target=produce, args=(daemon.address(), first, acknowledged), daemon=True)
         for first in range(PRODUCERS)
@@ -54,13 +55,14 @@ def cut_power_under_load(disk, daemon, acknowledged, rng):
     try:
         wait_for(lambda: list(acknowledged) != before, "a commit")
         time.sleep(rng.uniform(0, 0.05))  # any moment will do
-        disk.cut_power()
+        disk.cut_power(lambda: promised.extend(acknowledged))
     finally:
         for each in producers:
             each.kill()
             each.join()
         daemon.kill()
     disk.reboot()
+    return promised
 
 
 def test_no_acknowledged_chunk_is_lost_in_a_power_cut(disk, start_daemon):
@@ -72,7 +74,7 @@ def test_no_acknowledged_chunk_is_lost_in_a_power_cut(disk, start_daemon):
             acknowledged = fork.RawArray("q", range(-CHUNKS, 0))
         daemon = start_daemon(path)
         ledger.write(daemon.address(), [], CHUNKS)
-        cut_power_under_load(disk, daemon, acknowledged, rng)
+        promised = cut_power_under_load(disk, daemon, acknowledged, rng)
 
         shown = ledger.read(path)
         ctl("resume", "--store", path)
@@ -80,7 +82,7 @@ def test_no_acknowledged_chunk_is_lost_in_a_power_cut(disk, start_daemon):
         for chunk, version in enumerate(acknowledged):
             # One more version may have been on its way.
             kept = recovered.get(chunk, chunk - CHUNKS)
-            assert kept in (version, version + CHUNKS), f"cut {cut}, chunk {chunk}"
+            assert promised[chunk] <= kept <= version + CHUNKS, f"cut {cut}, chunk {chunk}"
             assert shown.get(chunk, kept) <= kept, f"cut {cut}, chunk {chunk}"
             acknowledged[chunk] = kept
         ctl("verify", "--store", path)
