@@ -8,21 +8,67 @@
 /* Chunks that are hashed side by side, so that a tile of each column is read once for them all. */
 #define BATCH 1024
 
+/* Shared tiles are small, so the disk reaches its speed only if neighbours are read together. */
+#define WINDOW_SIZE (2 * MIB)
+
+static int read_window(struct column_reader *reader, struct range blocks, struct error *err)
+{
+    if (reader->window_room < range_size(blocks)) {
+        free(reader->window);
+        reader->window_room = range_size(blocks);
+        reader->window = memory_blocks(reader->window_room);
+    }
+    int result = file_read(reader->file, reader->window, range_size(blocks), blocks.start, err);
+    reader->held = result == 0 ? blocks : (struct range){0, 0};
+    return result;
+}
+
+static int fetch(struct column_reader *reader, uint64_t number, struct error *err)
+{
+    const struct dataset *dataset = reader->dataset;
+    struct range own = tile_blocks(table_get(&dataset->tiles, number));
+    if (own.start >= reader->held.start && own.stop <= reader->held.stop)
+        return 0;
+    struct range run = own;
+    const struct tile *next;
+    while ((next = table_get(&dataset->tiles, number += dataset->schema->columns)) != NULL &&
+           next->address >= run.start && tile_blocks(next).stop <= run.start + WINDOW_SIZE)
+        run.stop = MAX(run.stop, tile_blocks(next).stop);
+    if (run.stop > own.stop && read_window(reader, run, err) == 0)
+        return 0;
+    error_clear(err); /* a bad sector counts only against the tile that it is in */
+    return read_window(reader, own, err);
+}
+
+static int load(struct column_reader *reader, uint64_t number, struct error *err)
+{
+    const struct schema *schema = reader->dataset->schema;
+    const struct tile *tile = table_get(&reader->dataset->tiles, number);
+    if (reader->decoded == NULL)
+        reader->decoded = memory_blocks(schema->tile_size);
+    reader->plain = reader->decoded;
+    if (tile == NULL) {
+        schema_fill(schema, reader->decoded, schema->tile_size);
+        return 0;
+    }
+    if (fetch(reader, number, err) != 0)
+        return -1;
+    const char *stored = reader->window + (tile->address - reader->held.start);
+    if (tile->mask != schema_plain_mask(schema))
+        return codec_decode(schema, tile->mask, stored, tile->size, reader->decoded, err);
+    reader->plain = stored;
+    return 0;
+}
+
 int column_read(struct column_reader *reader, uint64_t column, uint64_t offset, uint64_t *size,
                 const char **bytes, struct error *err)
 {
     const struct schema *schema = reader->dataset->schema;
-    const struct tile *tile =
-        table_get(&reader->dataset->tiles, offset / schema->tile_size * schema->columns + column);
-    if (reader->plain == NULL || tile != reader->loaded) {
-        if (reader->plain == NULL)
-            reader->plain = memory_blocks(schema->tile_size);
-        reader->loaded = tile;
+    uint64_t number = offset / schema->tile_size * schema->columns + column;
+    if (reader->plain == NULL || number != reader->loaded) {
+        reader->loaded = number;
         error_clear(&reader->error);
-        if (tile == NULL)
-            schema_fill(schema, reader->plain, schema->tile_size);
-        else
-            (void)tile_load(reader->file, schema, tile, reader->plain, &reader->error);
+        (void)load(reader, number, &reader->error);
     }
     *size = MIN(*size, schema->tile_size - offset % schema->tile_size);
     *bytes = reader->plain + offset % schema->tile_size;
@@ -31,7 +77,8 @@ int column_read(struct column_reader *reader, uint64_t column, uint64_t offset, 
 
 void column_reader_free(struct column_reader *reader)
 {
-    free(reader->plain);
+    free(reader->window);
+    free(reader->decoded);
     error_clear(&reader->error);
 }
 

@@ -9,8 +9,11 @@
 struct column_reader {
     struct file *file;
     const struct dataset *dataset;
-    const struct tile *loaded;
-    char *plain;
+    struct range held; /* the blocks of the file that `window` has */
+    char *window, *decoded;
+    size_t window_room;
+    uint64_t loaded; /* the tile that `plain` points to */
+    const char *plain;
     struct error error; /* of loading it */
 };
 
