@@ -4,11 +4,14 @@
 
 /* Few enough to search one by one. */
 #define MOST_ENTRIES 256
+#define RUN_SIZE MIB
 
 struct tile_cache {
     struct file *file;
     uint64_t limit, size;
     VEC(struct cached_tile) entries; /* the most recently used last */
+    struct range run;                /* neighbouring blocks that wait to be written in one call */
+    char *run_bytes;
 };
 
 int tile_load(struct file *file, const struct schema *schema, const struct tile *tile, char *plain,
@@ -29,6 +32,7 @@ struct tile_cache *tile_cache_new(struct file *file, uint64_t limit)
     struct tile_cache *cache = memory_zeroed(sizeof *cache);
     cache->file = file;
     cache->limit = limit;
+    cache->run_bytes = memory_blocks(RUN_SIZE);
     return cache;
 }
 
@@ -44,7 +48,24 @@ void tile_cache_free(struct tile_cache *cache)
     while (cache->entries.count > 0)
         remove_entry(cache, cache->entries.count - 1);
     vec_free(&cache->entries);
+    free(cache->run_bytes);
     free(cache);
+}
+
+static int write_blocks(struct tile_cache *cache, const char *bytes, struct range blocks,
+                        struct error *err)
+{
+    if (file_write(cache->file, bytes, range_size(blocks), blocks.start, err) == 0)
+        return 0;
+    err->code = ERROR_STORAGE; /* commits in the catalog depend on these bytes */
+    return -1;
+}
+
+static int write_run(struct tile_cache *cache, struct error *err)
+{
+    struct range run = cache->run;
+    cache->run = (struct range){0, 0};
+    return write_blocks(cache, cache->run_bytes, run, err);
 }
 
 /* I1: the blocks at either end are rewritten with their committed bytes unchanged. */
@@ -53,12 +74,19 @@ static int write_entry(struct tile_cache *cache, struct cached_tile *entry, stru
     if (range_size(entry->dirty) == 0)
         return 0;
     uint64_t start = block_floor(entry->dirty.start);
-    uint64_t size = block_ceil(entry->dirty.stop) - start;
+    struct range blocks = {entry->address + start, entry->address + block_ceil(entry->dirty.stop)};
     entry->dirty = (struct range){0, 0};
-    if (file_write(cache->file, entry->plain + start, size, entry->address + start, err) == 0)
-        return 0;
-    err->code = ERROR_STORAGE; /* commits in the catalog depend on these bytes */
-    return -1;
+    if (blocks.start != cache->run.stop || blocks.stop - cache->run.start > RUN_SIZE) {
+        if (write_run(cache, err) != 0)
+            return -1;
+        if (range_size(blocks) > RUN_SIZE)
+            return write_blocks(cache, entry->plain + start, blocks, err);
+        cache->run.start = blocks.start;
+    }
+    memcpy(cache->run_bytes + (blocks.start - cache->run.start), entry->plain + start,
+           range_size(blocks));
+    cache->run.stop = blocks.stop;
+    return 0;
 }
 
 static int evict(struct tile_cache *cache, size_t at, struct error *err)
@@ -75,6 +103,9 @@ static int load_entry(struct tile_cache *cache, const struct schema *schema,
            (cache->entries.count >= MOST_ENTRIES || cache->size + entry->size > cache->limit))
         if (evict(cache, 0, err) != 0)
             return -1;
+    if (tile != NULL && range_size(range_overlap(cache->run, tile_blocks(tile))) > 0 &&
+        write_run(cache, err) != 0)
+        return -1;
     entry->plain = memory_blocks(entry->size);
     memset(entry->plain + entry->size, 0, block_ceil(entry->size) - entry->size);
     if (tile == NULL) {
@@ -119,7 +150,7 @@ int tile_cache_flush(struct tile_cache *cache, struct error *err)
     vec_foreach (entry, &cache->entries)
         if (write_entry(cache, entry, err) != 0)
             return -1;
-    return 0;
+    return write_run(cache, err);
 }
 
 void tile_cache_forget(struct tile_cache *cache, const struct ranges *blocks)

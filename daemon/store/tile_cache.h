@@ -24,7 +24,8 @@ void tile_cache_free(struct tile_cache *cache);
  * other error that another could not be written. */
 int tile_cache_get(struct tile_cache *cache, const struct schema *schema, const struct tile *tile,
                    uint64_t address, struct cached_tile **entry, struct error *err);
-/* Writes and forgets the entry that tile_cache_get gave last. */
+/* Forgets the entry that tile_cache_get gave last. It is written by the next flush at the latest.
+ */
 int tile_cache_retire(struct tile_cache *cache, struct error *err);
 int tile_cache_flush(struct tile_cache *cache, struct error *err);
 /* Forgets, without writing them, the tiles that lie in `blocks`. */
