@@ -115,7 +115,8 @@ void serials_add(struct serials *serials, struct serial serial, uint64_t result)
 {
     struct client *client = touch_client(serials, serial.client);
     size_t at = seek(client, serial.number);
-    vec_insert(&client->results, at, (struct result){serial.number, result});
+    if (at == client->results.count || client->results.items[at].number != serial.number)
+        vec_insert(&client->results, at, (struct result){serial.number, result});
     client->floor = MAX(client->floor, MIN(serial.floor, serial.number));
     if (client->results.count > REMEMBERED_RESULTS)
         client->floor =
