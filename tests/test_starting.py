@@ -124,6 +124,37 @@ def test_a_restored_copy_loses_the_later_commits_by_name(path):
     ctl("verify", "--store", path)
 
 
+def test_an_older_copy_is_not_taken_for_an_edit(path):
+    ledger.write(path, range(3))
+    copy = path.read_bytes()
+    with h5py.File(path, "r+") as file:  # adoption makes a manifest without the old headers
+        file.attrs["note"] = 1
+    ledger.write(path, [3, 4])
+    path.write_bytes(copy)
+    assert "older copy" in refusal(path)
+    manifest_of(path).unlink()
+    ctl("adopt", path)
+    assert ctl_json("status", "--store", path)["missing"] == [[3, 9]]
+    assert ledger.read(path) == ledger.written(range(3))
+
+
+def test_a_copy_made_while_serving_names_the_chunks_that_it_lacks(daemon, path):
+    backup = path.with_name("backup.h5")
+    with h5writerd.open(daemon.address()) as store:
+        ledger.declare(store, 10)
+        store.put(0, ledger.arrays(0))
+        store.flush()
+        backup.write_bytes(path.read_bytes())
+        before = manifest_of(path).read_bytes()
+        store.put(1, ledger.arrays(1))
+    # The manifest as it was when chunk 1 had been acknowledged, but not yet published.
+    later = manifest_of(path).read_bytes()[len(before) :].splitlines(keepends=True)
+    manifest_of(backup).write_bytes(before + later[0])
+    assert b'"chunk"' in later[0]
+    assert "Lost: chunk 1." in notices(backup)
+    assert ledger.read(backup) == ledger.written([0])
+
+
 def repair_traced(path):
     """Repairs the file, and gives how many bytes of it all processes read and wrote."""
     log = path.with_name("calls")
@@ -190,6 +221,26 @@ def test_i6_nothing_is_acknowledged_once_a_file_is_taken_away(daemon, path, vict
         store.put(2, ledger.arrays(2))
     assert daemon.wait() == STORAGE_FAILURE
     assert str(victim_of(path)) in daemon.log and word in daemon.log
+
+
+@pytest.mark.parametrize("was_writing", [True, False])
+def test_i6_a_large_put_does_not_hide_that_the_file_was_cut(path, start_daemon, was_writing):
+    width = 5 << 20  # more than the file's length runs ahead
+    with h5writerd.open(path) as store:
+        ledger.declare(store, 4, width)
+        store.put(0, ledger.arrays(0, width))
+    daemon = start_daemon(path)
+    store = h5writerd.open(daemon.address(), timeout=1)
+    if was_writing:
+        store.attrs["note"] = 1
+        store.flush()
+    path.chmod(0o644)
+    os.truncate(path, 1 << 20)
+    with pytest.raises(h5writerd.Error):
+        store.put(1, ledger.arrays(1, width))
+    assert daemon.wait() == STORAGE_FAILURE
+    assert "Lost: chunk 0." in notices(path)
+    assert ledger.read(path) == {}
 
 
 @pytest.fixture

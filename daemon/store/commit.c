@@ -64,6 +64,19 @@ int commit_group(struct store *store, struct error *err)
     return 0;
 }
 
+/* Until the first write the file keeps its write permission, so others may have changed it. */
+static int check_untouched(struct store *store, struct error *err)
+{
+    struct io_stat now;
+    if (file_check(&store->data, store->data.opened.size, err) != 0)
+        return -1;
+    if (store->io->stat(store->io, store->data.fd, &now) == 0 &&
+        now.modified != store->data.opened.modified)
+        return error_set(err, ERROR_STORAGE,
+                         "%s was changed by another program while it was served", store->path);
+    return 0;
+}
+
 int commit_begin_writing(struct store *store, struct error *err)
 {
     if (atomic_load(&store->writing))
@@ -72,17 +85,21 @@ int commit_begin_writing(struct store *store, struct error *err)
         return error_set(err, ERROR_REFUSED,
                          "%s is read-only. To change the store, make it and its manifest writable",
                          store->data.writable ? store->manifest.file.path : store->path);
+    if (check_untouched(store, err) != 0)
+        return store_fail(store, err);
     /* On a full disk the line may still fit in what an earlier run set aside. */
     if (manifest_reserve(&store->manifest, HISTORY_SIZE_LIMIT, true, err) != 0)
         error_clear(err);
     struct buffer open = {0};
-    history_write_open(&open, store->mode);
+    history_write_open(&open, store->mode, store->data.opened.inode);
     int result = manifest_append(&store->manifest, store->catalog->commit, &open, err);
     vec_free(&open);
     if (result != 0)
         return err->code == ERROR_NO_SPACE ? -1 : store_fail(store, err);
     /* h5py's mode "w" would empty the file before it notices our lock. */
     (void)store->io->set_mode(store->io, store->path, store->mode & ~0222U);
+    if (!store->publisher.stale) /* a file that has lost data must not grow yet */
+        publish_take_spare(store);
     atomic_store(&store->writing, true);
     return 0;
 }
@@ -136,7 +153,7 @@ void commit_compact(struct store *store)
         return;
     struct buffer last = {0};
     struct error err = {0};
-    history_write_open(&last, store->mode);
+    history_write_open(&last, store->mode, store->data.opened.inode);
     history_write_header(&last, &store->publisher.live);
     store->compact_after = 0;
     uint64_t inode = manifest->file.opened.inode;

@@ -104,7 +104,7 @@ static int install_adopted(struct store *store, struct catalog *catalog, struct 
         file_set_length(data, catalog->foreign_end, err) != 0 || file_sync(data, err) != 0)
         return -1;
     struct buffer last = {0};
-    history_write_open(&last, data->opened.mode & 07777);
+    history_write_open(&last, data->opened.mode & 07777, data->opened.inode);
     history_write_header(&last, &header);
     int result = manifest_rewrite(&store->manifest, catalog, &last, err);
     vec_free(&last);

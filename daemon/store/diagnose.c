@@ -86,15 +86,18 @@ static void diagnose_ours(struct patient *patient, const struct header *header, 
 {
     const struct history *history = patient->history;
     bool older = header < history->headers.items + history->went_live;
+    /* A copy that was made while the daemon wrote may lack what its header does not show. */
+    bool copied = !history->stopped && history->inode != patient->data->opened.inode;
     bool short_file = cut || history->doubted || patient->data->opened.size < header->end;
-    char *why = older              ? text_format("the file is an older copy than its manifest")
-                : history->doubted ? text_format("the file was cut short while it was served")
-                                   : text_format("the file was cut short, to %s",
-                                                 text_size(patient->data->opened.size).text);
+    char *why = older                   ? text_format("the file is an older copy than its manifest")
+                : history->doubted      ? text_format("the file was cut short while it was served")
+                : copied && !short_file ? text_format("the file was copied while it was served")
+                                        : text_format("the file was cut short, to %s",
+                                                      text_size(patient->data->opened.size).text);
     bool lost = note_losses(patient,
-                            history->doubted ? 0
-                            : older          ? header->commit
-                                             : UINT64_MAX,
+                            history->doubted  ? 0
+                            : older || copied ? header->commit
+                                              : UINT64_MAX,
                             why);
     if (!lost && (older || short_file))
         note(patient, "%s, but no chunk is lost", why);
@@ -121,6 +124,11 @@ static int refuse_stranger(struct patient *patient, const struct file_identity *
                      "%s belongs to another store than %s (its id is %s, and the file's is %s)",
                      patient->manifest->file.path, path, text_hex(catalog->store_id).text,
                      text_hex(identity->store_id).text);
+    else if (identity->commit < catalog->commit)
+        error_format(err, ERROR_CORRUPT,
+                     "%s is an older copy than its manifest: it shows commit %" PRIu64
+                     " of %" PRIu64 ". If you have the newer file, put that back",
+                     path, identity->commit, catalog->commit);
     else
         error_format(err, ERROR_CORRUPT,
                      "%s is %s: it ends at commit %" PRIu64 ", but the file shows commit %" PRIu64,
@@ -162,8 +170,11 @@ static int diagnose_unrecorded(struct patient *patient, struct error *err)
     struct file_identity identity = {0};
     if (patient->options->identify != NULL)
         patient->options->identify(patient->data->path, &identity);
+    const struct history *history = patient->history;
+    bool older =
+        identity.readable && identity.commit < history->headers.items[history->went_live].commit;
     if (identity.marked
-            ? identity.store_id != catalog->store_id || identity.commit > catalog->commit
+            ? identity.store_id != catalog->store_id || identity.commit > catalog->commit || older
             : identity.readable)
         return refuse_stranger(patient, &identity, err);
     patient->diagnosis->edited =

@@ -15,9 +15,9 @@ void history_write_header(struct buffer *text, const struct header *header)
     free(superblock);
 }
 
-void history_write_open(struct buffer *text, uint32_t mode)
+void history_write_open(struct buffer *text, uint32_t mode, uint64_t inode)
 {
-    buffer_printf(text, "[\"open\",%" PRIu32 "],", mode);
+    buffer_printf(text, "[\"open\",%" PRIu32 ",\"%s\"],", mode, text_hex(inode).text);
 }
 
 void history_write_stop(struct buffer *text, const struct io_stat *file)
@@ -75,7 +75,9 @@ static bool read_header(struct reading *reading, const json_t *operation)
 static bool read_open(struct reading *reading, const json_t *operation)
 {
     uint64_t mode = 0;
-    bool valid = number_parse(json_array_get(operation, 1), &mode);
+    bool valid =
+        number_parse(json_array_get(operation, 1), &mode) &&
+        text_parse_hex(json_string_value(json_array_get(operation, 2)), &reading->history->inode);
     reading->history->mode = (uint32_t)(mode & 07777);
     reading->history->stopped = false;
     reading->flipping = false;

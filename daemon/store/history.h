@@ -20,7 +20,8 @@ struct history {
     bool doubted;     /* the file was cut while it was served, and not checked since */
     bool stopped;     /* cleanly, with this size and time */
     uint64_t stop_size, stop_time;
-    uint32_t mode; /* or else the file's permissions from before the daemon wrote */
+    uint32_t mode;  /* or else the file's permissions from before the daemon wrote */
+    uint64_t inode; /* and which file it wrote to */
 };
 
 /* The caller frees the history, also after a failure. */
@@ -29,7 +30,7 @@ void history_free(struct history *history);
 
 /* Each of these appends one operation and a comma to `text`. */
 void history_write_header(struct buffer *text, const struct header *header);
-void history_write_open(struct buffer *text, uint32_t mode);
+void history_write_open(struct buffer *text, uint32_t mode, uint64_t inode);
 void history_write_stop(struct buffer *text, const struct io_stat *file);
 void history_write_doubt(struct buffer *text);
 #define HISTORY_SIZE_LIMIT 256

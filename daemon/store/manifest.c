@@ -59,9 +59,11 @@ int manifest_reserve(struct manifest *manifest, uint64_t size, bool urgent, stru
     uint64_t needed = manifest->size + size + LINE_OVERHEAD;
     if (needed + URGENT_MARGIN <= start)
         return 0;
-    uint64_t ends[] = {needed + MAX(4 * URGENT_MARGIN, manifest->size / 8), needed + URGENT_MARGIN};
+    uint64_t ends[] = {needed + MAX(4 * URGENT_MARGIN, manifest->size / 8), needed + URGENT_MARGIN,
+                       needed};
     int result = 0;
-    for (size_t i = 0; i < COUNT_OF(ends); i++) {
+    for (size_t i = 0; i < COUNT_OF(ends) && (ends[i] > needed || (urgent && needed > start));
+         i++) {
         result = file->io->reserve(file->io, file->fd, start, block_ceil(ends[i]) - start);
         if (result == 0) {
             manifest->reserved = block_ceil(ends[i]);

@@ -58,8 +58,7 @@ static void return_spare(struct store *store)
     *spare = (struct range){0, 0};
 }
 
-/* So that a full disk can still show what it holds, and what was dropped to make room. */
-static void take_spare(struct store *store)
+void publish_take_spare(struct store *store)
 {
     uint64_t last = range_size(store->publisher.live.blocks);
     uint64_t sizes[] = {block_ceil(last + MAX(last / 4, 256 * KIB)), last};
@@ -195,8 +194,7 @@ static void switch_header(struct store *store)
     build->room.start = build->header.blocks.stop;
     end_build(store);
     return_spare(store);
-    if (!publisher->hurry)
-        take_spare(store);
+    publish_take_spare(store);
 }
 
 bool publish_move_down(struct store *store)

@@ -11,6 +11,8 @@ double publish_due_at(struct store *store);
 void publish_advance(struct store *store);
 /* Without threads: makes the file show every commit, or says why it cannot. */
 int publish_now(struct store *store, struct error *err);
+/* Sets room aside for the next header, so that a full disk can still show what it holds. */
+void publish_take_spare(struct store *store);
 /* If the header would keep the file from being cut, asks for another lower down, and is true. */
 bool publish_move_down(struct store *store);
 /* Gives all free space back to the file system, and says how many bytes that is. */

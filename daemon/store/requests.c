@@ -38,7 +38,7 @@ static const struct operation {
     {"finish", serve_finish, NULL, FOR_PUBLISH},
     {"rollback", serve_rollback, NULL, FOR_PUBLISH},
     {"undo", serve_undo, NULL, FOR_PUBLISH},
-    {"trim", serve_trim, NULL, FOR_PUBLISH},
+    {"trim", serve_trim, reply_trim, FOR_PUBLISH},
 };
 
 static const struct operation commit_operation = {"commit", serve_commit, NULL, FOR_GROUP};
@@ -165,7 +165,8 @@ void request_serve(struct store *store, struct request *request)
     request->private.awaited = 0;
     request->private.trims = TRIM_NONE;
     bool served = serve(store, request, operation) == 0;
-    if (request->error.code == ERROR_STORAGE)
+    if (request->error.code == ERROR_STORAGE && store_failure(store) == NULL &&
+        commit_check_files(store, &request->error) == 0)
         store_fail(store, &request->error);
     upload_free(request->upload);
     request->upload = NULL;

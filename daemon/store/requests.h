@@ -35,7 +35,8 @@ request_handler serve_delete, serve_set_attrs, reply_attrs;
 /* Fails unless libhdf5 can build this dataset, or else these attributes. */
 int check_buildable(struct schema *schema, json_t *attrs, struct error *err);
 /* run.c */
-request_handler serve_open, serve_finish, serve_drop, serve_rollback, serve_undo, serve_trim;
+request_handler serve_open, serve_finish, serve_drop, serve_rollback, serve_undo, serve_trim,
+    reply_trim;
 /* status.c */
 request_handler reply_hello, reply_status, reply_chunks, reply_stats;
 json_t *status_shape(const struct dataset *dataset, uint64_t total);

@@ -183,8 +183,13 @@ int serve_undo(struct store *store, struct request *request, struct error *err)
 
 int serve_trim(struct store *store, struct request *request, struct error *err)
 {
-    request->private.trims = TRIM_MOVES;
     if (store->catalog->shelves == 0)
-        return commit_begin_writing(store, err);
+        return 0;
     return request_change(store, request, json_pack("[[s]]", "forget"), true, err);
+}
+
+int reply_trim(struct store *store, struct request *request, struct error *err)
+{
+    request->private.trims = TRIM_MOVES;
+    return commit_begin_writing(store, err);
 }

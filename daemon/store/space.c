@@ -3,6 +3,7 @@
 #include "proto/text.h"
 
 #include <assert.h>
+#include <errno.h>
 #include <pthread.h>
 
 /* Far longer than a reader needs between two system calls. */
@@ -138,8 +139,9 @@ static int lengthen(struct space *space, uint64_t end)
         return 0;
     struct io_stat now;
     int result = io->stat(io, space->file->fd, &now);
+    /* A file that someone has cut must stay short, or its holes would pass for data. */
     if (result != 0 || now.size < space->length)
-        return result; /* a file that someone has cut must stay short, for the next group to see */
+        return result != 0 ? result : -ESTALE;
     uint64_t length = end + lead;
     result = io->set_length(io, space->file->fd, length);
     if (result != 0 && end <= space->length)
@@ -187,6 +189,8 @@ static int find_room(struct space *space, uint64_t size, uint64_t *address)
     /* Each call stalls the writes in flight, so ask for much at a time. */
     uint64_t slab = block_ceil(MAX(size, MIN(MAX(space->report.used / 4, MIB), 256 * MIB)));
     int result = reserve(space, (struct range){run.start, run.start + MIN(slab, range_size(run))});
+    if (result == -ESTALE)
+        return result;
     space->report.full = result != 0;
     if (result != 0)
         result = reserve(space, (struct range){run.start, run.start + size});

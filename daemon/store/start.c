@@ -152,11 +152,11 @@ static int recover(struct store *store, struct history *history, struct diagnosi
     if (!drops && (!writable || (history->stopped && !behind)))
         return 0;
     /* The losses are durable before the file grows over them. */
-    if (commit_begin_writing(store, err) != 0 ||
-        (drops && (commit_change(store, json_incref(diagnosis->drops), true, err) != 0 ||
-                   commit_group(store, err) != 0)))
+    if (drops && (commit_change(store, json_incref(diagnosis->drops), true, err) != 0 ||
+                  commit_group(store, err) != 0))
         return -1;
-    if (publish_now(store, err) != 0 && store_failure(store) != NULL)
+    if ((commit_begin_writing(store, err) != 0 || publish_now(store, err) != 0) &&
+        store_failure(store) != NULL)
         return -1;
     error_clear(err); /* a publish without room is tried again later */
     return 0;

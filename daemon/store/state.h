@@ -114,7 +114,7 @@ PRINTF_LIKE(2, 3) void store_notice(struct store *store, const char *format, ...
 bool commit_step(struct store *store);
 /* Makes the group durable, or fails the store. */
 int commit_group(struct store *store, struct error *err);
-/* I6: fails the store if a file was deleted, replaced or cut. Call it between groups. */
+/* I6: fails the store if a file was deleted, replaced or cut. */
 int commit_check_files(struct store *store, struct error *err);
 /* Records that the file is being written, once. */
 int commit_begin_writing(struct store *store, struct error *err);
