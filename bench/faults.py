@@ -43,7 +43,7 @@ def judge(kind: type[Writer], path: Path, acknowledged: int, may_lag: bool) -> s
     chunks = [content(index) for index in range(7)]
     outcome = INTACT
     with kind.reader(path) as file:
-        for index in range(min(acknowledged + 2, COUNT)):
+        for index in range(min(acknowledged + 4, COUNT)):
             found = file["x"][index]
             if np.array_equal(found, chunks[index % 7]):
                 continue
@@ -77,7 +77,10 @@ def suffer(name: str, fault: str, disk: LoopDisk, chance: random.Random) -> int:
         else:
             time.sleep(chance.uniform(0, 0.05))
         if fault == POWER_CUT:
-            disk.cut_power()
+            # A sync that the cut overtakes may report success, which a real cut never lets it.
+            before: list[int] = []
+            disk.cut_power(lambda: before.append(acknowledged.value))
+            return before[0]
     return int(acknowledged.value)
 
 
