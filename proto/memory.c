@@ -4,6 +4,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/mman.h>
 
 static void *checked(void *memory)
 {
@@ -38,6 +39,15 @@ char *memory_string(const char *text)
 void *memory_blocks(size_t size)
 {
     return checked(aligned_alloc(BLOCK, block_ceil(MAX(size, 1))));
+}
+
+void *memory_huge_pages(size_t size)
+{
+    const size_t page = 2 * MIB;
+    size = divide_up(size, page) * page;
+    void *memory = checked(aligned_alloc(page, size));
+    (void)madvise(memory, size, MADV_HUGEPAGE);
+    return memory;
 }
 
 void *vec_grow(void *items, size_t *capacity, size_t needed, size_t item_size)

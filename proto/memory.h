@@ -40,6 +40,9 @@ __attribute__((returns_nonnull)) char *memory_string(const char *text);
 /* Aligned and rounded up to whole blocks, and not cleared. */
 __attribute__((returns_nonnull)) void *memory_blocks(size_t size);
 
+/* The same, in huge pages if the system has them. Direct I/O then has few segments to a request. */
+__attribute__((returns_nonnull)) void *memory_huge_pages(size_t size);
+
 /* A growable array, empty when zeroed. */
 #define VEC(type)                                                                                  \
     struct {                                                                                       \

@@ -8,7 +8,7 @@
 /* A small piece is written in parts of this size, so that its receiving and writing overlap. */
 #define SMALLEST_WRITE (256 * KIB)
 #define LARGEST_HELD_PIECE MIB
-/* Enough for a chunk of 4 TiB; it bounds the memory of the list itself. */
+/* Enough for a chunk of 4 TiB in compressed tiles; it bounds the memory of the list itself. */
 #define PIECE_LIMIT (UINT32_C(1) << 22)
 
 struct write_job {
@@ -21,7 +21,8 @@ struct write_job {
 
 struct pool {
     VEC(struct write_job *) idle;
-    uint64_t unmade; /* buffers that may still be allocated */
+    char *arena;
+    uint64_t made, most; /* buffers cut from it */
     uint64_t held_limit, held, held_by_submitted;
     bool starved;
     char sink[64 * KIB]; /* for the bytes of an upload that has failed */
@@ -30,17 +31,17 @@ struct pool {
 struct pool *pool_new(uint64_t buffer_bytes, uint64_t held_bytes)
 {
     struct pool *pool = memory_zeroed(sizeof *pool);
-    pool->unmade = buffer_bytes / BUFFER_SIZE;
+    pool->most = buffer_bytes / BUFFER_SIZE;
+    pool->arena = memory_huge_pages(buffer_bytes);
     pool->held_limit = held_bytes;
     return pool;
 }
 
 void pool_free(struct pool *pool)
 {
-    vec_foreach (buffer, &pool->idle) {
-        free((*buffer)->bytes);
+    vec_foreach (buffer, &pool->idle)
         free(*buffer);
-    }
+    free(pool->arena);
     vec_free(&pool->idle);
     free(pool);
 }
@@ -236,18 +237,17 @@ static bool take_buffer(struct upload *upload)
     struct store *store = upload->store;
     struct pool *pool = store->pool;
     pthread_mutex_lock(&store->lock);
-    bool makes = pool->idle.count == 0 && pool->unmade > 0;
+
     if (pool->idle.count > 0)
         upload->buffer = pool->idle.items[--pool->idle.count];
-    else if (makes)
-        pool->unmade--;
+    else if (pool->made < pool->most)
+        upload->buffer =
+            memory_copy(&(struct write_job){.bytes = pool->arena + pool->made++ * BUFFER_SIZE},
+                        sizeof(struct write_job));
     else
         pool->starved = true;
     pthread_mutex_unlock(&store->lock);
-    if (makes) {
-        upload->buffer = memory_zeroed(sizeof *upload->buffer);
-        upload->buffer->bytes = memory_blocks(BUFFER_SIZE);
-    }
+
     if (upload->buffer != NULL && upload->remainder != NULL) {
         memcpy(upload->buffer->bytes, upload->remainder, upload->received - upload->written);
         free(upload->remainder);
