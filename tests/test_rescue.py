@@ -344,7 +344,9 @@ def test_a_file_that_is_being_written_is_refused(path, mode):
     assert "write flag" in damage.repair(path)["problems"][0]
 
 
-def test_a_file_that_crashes_libhdf5_gives_a_report(path):
+def test_a_file_that_crashes_libhdf5_gives_a_report(path, monkeypatch):
+    # The child is meant to crash, which ASan would report as a finding.
+    monkeypatch.setenv("ASAN_OPTIONS", os.environ.get("ASAN_OPTIONS", "") + ":handle_segv=0")
     with h5py.File(path, "w") as file:
         create(file)
     # The root group's B-tree becomes its own child, and libhdf5 recurses without end.

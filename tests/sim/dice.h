@@ -22,4 +22,12 @@ static inline bool dice_one_in(uint64_t *dice, unsigned count)
     return dice_below(dice, count) == 0;
 }
 
+/* The sampled tests try one case in this many, for builds that are slow or only repeat them. */
+static inline unsigned thinning(void)
+{
+    const char *text = getenv("H5WRITERD_TEST_THINNING");
+    unsigned long factor = text != NULL ? strtoul(text, NULL, 10) : 0;
+    return factor > 0 ? (unsigned)factor : 1;
+}
+
 #endif

@@ -52,7 +52,7 @@ static void invariants_hold_for_every_layout_and_codec(void **state)
     (void)state;
     struct tally tally = {0};
     for (uint64_t seed = 0; seed < 2 * KINDS; seed++)
-        run(seed, 20, &tally);
+        run(seed, 20 * thinning(), &tally);
     report(&tally, 2 * KINDS);
     assert_true(tally.in_recovery > 0 && tally.io_errors > 0 && tally.rejections_for_space > 0 &&
                 tally.compactions > 0);

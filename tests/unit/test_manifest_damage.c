@@ -90,7 +90,7 @@ static void damage_every_byte(void (*damage)(struct subject *subject, size_t at)
     for (int killed = 0; killed < 2; killed++) {
         struct subject subject;
         make_subject(&subject, killed);
-        for (size_t at = 0; at < subject.size; at++) {
+        for (size_t at = 0; at < subject.size; at += thinning()) {
             trace_cut(0);
             log_line("%.*s<<< here", (int)at, subject.manifest);
             damage(&subject, at);
