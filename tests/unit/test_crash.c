@@ -4,6 +4,7 @@
  *   test_crash STATES [SEED [EVERY]]  until that many states have passed, from workload SEED on,
  *                                     crashing at every I/O call, or at one in EVERY */
 #include "daemon/store/examine.h"
+#include "tests/sim/dice.h"
 #include "tests/sim/trace.h"
 #include "tests/sim/workload.h"
 

@@ -1,4 +1,5 @@
 /* I8: a manifest that is cut or flipped anywhere gives a correct store or a clear refusal. */
+#include "tests/sim/dice.h"
 #include "tests/sim/trace.h"
 #include "tests/sim/workload.h"
 
