@@ -68,14 +68,14 @@ def test_a_chunk_of_a_huge_dataset_streams_in_bounded_memory(path):
 
 @pytest.mark.parametrize("kind", ["as it is", "converted", "transposed"])
 def test_a_put_does_not_copy_its_array(path, kind):
-    data = np.ones((8192, 8192), "f8" if kind == "converted" else "f4")
+    data = np.ones((4096, 4096), "f8" if kind == "converted" else "f4")
     with h5writerd.open(path) as store:
         store.require_dataset("x", (1, *data.shape), "f4")
         tracemalloc.start()
         store.put(0, x=data.T if kind == "transposed" else data)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    assert peak < (1 << 19 if kind == "as it is" else 3 * 16 << 20)  # three of its 16 tiles
+    assert peak < (1 << 19 if kind == "as it is" else 16 << 20)
     path.unlink()
 
 

@@ -7,10 +7,9 @@
 
 /* Readers crawl over smaller tiles, so smaller chunks share tiles of this size. */
 #define SMALLEST_TILE (64 * KIB)
-/* Large plain tiles keep the catalog and the header small, and libhdf5 reads one that is over its
- * cache of 8 MiB without a copy. Smaller compressed ones spread over the client's cores, and cost a
- * reader less for one slice. */
-#define PLAIN_TILE (16 * MIB)
+/* Large plain tiles keep the catalog and the header small. Smaller compressed ones spread over the
+ * client's cores, and cost a reader less for one slice. */
+#define PLAIN_TILE (4 * MIB)
 #define COMPRESSED_TILE MIB
 /* HDF5 keeps the fill value in a message of under 64 KiB. */
 #define ELEMENT_LIMIT (60 * KIB)

@@ -139,7 +139,7 @@ static void test_tiles_are_bounded_runs_of_the_array_and_waste_little(void **sta
                                                   "shape", height, width, "rows", rows),
                                         &err);
         assert_non_null(schema);
-        assert_in_range(schema->tile_size, 64 * KIB, 16 * MIB);
+        assert_in_range(schema->tile_size, 64 * KIB, 4 * MIB);
         assert_true(schema->shared || (uint64_t)rows % schema->tile[0] == 0);
         assert_true(schema->tile[2] == (uint64_t)width || schema->tile[1] == 1);
         assert_true(schema->columns == 1 || schema->tile[0] == 1);
