@@ -19,6 +19,7 @@ struct io_stat {
     uint64_t modified;  /* nanoseconds */
     uint32_t mode;      /* with the type of file, as in st_mode */
     uint64_t allocated; /* bytes of disk */
+    uint32_t user, group;
 };
 
 struct io_disk {
@@ -32,6 +33,8 @@ struct io {
     int (*resolve)(struct io *io, const char *path, char **resolved);
     int (*stat_path)(struct io *io, const char *path, struct io_stat *stat);
     int (*set_mode)(struct io *io, const char *path, uint32_t mode);
+    /* Without the right to give a file away, it sets the group alone. */
+    int (*set_owner)(struct io *io, int fd, uint32_t user, uint32_t group);
     /* Without `replace`, -EEXIST if `to` exists. */
     int (*rename)(struct io *io, const char *from, const char *to, bool replace);
     int (*remove)(struct io *io, const char *path);
@@ -56,6 +59,9 @@ struct io {
     void (*drop_cache)(struct io *io, int fd);
     /* Takes a lock that lasts until `close`. On -EWOULDBLOCK `*holder` is a pid, or 0. */
     int (*lock)(struct io *io, int fd, bool exclusive, pid_t *holder);
+    /* Takes a byte-range lock until `close`, which on a local disk does not meet `lock`'s or
+     * libhdf5's. It is exclusive if the file is open for writing. -EWOULDBLOCK if it is taken. */
+    int (*lock_range)(struct io *io, int fd);
     /* 1 if anyone else has the file open, and 0 if nobody has. */
     int (*probe)(struct io *io, int fd);
 

@@ -69,7 +69,9 @@ static int convert_stat(int result, const struct stat *from, struct io_stat *to)
                            (uint64_t)from->st_mtim.tv_sec * 1000000000 +
                                (uint64_t)from->st_mtim.tv_nsec,
                            from->st_mode,
-                           (uint64_t)from->st_blocks * 512};
+                           (uint64_t)from->st_blocks * 512,
+                           from->st_uid,
+                           from->st_gid};
     return 0;
 }
 
@@ -100,6 +102,13 @@ static int system_stat_disk(UNUSED struct io *io, int fd, struct io_disk *disk)
 static int system_set_mode(UNUSED struct io *io, const char *path, uint32_t mode)
 {
     return checked(chmod(path, mode));
+}
+
+static int system_set_owner(UNUSED struct io *io, int fd, uint32_t user, uint32_t group)
+{
+    if (fchown(real(fd), user, group) == 0)
+        return 0;
+    return checked(fchown(real(fd), (uid_t)-1, group));
 }
 
 static int system_rename(UNUSED struct io *io, const char *from, const char *to, bool replace)
@@ -225,6 +234,18 @@ static int system_lock(UNUSED struct io *io, int fd, bool exclusive, pid_t *hold
     return result;
 }
 
+static bool is_read_only(int fd)
+{
+    return (fcntl(real(fd), F_GETFL) & O_ACCMODE) == O_RDONLY;
+}
+
+/* A classic POSIX lock would end when this process closes any other descriptor of the file. */
+static int system_lock_range(UNUSED struct io *io, int fd)
+{
+    struct flock first_byte = {.l_type = is_read_only(fd) ? F_RDLCK : F_WRLCK, .l_len = 1};
+    return checked(fcntl(real(fd), F_OFD_SETLK, &first_byte));
+}
+
 /* A write lease is granted only to the sole open description of a file. */
 static int system_probe(UNUSED struct io *io, int fd)
 {
@@ -259,6 +280,7 @@ struct io *io_system(void)
         .resolve = system_resolve,
         .stat_path = system_stat_path,
         .set_mode = system_set_mode,
+        .set_owner = system_set_owner,
         .rename = system_rename,
         .remove = system_remove,
         .sync_folder = system_sync_folder,
@@ -274,6 +296,7 @@ struct io *io_system(void)
         .punch = system_punch,
         .drop_cache = system_drop_cache,
         .lock = system_lock,
+        .lock_range = system_lock_range,
         .probe = system_probe,
         .now = system_now,
         .sleep = system_sleep,

@@ -22,6 +22,7 @@ struct store_options {
     struct io *io;
     uint64_t memory;           /* for array bytes on their way to the disk */
     bool create;               /* if there is no file */
+    bool overwrite;            /* make a new store in place of whatever is not a sound one */
     bool repair;               /* publish over a damaged header, if a sample of the data is ours */
     bool stepped;              /* start no threads: the owner calls store_step */
     uint64_t compaction_floor; /* a manifest smaller than this is left alone; 0 for the default */

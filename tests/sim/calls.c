@@ -97,6 +97,13 @@ static int sim_set_mode(struct io *io, const char *path, uint32_t mode)
     return 0;
 }
 
+static int sim_set_owner(struct io *io, int fd, uint32_t user, uint32_t group)
+{
+    inode_of(io, fd)->stat.user = user;
+    inode_of(io, fd)->stat.group = group;
+    return 0;
+}
+
 static int sim_rename(struct io *io, const char *from, const char *to, bool replace)
 {
     if (fails(io, CALL_OTHER, "rename"))
@@ -300,6 +307,12 @@ static int sim_lock(struct io *io, int fd, bool exclusive, pid_t *holder)
     return 0;
 }
 
+static int sim_lock_range(struct io *io, int fd)
+{
+    (void)descriptor_of(io, fd);
+    return 0;
+}
+
 /* Like a lease, it also sees the caller's own other descriptors. */
 static int sim_probe(struct io *io, int fd)
 {
@@ -330,6 +343,7 @@ void disk_set_calls(struct disk *disk)
         .resolve = sim_resolve,
         .stat_path = sim_stat_path,
         .set_mode = sim_set_mode,
+        .set_owner = sim_set_owner,
         .rename = sim_rename,
         .remove = sim_remove,
         .sync_folder = sim_sync_folder,
@@ -345,6 +359,7 @@ void disk_set_calls(struct disk *disk)
         .punch = sim_punch,
         .drop_cache = sim_drop_cache,
         .lock = sim_lock,
+        .lock_range = sim_lock_range,
         .probe = sim_probe,
         .now = sim_now,
         .sleep = sim_sleep,
