@@ -49,16 +49,35 @@ static int receive(void *context, const char *bytes, size_t size, struct error *
     return result;
 }
 
+static int read_in_child(const char *path, const struct adopt_options *options,
+                         const struct catalog *old, struct catalog **catalog, json_t *notices,
+                         struct error *err)
+{
+    struct crossing crossing = {path, options, old, catalog_new(0), notices};
+    if (child_run(&(struct child_job){read_file, receive, &crossing, 0}, err) != 0 ||
+        record_check(crossing.catalog, err) != 0) {
+        catalog_free(crossing.catalog);
+        return -1;
+    }
+    *catalog = crossing.catalog;
+    return 0;
+}
+
+int rescue_would_adopt(const char *path, struct error *err)
+{
+    struct catalog *catalog = NULL;
+    json_t *notices = json_array();
+    int result = read_in_child(path, NULL, NULL, &catalog, notices, err);
+    json_decref(notices);
+    catalog_free(catalog);
+    return result;
+}
+
 int rescue_read(const char *path, const struct adopt_options *options, const struct catalog *old,
                 struct catalog **catalog, json_t *notices, struct error *err)
 {
-    struct crossing crossing = {path, options, old, catalog_new(0), notices};
-    if (child_run(&(struct child_job){read_file, receive, &crossing, 0}, err) == 0 &&
-        record_check(crossing.catalog, err) == 0) {
-        *catalog = crossing.catalog;
+    if (read_in_child(path, options, old, catalog, notices, err) == 0)
         return 0;
-    }
-    catalog_free(crossing.catalog);
     if (err->code == ERROR_CORRUPT) {
         char *word = text_shell_word(path);
         error_suffix(err, "To learn what is wrong, run: h5writerctl doctor %s", word);

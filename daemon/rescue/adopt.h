@@ -21,5 +21,9 @@ int rescue_adopt(void *context, const char *path, const struct catalog *old,
 /* The same, for a caller that only wants to know what a file holds. */
 int rescue_read(const char *path, const struct adopt_options *options, const struct catalog *old,
                 struct catalog **catalog, json_t *notices, struct error *err);
+/* Returns 0 if `h5writerctl adopt`, with no option and no manifest in its way, would take the bytes
+ * that the file has now. Otherwise `err` gives the cause, without the path and without advice to
+ * run doctor: ERROR_CORRUPT if libhdf5 cannot read the file. Permissions are not looked at. */
+int rescue_would_adopt(const char *path, struct error *err);
 
 #endif
