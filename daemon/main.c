@@ -53,6 +53,7 @@ static int open_store(const struct options *options, struct store **store, struc
                                    .io = service_io(),
                                    .memory = options->server.memory,
                                    .create = !options->no_create,
+                                   .overwrite = options->overwrite,
                                    .repair = options->repair,
                                    .identify = rescue_identify,
                                    .adopt = rescue_adopt};

@@ -24,6 +24,8 @@ const char options_help[] =
     "  --peer-timeout S      seconds until a silent client loses its claims, and an\n"
     "                        unreachable one its connection (30)\n"
     "  --no-create           refuse to start if the store does not exist\n"
+    "  --overwrite           make a new store if FILE is anything but a sound store,\n"
+    "                        which destroys what it holds; a sound store is kept\n"
     "  --repair              rebuild a damaged header from the manifest\n"
     "  --private             log to the runtime folder, and stop with the last client\n"
     "  --help, --version\n"
@@ -43,6 +45,7 @@ static const struct option known[] = {
     {"greeting-timeout", required_argument, NULL, 'g'},
     {"peer-timeout", required_argument, NULL, 'p'},
     {"no-create", no_argument, NULL, 'n'},
+    {"overwrite", no_argument, NULL, 'o'},
     {"repair", no_argument, NULL, 'r'},
     {"private", no_argument, NULL, 'P'},
     {"help", no_argument, NULL, 'h'},
@@ -123,6 +126,7 @@ static int take_option(int option, const char *value, struct options *options, s
         return parse_seconds("--peer-timeout", value, &server->peer_timeout, err);
     default:
         options->no_create |= option == 'n';
+        options->overwrite |= option == 'o';
         options->repair |= option == 'r';
         server->private |= option == 'P';
         options->help |= option == 'h';
@@ -156,6 +160,9 @@ int options_parse(int argc, char **argv, struct options *options, struct error *
         return refuse_word(argv[optind], "is not an option; the file goes after --store", err);
     if (options->store == NULL)
         return refuse_word("--store FILE", "is required", err);
+    if (options->overwrite && (options->no_create || options->repair))
+        return error_set(err, ERROR_USAGE,
+                         "--overwrite goes with neither --no-create nor --repair");
     if ((options->server.tls_cert == NULL) != (options->server.tls_key == NULL))
         return error_set(err, ERROR_USAGE, "--tls-cert and --tls-key go together");
     return 0;

@@ -6,7 +6,7 @@
 
 struct options {
     const char *store;
-    bool no_create, repair, help, version;
+    bool no_create, overwrite, repair, help, version;
     struct server_options server;
 };
 

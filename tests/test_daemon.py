@@ -27,6 +27,7 @@ from raw import MIB, greeted
         (["--memory", "4X"], "such as 256M"),
         (["--memory", "nan"], "such as 256M"),
         (["--memory", "-1G"], "such as 256M"),
+        (["--overwrite", "--no-create"], "neither --no-create"),
         (["--peer-timeout", "0"], "seconds"),
         (["--listen", "127.0.0.1:0"], "tcp://"),
         (["--listen", "tcp://127.0.0.1:0"], "--token-file"),

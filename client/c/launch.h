@@ -9,6 +9,7 @@ enum launch_mode {
     LAUNCH_EXISTING, /* only if the store exists */
     LAUNCH_REPAIR,   /* the same, rebuilding a damaged header */
     LAUNCH_CREATE,
+    LAUNCH_OVERWRITE, /* the same, in place of whatever is not a sound store */
 };
 
 /* Returns once the daemon is ready, or fails with the daemon's own error. The program is

@@ -34,7 +34,7 @@ static int open_store(const char *target, const h5writer_options *options, h5wri
                       struct error *err)
 {
     struct peer_options peer = {.target = target,
-                                .launch = LAUNCH_CREATE,
+                                .launch = options->overwrite ? LAUNCH_OVERWRITE : LAUNCH_CREATE,
                                 .token = options->token,
                                 .cafile = options->cafile,
                                 .name = options->name,

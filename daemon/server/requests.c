@@ -242,10 +242,21 @@ static void begin_release(struct task *task)
     }
 }
 
+/* A client that has the reply to every earlier request will resend none of them, so the store may
+ * forget their results. One that said goodbye ahead of its replies may still lose them. */
 static void begin_bye(struct task *task)
 {
-    json_object_set_new(task->request.message, "op", json_string("flush"));
+    const struct serial *serial = &task->request.serial;
+    json_decref(task->request.message);
+    task->request.message =
+        json_pack("{ss sb}", "op", "flush", "leaving", serial->floor >= serial->number);
     submit_alone(task);
+}
+
+static void begin_flush(struct task *task)
+{
+    json_object_del(task->request.message, "leaving"); /* only begin_bye can vouch for it */
+    task_submit(task);
 }
 
 static void begin_stop(struct task *task)
@@ -273,7 +284,7 @@ static const struct operation {
     {"drop", task_submit, answer_change},
     {"read", begin_read, answer},
     {"status", task_submit, answer_status},
-    {"flush", task_submit, answer_status},
+    {"flush", begin_flush, answer_status},
     {"trim", task_submit, answer_status},
     {"finish", task_submit, answer_finish},
     {"rollback", submit_alone, answer_rollback},

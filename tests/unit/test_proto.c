@@ -1,8 +1,13 @@
-/* Frames, and text that must stay text. */
+/* Frames, paths, and text that must stay text. */
 #include "proto/frame.h"
+#include "proto/path.h"
 #include "proto/text.h"
 
+#include <fcntl.h>
 #include <setjmp.h>
+#include <signal.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 
@@ -89,6 +94,34 @@ static void test_base64_keeps_every_length(void **state)
     vec_free(&back);
 }
 
+static int leased;
+
+static void end_lease(int number)
+{
+    (void)number;
+    (void)fcntl(leased, F_SETLEASE, F_UNLCK);
+}
+
+static void test_an_open_waits_for_a_lease_but_not_for_a_fifo(void **state)
+{
+    (void)state;
+    char path[] = "/tmp/h5writerd-test-XXXXXX";
+    leased = mkstemp(path);
+    signal(SIGIO, end_lease);
+    assert_int_equal(fcntl(leased, F_SETLEASE, F_WRLCK), 0);
+    int fd = path_open(path, O_RDONLY);
+    assert_int_equal(unlink(path), 0);
+    assert_true(fd >= 0);
+    close(fd);
+    close(leased);
+
+    assert_int_equal(mkfifo(path, 0600), 0);
+    fd = path_open(path, O_RDONLY);
+    assert_int_equal(unlink(path), 0);
+    assert_true(fd >= 0);
+    close(fd);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -96,6 +129,7 @@ int main(void)
         cmocka_unit_test(test_nesting_is_refused_just_past_its_limit),
         cmocka_unit_test(test_names_cannot_steer_a_terminal_or_a_shell),
         cmocka_unit_test(test_base64_keeps_every_length),
+        cmocka_unit_test(test_an_open_waits_for_a_lease_but_not_for_a_fifo),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -35,6 +35,8 @@ class Peer:
     """The daemon said that it was told to stop, and none has answered since."""
     pid: int = 0
     message_limit: int = 32 * wire.MIB
+    overwrite: bool = False
+    """The first daemon that we start may replace whatever is not a sound store."""
 
     def connect(self, client: str, serial: int, since: float, *, wait: bool = True) -> Link:
         """Greets the daemon, trying until `timeout` after `since`, or else raises an Error."""
@@ -77,10 +79,15 @@ class Peer:
         except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
             if not start or self.target.socket_path is None:
                 raise
-            _private.start(self.target.name, self.target.socket_path, create=self.store_id is None)
+            _private.start(self.target.name, self.target.socket_path, *self._start_options())
             link, welcome = dial(self.target, serial, hello, patience)
         self._learn(welcome)
         return link
+
+    def _start_options(self) -> list[str]:
+        if self.store_id is not None:
+            return ["--no-create"]
+        return ["--overwrite"] if self.overwrite else []
 
     def _learn(self, welcome: Json) -> None:
         if self.store_id is None:

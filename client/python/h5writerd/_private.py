@@ -49,9 +49,9 @@ def _program() -> str:
     return os.path.abspath(program)
 
 
-def start(store: str, socket: str, *, create: bool) -> None:
+def start(store: str, socket: str, *options: str) -> None:
     """Starts a daemon and waits until it is ready. Raises Lost if a later try may succeed."""
-    command = [_program(), "--store", store, "--private", *([] if create else ["--no-create"])]
+    command = [_program(), "--store", store, "--private", *options]
     try:
         process = subprocess.Popen(
             command,
