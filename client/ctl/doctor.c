@@ -5,7 +5,8 @@
 static const char *verdict(const json_t *report)
 {
     if (report_count(report, "problems") == 0)
-        return "no problem found";
+        return report_count(report, "unchecked_rows") > 0 ? "no problem found in what was read"
+                                                          : "no problem found";
     if (report_count(report, "beyond_repair") == 0)
         return "needs repair";
     return report_count(report, "fixes") > 0 ? "can be repaired in part" : "cannot be repaired";

@@ -44,15 +44,16 @@ static void print_datasets(const json_t *report)
         add_rows(&details, report, "lost_rows", path, "lost");
         add_rows(&details, report, "unwritten_rows", path, "never written");
         add_rows(&details, report, "inferred_rows", path, "inferred");
+        add_rows(&details, report, "unchecked_rows", path, "present, not read");
         json_int_t rows = json_integer_value(json_object_get(counts, "rows"));
-        if (details.count > 0 || whole++ < WHOLE_DATASETS_SHOWN)
-            output_line("  %s: %lld of %lld row%s intact%s", path,
-                        json_integer_value(json_object_get(counts, "intact")), rows,
+        json_int_t intact = json_integer_value(json_object_get(counts, "intact"));
+        if (details.count > 0 || intact < rows || whole++ < WHOLE_DATASETS_SHOWN)
+            output_line("  %s: %lld of %lld row%s intact%s", path, intact, rows,
                         output_plural((uint64_t)rows), details.count > 0 ? details.items : "");
         vec_free(&details);
     }
     if (whole > WHOLE_DATASETS_SHOWN)
-        output_line("  and %zu more, with nothing lost", whole - WHOLE_DATASETS_SHOWN);
+        output_line("  and %zu more, whose rows are all intact", whole - WHOLE_DATASETS_SHOWN);
 }
 
 void findings_print(const struct invocation *call, json_t *report, const char *verdict,

@@ -4,8 +4,9 @@
 
 json_t *report_new(void)
 {
-    return json_pack("{s[] s[] s[] s[] s{} s{} s{} s{} sn}", "problems", "beyond_repair", "fixes",
-                     "notes", "lost_rows", "unwritten_rows", "inferred_rows", "datasets", "next");
+    return json_pack("{s[] s[] s[] s[] s{} s{} s{} s{} s{} si sn}", "problems", "beyond_repair",
+                     "fixes", "notes", "lost_rows", "unwritten_rows", "inferred_rows",
+                     "unchecked_rows", "datasets", "unflushed_bytes", 0, "next");
 }
 
 static json_t *sentence(char *text)
@@ -59,6 +60,18 @@ void report_next(json_t *report, const char *command, const char *path)
         report, "next",
         sentence(text_format("h5writerctl %s %s%s", command, path[0] == '-' ? "./" : "", word)));
     free(word);
+}
+
+void report_next_repair(json_t *report, const char *path, const struct rescue_options *options)
+{
+    report_next(report, options->read_all ? "repair --read-all" : "repair", path);
+}
+
+void report_advise_reading(json_t *report, const char *path)
+{
+    report_add(report, "notes", "Some rows are present, not read. doctor --read-all reads them.");
+    if (json_is_null(json_object_get(report, "next")))
+        report_next(report, "doctor --read-all", path);
 }
 
 void report_writer(json_t *report, const char *path, const char *writer)

@@ -4,16 +4,18 @@
  *   beyond_repair   those of them that repair cannot mend
  *   fixes           what repair does about the others
  *   notes           what else is worth knowing
- *   lost_rows       by dataset, as inclusive ranges; so are the next two
+ *   lost_rows       by dataset, as inclusive ranges; so are the next three
  *   unwritten_rows  never written, in a dataset with nothing wrong
  *   inferred_rows   placed by --guess
- *   datasets        by path: {"rows", "intact"}
+ *   unchecked_rows  present, but not read
+ *   datasets        by path: {"rows", "intact"}, where only rows that were read are intact
+ *   unflushed_bytes how much was written after the last flush, and belongs to no dataset
  *   next            the command to run next, or null */
 #ifndef RESCUE_REPORT_H
 #define RESCUE_REPORT_H
 
 #include "daemon/catalog/ranges.h"
-#include "proto/error.h"
+#include "daemon/rescue/rescue.h"
 
 json_t *report_new(void);
 
@@ -26,6 +28,10 @@ void report_rows(json_t *report, const char *key, const char *dataset, const str
 void report_dataset(json_t *report, const char *dataset, uint64_t rows, uint64_t intact);
 /* Makes "h5writerctl COMMAND FILE" the next step. */
 void report_next(json_t *report, const char *command, const char *path);
+/* Makes it the repair that sees what a doctor with these options saw. */
+void report_next_repair(json_t *report, const char *path, const struct rescue_options *options);
+/* Says that --read-all reads more, and makes that the next step unless there is one. */
+void report_advise_reading(json_t *report, const char *path);
 /* Says that the file cannot be examined while `writer` has it open. */
 void report_writer(json_t *report, const char *path, const char *writer);
 

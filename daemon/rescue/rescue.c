@@ -72,13 +72,13 @@ static int diagnose(const char *path, int fd, const struct rescue_options *optio
         *report = report_new();
         report_add(*report, "problems", "A repair of it was interrupted.");
         report_add(*report, "fixes", "Take that repair back, and start it again.");
-        report_next(*report, "repair", path);
+        report_next_repair(*report, path, options);
         return 0;
     }
     struct plan plan;
     int result = survey_file(fd, options, &plan, err);
     if (report_count(plan.report, "fixes") > 0)
-        report_next(plan.report, "repair", path);
+        report_next_repair(plan.report, path, options);
     *report = result == 0 ? json_incref(plan.report) : NULL;
     plan_free(&plan);
     return result == 0 ? 0 : error_wrap(err, "%s", path);
