@@ -1,9 +1,12 @@
 """h5writerctl import: what numpy saved is what h5py reads."""
 
+import fcntl
 import os
+import signal
 import subprocess
 
 import h5py
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.lib import format as npy
@@ -105,12 +108,127 @@ def test_a_cut_file_gives_every_whole_row_and_can_be_finished(
     assert_stored(path, array)
 
 
-def test_whole_rows_that_do_not_fill_a_chunk_end_the_dataset(source, path, load):
+def test_a_cut_within_a_chunk_leaves_that_chunk_missing_until_it_follows(source, path, load):
     np.save(source, counting(10))
     os.truncate(source, source.stat().st_size - 11)
     for _ in range(2):
-        assert "3 of its 10 rows are missing" in load("--rows", 4).stderr
+        notes = load("--rows", 4).stderr
+        assert "6 of its 10 rows are missing" in notes
+        assert "3 whole rows" in notes
+    with h5py.File(path) as file:
+        assert not file.attrs["h5writerd_complete"]
+        assert list(file.attrs["h5writerd_missing"]) == [1, 2]
+    np.save(source, counting(10))
+    assert "Imported 6 rows" in load().stdout
+    assert_stored(path, counting(10))
+
+
+def test_a_cut_file_is_shortened_only_on_request(source, path, load):
+    np.save(source, counting(10))
+    os.truncate(source, source.stat().st_size - 11)
+    for options in (["--rows", 4, "--shorten"], []):
+        assert "3 of its 10 rows are missing" in load(*options).stderr
+    np.save(source, counting(10))
+    assert "another --dataset" in load(status=1).stderr
     assert_stored(path, counting(7))
+
+
+@pytest.mark.parametrize("names", [("cut", "labels"), ("labels", "cut")])
+def test_a_cut_file_shares_a_store_with_a_whole_one(source, path, load, names):
+    array = counting(131_074)  # two rows to a chunk, but the cut asks for one
+    for name in names:
+        np.save(source, array)
+        if name == "cut":
+            os.truncate(source, 128 + 4 * 1001)
+        load(name=name)
+    with h5py.File(path) as file:
+        assert not file.attrs["h5writerd_complete"]
+        assert np.array_equal(file["cut"][:1000], array[:1000])
+    assert_stored(path, array, "labels")
+
+
+def test_further_arrays_are_refused_and_each_can_be_chosen(source, path, load):
+    arrays = [counting((6, 4)), np.asfortranarray(counting((6, 3), "f8")), counting(()) + 7]
+    with open(source, "wb") as file:
+        for array in arrays:
+            np.save(file, array)
+    assert "--array 1" in load(status=1).stderr
+    assert "its last is --array 2" in load("--array", 3, status=1).stderr
+    assert not path.exists()
+    for number, array in enumerate(arrays):
+        load("--array", number, name=f"a{number}")
+        assert_stored(path, array, f"a{number}")
+
+
+@pytest.mark.parametrize(
+    ("tail", "status", "words"),
+    [(b"\x93NU", 1, "further arrays"), (bytes(16), 1, "--array 0"), (b"\n", 0, "less than a row")],
+    ids=["a cut header", "a row", "a spare byte"],
+)
+def test_bytes_after_the_array_are_never_passed_over_in_silence(source, load, tail, status, words):
+    np.save(source, counting((6, 4)))
+    source.write_bytes(source.read_bytes() + tail)
+    assert words in load(status=status).stderr
+
+
+def test_bfloat16_is_imported_as_numbers(source, path, load):
+    values = counting((5, 3), "f4") / 4
+    np.save(source, values.astype(ml_dtypes.bfloat16))
+    load()
+    assert_stored(path, values)
+    np.save(source, np.load(source))  # numpy alone forgets that they were numbers
+    assert "view(ml_dtypes.bfloat16)" in load(name="opaque").stderr
+
+
+def quad(number):
+    """A float64 other than 0 as the longdouble of aarch64."""
+    bits = int(np.float64(number).view("u8"))
+    exponent = (bits >> 52 & 0x7FF) - 1023 + 16383
+    return (bits >> 63 << 127 | exponent << 112 | bits % 2**52 << 60).to_bytes(16, "little")
+
+
+on_x86 = pytest.mark.skipif(np.finfo(np.longdouble).nmant != 63, reason="needs x87's longdouble")
+FOREIGN = {
+    "whole numbers": ("<f16", b"".join(map(quad, range(1, 9)))),
+    "fractions": ("<f16", b"".join(map(quad, np.random.default_rng(0).normal(size=8)))),
+    "after many zeros": ("<f16", bytes(3 << 20) + quad(0.1)),
+    "big-endian": (">f16", quad(3)[::-1]),
+    "complex": ("<c32", bytes(16) + quad(-2)),
+    "a field": ([("n", "u1"), ("x", "<f16", (2,))], bytes(33 + 17) + quad(5)),
+    "pairs of doubles": ("<f16", np.array([1.5, 0]).tobytes()),
+}
+
+
+@on_x86
+@pytest.mark.parametrize("kind", FOREIGN)
+def test_longdouble_of_another_architecture_is_refused(source, path, load, kind):
+    dtype, content = FOREIGN[kind]
+    np.save(source, np.frombuffer(content, dtype))
+    assert "longdouble values are in the format of another" in load(status=1).stderr
+    assert not path.exists()
+
+
+@on_x86
+def test_native_longdouble_is_imported_whatever_its_padding_holds(source, path, load):
+    array = np.zeros((3, 40_000), np.longdouble)
+    array[2, :4] = [np.longdouble(1) / 3, -np.inf, np.finfo(np.longdouble).max, 7]
+    array.view("u2")[:, 7::8] = 0x3FFF
+    np.save(source, array)
+    load()
+    assert_stored(path, array)
+
+
+def test_a_source_under_a_lease_is_waited_for(source, path, load):
+    np.save(source, counting(3))
+    with open(source) as holder:
+        before = signal.signal(signal.SIGIO, lambda *_: holder.close())
+        try:
+            fcntl.fcntl(holder, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+            load()
+            assert holder.closed
+        finally:
+            signal.signal(signal.SIGIO, before)
+    assert_stored(path, counting(3))
 
 
 def test_an_import_that_is_killed_goes_on_where_it_was(daemon, source, path, load):
@@ -146,6 +264,9 @@ def header_only(text):
         (np.array(["text"]), "numpy.char.encode"),
         (np.array([None]), "Python objects"),
         (np.zeros(1, [("when", "M8[s]")]), "field 'when'"),
+        (np.zeros(1, ml_dtypes.float8_e4m3fn), "float8"),
+        (np.zeros(1, [("w", ml_dtypes.float8_e5m2)]), "ml_dtypes"),
+        (header_only(str({"descr": "<f12", "fortran_order": False, "shape": ()})), "longdouble"),
         (b"PK\3\4", ".npz"),
         (b"", "not a .npy"),
         (b"\x93NUMPY\1\0\x76\0{'descr'", "cut short"),

@@ -1,5 +1,6 @@
 #include "client/c/cutter.h"
 #include "client/c/put.h"
+#include "client/ctl/longdouble.h"
 #include "client/ctl/output.h"
 #include "client/ctl/progress.h"
 #include "client/ctl/session.h"
@@ -18,6 +19,7 @@
 
 struct import {
     const char *name;
+    bool shorten; /* the dataset is to end where a cut file does */
     struct source source;
     struct session *session;
     h5writer_dataset *dataset;
@@ -78,18 +80,37 @@ static int import_whole(struct import *import, const json_t *existing, struct er
                            NULL, err);
 }
 
-/* For a file that was cut short it prefers chunks that end where the file does. */
+/* The rows in a chunk of any dataset that is as long as ours will be, or 0 if there is none. */
+static uint64_t neighbour_chunk_rows(const json_t *datasets, uint64_t length)
+{
+    for (size_t i = 0; i < json_array_size(datasets); i++) {
+        const json_t *dataset = json_array_get(datasets, i);
+        const json_t *rows = json_object_get(dataset, "rows");
+        if (!json_is_string(rows) && reply_count(dataset, "length") == length)
+            return json_is_integer(rows) ? (uint64_t)json_integer_value(rows) : 1;
+    }
+    return 0;
+}
+
+/* Chunks line up with those that the store has. In a new run they end where a cut file does, if a
+ * size nearby allows it. */
 static int choose_chunk_rows(struct import *import, uint64_t *rows, struct error *err)
 {
-    json_t *status = NULL;
-    if (session_request(import->session, json_pack("{ss}", "op", "status"), &status, err) != 0)
+    json_t *reply = NULL;
+    if (session_request(import->session, json_pack("{ss}", "op", "describe"), &reply, err) != 0)
+        return -1;
+    *rows = neighbour_chunk_rows(json_object_get(reply, "datasets"), import->length);
+    json_decref(reply);
+    if (*rows > 0)
+        return 0;
+    if (session_request(import->session, json_pack("{ss}", "op", "status"), &reply, err) != 0)
         return -1;
     *rows = 1;
-    if (reply_count(status, "total") != declared_rows(import))
-        *rows = divide_up(declared_rows(import), MOST_CHUNKS);
-    json_decref(status);
+    if (reply_count(reply, "total") != import->length)
+        *rows = divide_up(import->length, MOST_CHUNKS);
+    json_decref(reply);
     uint64_t whole = import->source.whole_rows;
-    for (uint64_t fewer = *rows; whole < declared_rows(import) && fewer > *rows / 16; fewer--)
+    for (uint64_t fewer = *rows; whole < import->length && fewer > *rows / 16; fewer--)
         if (whole % fewer == 0) {
             *rows = fewer;
             break;
@@ -97,24 +118,34 @@ static int choose_chunk_rows(struct import *import, uint64_t *rows, struct error
     return 0;
 }
 
-/* Only the last chunk may be short, so whole rows that do not fill a chunk must end the dataset. */
 static int define_dataset(struct import *import, const json_t *existing, uint64_t rows,
                           struct error *err)
 {
     struct npy_header header = import->source.header;
     uint64_t whole = import->source.whole_rows;
+    if (import->shorten && whole == 0)
+        return error_set(err, ERROR_REFUSED, "%s has no whole row, so --shorten leaves nothing",
+                         import->source.path);
+    bool was_shortened = whole > 0 && reply_count(existing, "length") == whole;
+    if (import->shorten || was_shortened)
+        header.shape[0] = whole;
+    import->length = header.shape[0];
     if (rows == 0 && existing != NULL)
         rows = MAX(reply_count(existing, "rows"), 1);
     else if (rows == 0 && choose_chunk_rows(import, &rows, err) != 0)
         return -1;
-    if (existing != NULL ? reply_count(existing, "length") == whole : whole % rows != 0)
-        header.shape[0] = whole;
-    import->length = header.shape[0];
     bool counted = rows > 1 || json_is_integer(json_object_get(existing, "rows"));
     json_t *definition = json_pack("{ss sO so so}", "name", import->name, "type", header.type,
                                    "shape", dataset_shape_json(header.rank, header.shape), "rows",
                                    counted ? json_integer((json_int_t)rows) : json_null());
-    return dataset_require(import->session->client, definition, &import->dataset, err);
+    if (dataset_require(import->session->client, definition, &import->dataset, err) == 0)
+        return 0;
+    if (existing == NULL || err->code != ERROR_MISMATCH)
+        return -1;
+    return error_set(err, ERROR_MISMATCH,
+                     "\"%s\" exists with another dtype, shape or --rows than this import of %s. "
+                     "Give another --dataset or --store",
+                     import->name, import->source.path);
 }
 
 static struct range rows_of(const struct import *import, struct range chunks)
@@ -256,6 +287,8 @@ static int send_missing(struct import *import, struct error *err)
 static int import_into(struct import *import, uint64_t rows, struct error *err)
 {
     const struct npy_header *header = &import->source.header;
+    if (longdouble_check_daemon(import->session, header->type, err) != 0)
+        return error_wrap(err, "%s", import->source.path);
     json_t *existing = existing_description(import);
     int result = 0;
     if (header->rank == 0 || header->data_size == 0)
@@ -268,17 +301,29 @@ static int import_into(struct import *import, uint64_t rows, struct error *err)
     return session_request(import->session, json_pack("{ss}", "op", "flush"), NULL, err);
 }
 
+static void note_cut(const struct import *import, uint64_t present)
+{
+    uint64_t declared = declared_rows(import);
+    uint64_t whole = import->source.whole_rows;
+    output_note("%s was cut short: %" PRIu64 " of its %" PRIu64 " rows %s missing. %s",
+                import->source.path, declared - present, declared,
+                declared - present == 1 ? "is" : "are",
+                import->length < declared
+                    ? "The dataset ends at the last whole row."
+                    : "The store lists the gap, and an import of the whole file fills it.");
+    if (present < whole)
+        output_note("That includes %" PRIu64 " whole row%s in the same chunk as the cut. If there "
+                    "is no whole file, import into another store with --shorten to keep every row.",
+                    whole - present, output_plural(whole - present));
+}
+
 static void report(const struct import *import, bool json)
 {
     uint64_t declared = declared_rows(import);
     uint64_t present = import->kept + import->imported;
     uint64_t chunk_rows = import->dataset != NULL ? import->dataset->chunk_rows : 0;
     if (present < declared)
-        output_note("%s was cut short: %" PRIu64 " of its %" PRIu64 " rows %s missing. %s",
-                    import->source.path, declared - present, declared,
-                    declared - present == 1 ? "is" : "are",
-                    import->length < declared ? "The dataset ends at the last whole row."
-                                              : "The store lists the gap.");
+        note_cut(import, present);
     if (json) {
         json_t *result = json_pack(
             "{ss sI sI sI sI sI}", "dataset", import->name, "rows", (json_int_t)declared,
@@ -297,9 +342,46 @@ static void report(const struct import *import, bool json)
         output_line("A chunk is %" PRIu64 " rows.", chunk_rows);
 }
 
+/* Nothing in the file is passed over, unless --array says which part is wanted. */
+static int check_end(const struct source *source, struct error *err)
+{
+    if (source->array_follows)
+        return error_set(err, ERROR_REFUSED,
+                         "%s holds further arrays after the first. Import each into a dataset of "
+                         "its own, with --array 0, --array 1 and so on",
+                         source->path);
+    if (source->bytes_after >= MAX(source->row_size, 1))
+        return error_set(err, ERROR_REFUSED,
+                         "%s has %s after the end of its array, which may be rows that its header "
+                         "does not count. To import the array without them, give --array 0",
+                         source->path, text_size(source->bytes_after).text);
+    if (source->bytes_after > 0)
+        output_note("%s has %s after the end of its array. That is less than a row, and is left "
+                    "out.",
+                    source->path, text_size(source->bytes_after).text);
+    return 0;
+}
+
+static int open_source(const struct invocation *call, struct source *source, struct error *err)
+{
+    uint64_t array = 0;
+    if (option_number(call, "array", &array, err) != 0 ||
+        source_open(call->operands.items[0], array, source, err) != 0 ||
+        (!option_given(call, "array") && check_end(source, err) != 0))
+        return -1;
+    const char *code = json_string_value(source->header.type);
+    if (code != NULL && strcmp(code, "|V2") == 0)
+        output_note("%s holds opaque pairs of bytes. If they are bfloat16 that numpy.load has "
+                    "read, save array.view(ml_dtypes.bfloat16) and import that.",
+                    source->path);
+    return longdouble_check_source(source, err);
+}
+
 static int run(const struct invocation *call, struct error *err)
 {
-    struct import import = {.name = option_text(call, "dataset")};
+    struct import import = {.name = option_text(call, "dataset"),
+                            .shorten = option_given(call, "shorten"),
+                            .source = {.fd = -1}};
     uint64_t rows = 0;
     if (import.name == NULL)
         return error_set(err, ERROR_USAGE, "import needs --dataset NAME");
@@ -307,7 +389,7 @@ static int run(const struct invocation *call, struct error *err)
         return -1;
     if (option_given(call, "rows") && rows == 0)
         return error_set(err, ERROR_USAGE, "--rows must be at least 1");
-    int result = source_open(call->operands.items[0], &import.source, err);
+    int result = open_source(call, &import.source, err);
     if (result == 0 &&
         (result = session_open(call, NULL, SESSION_CREATE, &import.session, err)) == 0)
         result = import_into(&import, rows, err);
@@ -326,12 +408,16 @@ const struct command import_command = {
     .details =
         "It creates the store if need be, and keeps the array's type and byte order. After an "
         "interruption, the same command sends only what is missing. From a file that was "
-        "cut short it keeps every whole row, and says how many are missing.",
+        "cut short it keeps every whole chunk and lists the rest as missing, and an import of the "
+        "whole file fills the gap.",
     .options =
         (const struct command_option[]){
             {"dataset", "NAME", "The dataset to fill. Required.", false},
             {"rows", "N", "Rows in a chunk. By default 1, or as many as keep the chunks to 131072.",
              false},
+            {"array", "N", "Which array to take from a file that holds several, from 0.", false},
+            {"shorten", NULL,
+             "End the dataset at the last whole row of a cut file. Nothing can follow.", false},
             {0},
         },
     .uses_daemon = true,

@@ -5,8 +5,15 @@
 #include "proto/text.h"
 
 #define SIZE_LIMIT (UINT64_C(1) << 62)
+/* Of the types of ml_dtypes, only bfloat16 has two bytes. */
+#define BFLOAT16_CODE "<V2"
 
 static const char magic[] = "\x93NUMPY";
+
+bool npy_begins(const char *bytes, size_t size)
+{
+    return size > 0 && memcmp(bytes, magic, MIN(size, strlen(magic))) == 0;
+}
 
 static int malformed(struct error *err, const char *what)
 {
@@ -31,6 +38,14 @@ static int measure_shape(const json_t *shape, uint64_t *size, struct error *err)
     return 0;
 }
 
+/* Whether this is how numpy saves a type of ml_dtypes. Bytes that are really opaque have no byte
+ * order, as in "|V2". */
+static bool is_extension(const char *code)
+{
+    return (code[1] == 'V' && code[0] != '|') || strcmp(code + 1, "f1") == 0 ||
+           strcmp(code + 1, "c4") == 0;
+}
+
 static int convert_code(const char *code, json_t **type, uint64_t *size, struct error *err)
 {
     static const struct {
@@ -49,7 +64,17 @@ static int convert_code(const char *code, json_t **type, uint64_t *size, struct 
             return error_set(err, ERROR_UNSUPPORTED,
                              "it holds %s (dtype %s), for which HDF5 has no type. %s",
                              foreign[i].what, code, foreign[i].advice);
-    *type = json_string(code);
+    if (strcmp(code + 1, "f12") == 0 || strcmp(code + 1, "c24") == 0)
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "it holds the longdouble of a 32-bit machine (dtype %s). On that machine, "
+                         "save the array as float64 or complex128",
+                         code);
+    if (is_extension(code) && strcmp(code, BFLOAT16_CODE) != 0)
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "it holds numbers of ml_dtypes, such as float8, int4 or big-endian "
+                         "bfloat16, and its dtype %s does not say which. Save them as float32",
+                         code);
+    *type = json_string(is_extension(code) ? "bfloat16" : code);
     return type_check(*type, size, err);
 }
 
@@ -130,7 +155,7 @@ static int find_dictionary(const char *bytes, size_t size, size_t *start, size_t
     if (size >= 2 && memcmp(bytes, "PK", 2) == 0)
         return error_set(err, ERROR_REFUSED,
                          "this is a zip archive, such as a .npz. Unzip it, and import each .npy");
-    if (size < strlen(magic) || memcmp(bytes, magic, strlen(magic)) != 0)
+    if (!npy_begins(bytes, size))
         return error_set(err, ERROR_REFUSED, "this is not a .npy file, such as numpy.save writes");
     if (size >= AT_LENGTH + 4) {
         unsigned version = (unsigned char)bytes[AT_VERSION];

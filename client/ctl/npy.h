@@ -17,6 +17,8 @@ struct npy_header {
     uint64_t data_offset, data_size;
 };
 
+/* Whether these bytes are the start of a header, however short. */
+bool npy_begins(const char *bytes, size_t size);
 /* `bytes` is the start of the file: all of it, or at least NPY_HEADER_LIMIT bytes. */
 int npy_parse(const char *bytes, size_t size, struct npy_header *header, struct error *err);
 

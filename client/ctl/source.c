@@ -1,8 +1,11 @@
 #include "client/ctl/source.h"
 
+#include "proto/path.h"
+
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -169,23 +172,50 @@ static void count_rows(struct source *source)
                                 header->fortran_order ? header->element_size : source->row_size));
 }
 
-int source_open(const char *path, struct source *source, struct error *err)
+/* Makes the array whose header starts at `offset` the source's own. */
+static int enter_array(struct source *source, uint64_t offset, struct error *err)
+{
+    struct npy_header *header = &source->header;
+    size_t size = MIN(source->file_size - offset, NPY_HEADER_LIMIT);
+    const char *bytes = "";
+    /* Twice the limit, so that one window serves many small arrays. */
+    if (size > 0 && view(source, offset, size, 2 * NPY_HEADER_LIMIT, &bytes, err) != 0)
+        return -1;
+    json_decref(header->type);
+    if (npy_parse(bytes, size, header, err) != 0)
+        return offset == 0
+                   ? error_wrap(err, "%s", source->path)
+                   : error_wrap(err, "%s, the array at byte %" PRIu64, source->path, offset);
+    header->data_offset += offset;
+    count_rows(source);
+
+    uint64_t end = MIN(header->data_offset + header->data_size, source->file_size);
+    source->bytes_after = source->file_size - end;
+    size = MIN(source->bytes_after, 8);
+    if (size > 0 && view(source, end, size, 0, &bytes, err) != 0)
+        return -1;
+    source->array_follows = npy_begins(bytes, size);
+    return 0;
+}
+
+int source_open(const char *path, uint64_t array, struct source *source, struct error *err)
 {
     struct stat file;
-    *source = (struct source){.path = path, .fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
+    *source = (struct source){.path = path, .fd = path_open(path, O_RDONLY)};
     if (source->fd < 0 || fstat(source->fd, &file) != 0)
         return error_set(err, ERROR_REFUSED, "cannot open %s: %s", path, strerror(errno));
     if (!S_ISREG(file.st_mode))
         return error_set(err, ERROR_REFUSED, "%s is not a regular file", path);
     source->file_size = (uint64_t)file.st_size;
-    size_t size = MIN(source->file_size, NPY_HEADER_LIMIT);
-    const char *bytes = "";
-    if (size > 0 && view(source, 0, size, 0, &bytes, err) != 0)
-        return -1;
-    if (npy_parse(bytes, size, &source->header, err) != 0)
-        return error_wrap(err, "%s", path);
-    count_rows(source);
-    return 0;
+    int result = enter_array(source, 0, err);
+    for (uint64_t number = 0; result == 0 && number < array; number++) {
+        if (!source->array_follows)
+            return error_set(err, ERROR_REFUSED,
+                             "%s has no array %" PRIu64 ": its last is --array %" PRIu64, path,
+                             array, number);
+        result = enter_array(source, source->file_size - source->bytes_after, err);
+    }
+    return result;
 }
 
 void source_close(struct source *source)
