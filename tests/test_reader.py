@@ -1,6 +1,7 @@
 """h5writerd.Reader gives what h5py gives, and leaves the page cache alone."""
 
 import errno
+import fcntl
 import multiprocessing
 import os
 import pickle
@@ -157,6 +158,27 @@ def test_nothing_stays_in_the_page_cache(path, monkeypatch, direct):
             for key in (np.s_[:], np.s_[1, 3:1900], np.s_[:, ::50, 7]):
                 assert_same(dataset[key], values[key])
         assert cached_bytes(path) == 0
+
+
+@pytest.mark.parametrize("sector", [16 << 10, 64 << 10, None], ids=["16 KiB", "64 KiB", "SMB"])
+def test_direct_reads_keep_to_the_sectors_of_the_disk(foreign, monkeypatch, sector):
+    """SMB lets a file be opened with O_DIRECT, and then refuses every read."""
+    real_read = os.preadv
+    direct = []
+
+    def strict(descriptor, buffers, offset):
+        direct.append(bool(fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_DIRECT))
+        memory = np.frombuffer(buffers[0], "u1")
+        if direct[-1] and (not sector or (offset | len(memory) | memory.ctypes.data) % sector):
+            raise OSError(errno.EINVAL, "Invalid argument")
+        return real_read(descriptor, buffers, offset)
+
+    monkeypatch.setattr(os, "preadv", strict)
+    with h5writerd.Reader(foreign) as reader:
+        for name in ("contiguous", "runs", "bands", "blocks", "gzip"):
+            for key in (np.s_[:], np.s_[1, 3:30], np.s_[:, ::5, 7]):
+                assert_same(reader[name][key], VALUES[key])
+    assert direct[-1] == bool(sector)
 
 
 def test_a_run_of_plain_tiles_reads_only_its_own_bytes(both, monkeypatch):

@@ -17,6 +17,7 @@ from h5writerd._errors import Unsupported
 from h5writerd._reader_io import DirectFile, drop_cached_pages
 from h5writerd._reader_missing import MissingChunks, MissingChunksWarning
 from h5writerd._reader_runs import BoxReader
+from h5writerd._reader_virtual import VirtualSources
 
 __all__ = ["MissingChunksWarning", "Reader"]
 
@@ -41,11 +42,17 @@ class _Source:
             self._stack = stack.pop_all()
         self.close = weakref.finalize(self, self._stack.close)
         self._linked: dict[str, _Source] = {}
+        self._stock: dict[str, h5py.File] = {}
 
-    @functools.cached_property
-    def stock(self) -> h5py.File:
-        """libhdf5 can follow a name to another file only from a file that it opened by name."""
-        return self._stack.enter_context(h5py.File(self.path, "r", rdcc_nbytes=TILE_CACHE))
+    def stock(self, path: str) -> h5py.File:
+        """This file, or one that it names, as plain h5py opens it.
+
+        libhdf5 can follow a name to another file only from a file that it opened by name.
+        """
+        if path not in self._stock:
+            file = h5py.File(path, "r", rdcc_nbytes=TILE_CACHE)
+            self._stock[path] = self._stack.enter_context(file)
+        return self._stock[path]
 
     def beside(self, name: str) -> str:
         """The path of a file that this one names."""
@@ -81,7 +88,7 @@ def _find(source: _Source, name: str, links: int = 0) -> Any:
         return found
     _load_filters(source, found)
     if found.is_virtual or found.external:
-        return IndirectDataset(source, source.stock[found.name])
+        return IndirectDataset(source, source.stock(source.path)[found.name])
     return Dataset(source, found)
 
 
@@ -137,20 +144,23 @@ class IndirectDataset(Dataset):
 
     def __init__(self, source: _Source, dataset: h5py.Dataset) -> None:
         super().__init__(source, dataset)
-        if dataset.is_virtual:
-            names = {mapping.file_name for mapping in dataset.virtual_sources()} - {"."}
-        else:
-            names = {name for name, _offset, _size in dataset.external}
+        self._virtual = VirtualSources(dataset, source.stock) if dataset.is_virtual else None
+        names = {name for name, _offset, _size in dataset.external or ()}
         self._paths = [source.path, *filter(os.path.exists, map(source.beside, names))]
         self._drop_pages()
 
     def _read(self, key: Any, new_dtype: Any) -> Any:
-        values = h5py.Dataset.__getitem__(self, key, new_dtype)
-        self._drop_pages()
-        return values
+        with self._reading(key):
+            return h5py.Dataset.__getitem__(self, key, new_dtype)
 
     def read_direct(self, dest: Any, source_sel: Any = None, dest_sel: Any = None) -> None:
-        super().read_direct(dest, source_sel, dest_sel)
+        with self._reading(() if source_sel is None else source_sel):
+            super().read_direct(dest, source_sel, dest_sel)
+
+    @contextlib.contextmanager
+    def _reading(self, key: Any) -> Iterator[None]:
+        with self._virtual.reading(key) if self._virtual else contextlib.nullcontext():
+            yield
         self._drop_pages()
 
     def _drop_pages(self) -> None:

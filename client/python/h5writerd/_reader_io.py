@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
+import io
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +17,8 @@ from h5writerd._errors import Corrupt, Unsupported
 
 Bytes = NDArray[np.uint8]
 
-BLOCK = 4096  # O_DIRECT wants offsets, sizes and memory to be multiples of this
+# O_DIRECT wants offsets, sizes and memory to be multiples of a block, which is one of these.
+BLOCKS = (4 << 10, 8 << 10, 16 << 10, 32 << 10, 64 << 10)
 WINDOW = 64 << 10  # libhdf5's small reads are served from the latest window
 STEP = 4 << 20  # the most that one system call reads
 
@@ -31,10 +34,10 @@ def _address(data: Bytes) -> int:
     return int(data.ctypes.data)
 
 
-def _aligned(size: int, offset: int = 0) -> Bytes:
+def _aligned(size: int, block: int, offset: int = 0) -> Bytes:
     """New memory that lies within its block as `offset` does."""
-    spare = np.empty(size + BLOCK, np.uint8)
-    start = (offset - _address(spare)) % BLOCK
+    spare = np.empty(size + block, np.uint8)
+    start = (offset - _address(spare)) % block
     return spare[start : start + size]
 
 
@@ -43,9 +46,31 @@ _local = threading.local()
 
 def _scratch() -> Bytes:
     if not hasattr(_local, "scratch"):
-        _local.scratch = _aligned(STEP + BLOCK)
+        _local.scratch = _aligned(STEP + BLOCKS[-1], BLOCKS[-1])
     scratch: Bytes = _local.scratch
     return scratch
+
+
+@contextlib.contextmanager
+def _unless_invalid() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+
+
+def _open_direct(path: str) -> tuple[io.FileIO, int] | None:
+    """The file and the smallest block that it takes, or None if it takes no O_DIRECT."""
+    with _unless_invalid(), contextlib.ExitStack() as stack:
+        file = io.FileIO(path, opener=lambda name, flags: os.open(name, flags | os.O_DIRECT))
+        stack.enter_context(file)
+        for block in BLOCKS:
+            with _unless_invalid():
+                os.preadv(file.fileno(), [_aligned(block, BLOCKS[-1], block).data], 0)
+                stack.pop_all()
+                return file, block
+    return None
 
 
 class DirectFile:
@@ -60,14 +85,11 @@ class DirectFile:
         self._window_offset = 0
         self._decoy: int | None = None
         self._decoy_offset: int | None = None
-        self._direct = True
-        try:
-            self._file = open(path, "rb", 0, opener=lambda p, f: os.open(p, f | os.O_DIRECT))  # noqa: SIM115
-        except OSError as error:
-            if error.errno != errno.EINVAL:
-                raise
-            self._direct = False
-            self._file = open(path, "rb", 0)  # noqa: SIM115
+        direct = _open_direct(path)
+        self._direct = direct is not None
+        self._file, self._block = direct or (io.FileIO(path), BLOCKS[0])
+        self._window_size = max(WINDOW, 2 * self._block)
+        if not self._direct:
             os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
 
     def close(self) -> None:
@@ -75,7 +97,7 @@ class DirectFile:
 
     def gather(self, extents: Sequence[Extent]) -> Bytes:
         """The extents' bytes, end to end."""
-        result = _aligned(sum(extent.size for extent in extents), extents[0].offset)
+        result = _aligned(sum(extent.size for extent in extents), self._block, extents[0].offset)
         done = 0
         for offset, size in extents:
             self._fill(offset, result[done : done + size])
@@ -109,7 +131,7 @@ class DirectFile:
         out = np.frombuffer(buffer, np.uint8)
         if self._decoy is not None and _address(out) == self._decoy:
             self._decoy_offset = self._position
-        elif len(out) <= WINDOW - BLOCK and self._position >= BLOCK:
+        elif len(out) <= self._window_size - self._block and self._position >= self._block:
             # Not the superblock: what came in with it could be older than the header it names.
             self._fill_from_window(self._position, out)
         else:
@@ -120,8 +142,8 @@ class DirectFile:
     def _fill_from_window(self, offset: int, out: Bytes) -> None:
         start = offset - self._window_offset
         if start < 0 or start + len(out) > len(self._window):
-            start = offset % BLOCK
-            window = _aligned(WINDOW)
+            start = offset % self._block
+            window = _aligned(self._window_size, self._block)
             count = self._read_blocks(offset - start, window, start + len(out))
             self._window, self._window_offset = window[:count], offset - start
         out[:] = self._window[start : start + len(out)]
@@ -132,9 +154,9 @@ class DirectFile:
 
     def _fill_step(self, offset: int, out: Bytes) -> None:
         """Reads whole blocks in place if the memory allows, and the rest by way of a copy."""
-        head = -offset % BLOCK
-        body = (len(out) - head) // BLOCK * BLOCK
-        if body < WINDOW or (_address(out) + head) % BLOCK:
+        head = -offset % self._block
+        body = (len(out) - head) // self._block * self._block
+        if body < WINDOW or (_address(out) + head) % self._block:
             self._copy(offset, out)
             return
         self._copy(offset, out[:head])
@@ -143,9 +165,9 @@ class DirectFile:
 
     def _copy(self, offset: int, out: Bytes) -> None:
         if len(out):
-            start = offset % BLOCK
+            start = offset % self._block
             stop = start + len(out)
-            blocks = _scratch()[: stop + -stop % BLOCK]
+            blocks = _scratch()[: stop + -stop % self._block]
             self._read_blocks(offset - start, blocks, stop)
             out[:] = blocks[start:stop]
 
