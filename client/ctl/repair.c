@@ -14,10 +14,11 @@ static int run(const struct invocation *call, struct error *err)
 {
     const char *path = call->operands.items[0];
     struct rescue_options options = {.guess = option_given(call, "guess"),
-                                     .read_all = option_given(call, "read-all")};
+                                     .read_all = option_given(call, "read-all"),
+                                     .discard_edits = option_given(call, "discard-edits")};
     bool undo = option_given(call, "undo");
-    if (undo && (options.guess || options.read_all))
-        return error_set(err, ERROR_USAGE, "--undo goes with neither --guess nor --read-all");
+    if (undo && (options.guess || options.read_all || options.discard_edits))
+        return error_set(err, ERROR_USAGE, "--undo goes with no other option of repair");
     json_t *report;
     if ((undo ? rescue_undo(path, &report, err) : rescue_repair(path, &options, &report, err)) != 0)
         return -1;
@@ -39,7 +40,9 @@ const struct command repair_command = {
         (const struct command_option[]){
             {.name = "undo", .help = "Take the last repair back"},
             {.name = "guess", .help = "Infer the places of tiles that no index lists any more"},
-            {.name = "read-all", .help = "Decompress every tile, and drop those that fail"},
+            {.name = "read-all",
+             .help = "Read all the data, and drop tiles that do not decompress"},
+            {.name = "discard-edits", .help = "Give up what another program wrote to a store"},
             {0},
         },
     .run = run,

@@ -4,6 +4,7 @@
 #include "daemon/rescue/stores.h"
 #include "daemon/rescue/undo.h"
 #include "daemon/rescue/writers.h"
+#include "proto/path.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,7 +15,7 @@
 
 static int open_to_read(const char *path, struct error *err)
 {
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    int fd = path_open(path, O_RDONLY);
     if (fd < 0)
         return error_set(err, errno == ENOENT ? ERROR_UNAVAILABLE : ERROR_REFUSED,
                          "cannot open %s: %s", path, strerror(errno));
@@ -40,7 +41,7 @@ static int open_to_repair(const char *path, int *denial, struct error *err)
         close(fd);
         return -1;
     }
-    int writable = open(path, O_RDWR | O_CLOEXEC);
+    int writable = path_open(path, O_RDWR);
     *denial = writable < 0 ? errno : 0;
     if (writable >= 0) {
         close(fd);
@@ -139,6 +140,13 @@ int rescue_repair(const char *path, const struct rescue_options *options, json_t
     int fd = open_to_repair(path, &denial, err);
     if (fd < 0)
         return -1;
+    if (options->discard_edits) {
+        close(fd);
+        return error_set(
+            err, ERROR_USAGE,
+            "--discard-edits is for stores, and %s has no manifest. Repair it without that option",
+            path);
+    }
     struct plan plan = {0};
     int result = mend(path, fd, denial, options, &plan, err);
     *report = result == 0 ? json_incref(plan.report) : NULL;

@@ -8,8 +8,9 @@
 #include <stdbool.h>
 
 struct rescue_options {
-    bool guess;    /* infer the places of tiles that no index lists */
-    bool read_all; /* decompress every tile */
+    bool guess;         /* infer the places of tiles that no index lists */
+    bool read_all;      /* read all the data, not just the newest */
+    bool discard_edits; /* of a store that another program has written to */
 };
 
 int rescue_doctor(const char *path, const struct rescue_options *options, json_t **report,

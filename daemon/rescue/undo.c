@@ -4,6 +4,7 @@
 
 #include "proto/endian.h"
 #include "proto/hash.h"
+#include "proto/path.h"
 #include "proto/text.h"
 
 #include <errno.h>
@@ -82,7 +83,7 @@ void undo_free(struct undo *undo)
 static int load(const char *name, struct undo *undo, struct error *err)
 {
     *undo = (struct undo){0};
-    int fd = open(name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    int fd = path_open(name, O_RDONLY);
     if (fd < 0)
         return errno == ENOENT || errno == ENAMETOOLONG ? 1 : fail(err, "open", name);
     off_t length = lseek(fd, 0, SEEK_END);
