@@ -30,12 +30,36 @@ def as_array(value: Any, dtype: Dtype | None = None) -> Array:
 
 
 def _from_tensor(torch: Any, tensor: Any) -> Array:
-    tensor = tensor.detach().cpu().to_dense().resolve_conj().resolve_neg()
-    if tensor.dtype == torch.bfloat16:
-        return np.asarray(tensor.view(torch.int16).numpy()).view(bfloat16())
-    if tensor.is_floating_point() and tensor.element_size() == 1:
+    if tensor.is_meta:
+        raise Mismatch("a tensor on the meta device has no values. Load or compute them first")
+    if tensor.is_nested:
+        raise Mismatch(
+            "a nested tensor has no one shape. Pad it with to_padded_tensor(), or put each part "
+            'of unbind() as a chunk of a dataset with rows="ragged"'
+        )
+    try:
+        plain = _plain_tensor(torch, tensor)
+        if plain.dtype == torch.bfloat16:
+            return np.asarray(plain.view(torch.int16).numpy()).view(bfloat16())
+        return np.asarray(plain.numpy())
+    except (TypeError, ValueError, RuntimeError) as error:
+        cause = str(error).partition("\n")[0]  # some go on to list every backend
+        raise Mismatch(
+            f"a {type(tensor).__name__} of {tensor.dtype} did not convert to an array. Make a "
+            f"plain tensor of it, with a dtype that numpy has. torch said: {cause}"
+        ) from None
+
+
+def _plain_tensor(torch: Any, tensor: Any) -> Any:
+    """The same numbers, dense and on the host, in bfloat16 or a dtype that numpy has."""
+    tensor = tensor.detach().cpu()
+    if tensor.is_quantized:
+        return tensor.dequantize()
+    if tensor.dtype == torch.complex32:
+        tensor = tensor.to(torch.complex64)
+    elif tensor.is_floating_point() and tensor.element_size() == 1:
         tensor = tensor.float()
-    return np.asarray(tensor.numpy())
+    return tensor.to_dense().resolve_conj().resolve_neg()
 
 
 def _with_object_fields(dtype: Dtype) -> Dtype:
