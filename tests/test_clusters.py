@@ -128,3 +128,56 @@ def test_a_retried_ray_task_keeps_its_first_result_but_a_later_job_may_not_diffe
     later.close()
     with h5py.File(path) as file:
         assert (list(file), file["x"][:].tolist()) == (["x"], [1.0, 2.0])
+
+
+@pytest.fixture
+def pa():
+    pytest.importorskip("ray.data", reason="needs ray: scripts/setup ray")
+    return pytest.importorskip("pyarrow")
+
+
+BIG = 2**53 + 1  # no float64 holds it
+WITH_NULLS = {
+    "integers": lambda pa: pa.array([BIG, None]),
+    "flags": lambda pa: pa.array([True, None]),
+    "lists": lambda pa: pa.array([[BIG, 1], [2, None]]),
+    "fixed lists": lambda pa: pa.array([[BIG, 1], [2, None]], pa.list_(pa.int64(), 2)),
+    "a whole list": lambda pa: pa.array([[1.5], None]),
+    "categories": lambda pa: pa.array([BIG, None]).dictionary_encode(),
+    "nothing else": lambda pa: pa.nulls(2),
+}
+
+
+@pytest.mark.parametrize("kind", [*WITH_NULLS, "pandas Int64", "pandas category"])
+def test_nulls_in_a_ray_column_are_refused_by_name(pa, path, kind):
+    if kind in WITH_NULLS:
+        block = pa.table({"chunk": [0, 1], "ids": WITH_NULLS[kind](pa)})
+    else:
+        import pandas
+
+        ids = pandas.array([BIG, None], kind.split()[1])
+        block = pandas.DataFrame({"chunk": [0, 1], "ids": ids})
+    sink = h5writerd.ray.H5Sink(path)
+    with pytest.raises(h5writerd.Mismatch, match="column 'ids'.* has nulls"):
+        sink.write([block], None)
+    sink.close()
+    with h5py.File(path) as file:
+        assert not list(file)
+
+
+def test_ray_stores_null_floats_as_nan_and_nullable_integers_exactly(pa, path):
+    import pandas
+    from ray.data.extensions import TensorArray
+
+    ids, pairs = pandas.array([BIG], "Int64"), TensorArray(np.ones((1, 2), "i8"))
+    blocks = [
+        pa.table({"chunk": [0, 1], "x": [1.5, None], "ids": [BIG] * 2, "pairs": [[1, 1]] * 2}),
+        pa.table({"chunk": [2], "x": [None], "ids": [BIG], "pairs": [[1, 1]]}),
+        pandas.DataFrame({"chunk": [3], "x": [np.nan], "ids": ids, "pairs": pairs}),
+    ]
+    sink = h5writerd.ray.H5Sink(path)
+    sink.write(blocks, None)
+    sink.close()
+    with h5py.File(path) as file:
+        np.testing.assert_array_equal(file["x"], [1.5, np.nan, np.nan, np.nan])
+        assert (file["ids"][:].tolist(), file["pairs"][:].tolist()) == ([BIG] * 4, [[1, 1]] * 4)

@@ -9,13 +9,20 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import ray
 from ray.data import Datasink
 from ray.data.block import BlockAccessor
 
 from h5writerd._errors import Conflict, Mismatch, Unsupported
 from h5writerd._shards import Shards, Target
+from h5writerd._store import Store
 
 __all__ = ["H5Sink"]
+
+if tuple(map(int, ray.__version__.split(".")[:2])) < (2, 41):
+    # Older ones do not hand a sink what its tasks returned.
+    raise ImportError(f"h5writerd.ray needs Ray 2.41 or later, not {ray.__version__}. Upgrade it")
 
 PUTS_AT_ONCE = 16  # they share the daemon's syncs
 
@@ -25,6 +32,45 @@ class _Outcome(NamedTuple):
 
     chunks: list[int]
     differed: list[int]  # those that the job had already stored, with other bytes
+
+
+def _has_lossy_nulls(array: Any) -> bool:
+    """Whether an Arrow array has, at any depth, a null that is not a float's, which is NaN."""
+    if pa.types.is_floating(array.type):
+        return False
+    if array.null_count:
+        return True
+    if isinstance(array, pa.ExtensionArray):
+        return _has_lossy_nulls(array.storage)
+    if isinstance(array, pa.DictionaryArray):
+        return _has_lossy_nulls(array.dictionary_decode())
+    if isinstance(array, pa.StructArray):
+        return any(map(_has_lossy_nulls, array.flatten()))
+    return hasattr(array, "flatten") and _has_lossy_nulls(array.flatten())
+
+
+def _arrow_columns(block: Any) -> Iterator[tuple[str, Any]]:
+    """The columns of an Arrow or pandas block that have a way to mark nulls."""
+    if isinstance(block, pa.Table):
+        yield from zip(block.column_names, block.columns, strict=True)
+        return
+    for name, column in block.items():
+        if hasattr(column.array, "__arrow_array__") or column.dtype == "category":
+            yield name, pa.chunked_array(pa.array(column))
+
+
+def _refuse_nulls(block: Any, store: Store) -> None:
+    """One null would make Ray turn all the integers of its column into floats."""
+    for name, column in _arrow_columns(block):
+        if not any(map(_has_lossy_nulls, column.chunks)):
+            continue
+        # Ray finds no type for a block in which the column has only nulls.
+        if pa.types.is_null(column.type) and name in store and store[name].dtype.kind == "f":
+            continue
+        raise Mismatch(
+            f"the column {name!r}, of type {column.type}, has nulls, and HDF5 has none. Replace "
+            "them with a value such as -1, or make it a column of floats, where they become NaN."
+        )
 
 
 class H5Sink(Datasink):  # type: ignore[misc]
@@ -81,6 +127,7 @@ class H5Sink(Datasink):  # type: ignore[misc]
                 outcome.chunks.append(chunk)
 
             for block in blocks:
+                _refuse_nulls(block, stores[0])
                 list(pool.map(put, self._rows(block)))
         return outcome
 
