@@ -1,0 +1,133 @@
+"""The clients and stores of the last release, built from git history, work with today's daemon."""
+
+import fcntl
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+import h5writerd
+import harness
+from fixtures import make_format_1 as made
+from harness import ROOT, ctl, ctl_json, run
+from test_format_1 import LIVE, assert_h5py_finds
+
+COMMIT = "6690a8f79b8b4f963939705714864034edd672bb"
+TOKEN = "a token for these tests only"
+LIBRARY = harness.BUILD / ".libs/libh5writer.so"
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    """The release's tree, with its programs at the top. The workers of one run share it."""
+    if not shutil.which("git"):
+        pytest.skip("needs git, to get the last release from history")
+    if run("git", "cat-file", "-e", f"{COMMIT}^{{commit}}", cwd=ROOT, status=None).returncode:
+        pytest.skip(f"this copy has no git history that reaches the last release, {COMMIT[:7]}")
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "release"
+    folder.mkdir(exist_ok=True)
+    with open(folder / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (archive := folder / "source.tar").exists():
+            run("git", "archive", "--output", archive, COMMIT, cwd=ROOT)
+            run("tar", "-xf", archive, cwd=folder)
+        recipe = ROOT / "tests/release/programs.mk"
+        run("make", "-s", f"-j{os.cpu_count()}", "-f", recipe, cwd=folder, timeout=280)
+    return folder
+
+
+def run_job(tree, target, *event, daemon=harness.DAEMON):
+    """Runs release/job.py with the Python client of that tree."""
+    client = tree / "client/python"
+    env = {"PYTHONPATH": f"{client}:{ROOT / 'tests'}", "H5WRITERD_DAEMON": str(daemon)}
+    env["H5WRITERD_TOKEN"] = TOKEN
+    used = run(sys.executable, ROOT / "tests/release/job.py", target, *event, env=env).stdout
+    assert Path(used.strip()).parent == client
+
+
+@pytest.fixture
+def old_ctl(release):
+    def call(*arguments, daemon=harness.DAEMON, **options):
+        command = (release / "h5writerctl", *arguments, "--json")
+        return json.loads(run(*command, env={"H5WRITERD_DAEMON": str(daemon)}, **options).stdout)
+
+    return call
+
+
+def test_its_python_client_starts_todays_daemon_and_outlives_a_kill(release, path):
+    run_job(release, path, "kill-midway")
+    assert_h5py_finds(path, made.WRITTEN, [1, 1])
+
+
+@pytest.mark.parametrize("way", ["path", "tcp"])
+def test_its_python_client_reaches_todays_daemon(release, path, tmp_path, start_daemon, way):
+    token = tmp_path / "token"
+    token.write_text(TOKEN)
+    token.chmod(0o600)
+    daemon = start_daemon(path, "--listen", "tcp://127.0.0.1:0", "--token-file", token)
+    run_job(release, path if way == "path" else daemon.address(way))
+    assert_h5py_finds(path, made.WRITTEN, [1, 1])
+
+
+def test_todays_client_reaches_its_daemon(release, path):
+    """After an upgrade, a service runs the old program until it is restarted."""
+    run_job(ROOT, path, daemon=release / "h5writerd")
+    assert_h5py_finds(path, made.WRITTEN, [1, 1])
+
+
+def assert_simulated(path):
+    with h5py.File(path) as file:
+        assert file.attrs["h5writerd_complete"]
+        products = np.outer(range(64), range(64))
+        np.testing.assert_array_equal(file["frames"], np.add.outer(range(1000), products))
+
+
+def test_its_c_client_and_h5writerctl_drive_todays_daemon(release, path, daemon, old_ctl):
+    assert "computed 1000 " in run(release / "simulate", path).stdout
+    assert old_ctl("status")["pid"] == daemon.pid
+    assert old_ctl("resume", "--from", 900)["dropped"] == [[900, 999]]
+    assert old_ctl("undo")["restored"] == [[900, 999]]
+    old_ctl("resume", "--from", 990)
+    assert old_ctl("trim")["undo"] == 0
+    assert "computed 10 " in run(release / "simulate", daemon.address()).stdout
+    np.save(source := path.with_name("steps.npy"), np.arange(1000))
+    assert old_ctl("import", source, "--dataset", "steps")["imported"] == 1000
+    assert old_ctl("verify")["bad"] == []
+    for command in ("status", "stats", "verify"):
+        assert set(old_ctl(command)) <= set(ctl_json(command)), command
+    old_ctl("stop")
+    assert daemon.wait() == 0
+    assert old_ctl("status", "--store", path)["complete"]
+    assert_simulated(path)
+
+
+@pytest.mark.skipif(not LIBRARY.exists(), reason="this build has no shared library")
+def test_a_program_compiled_with_its_header_runs_on_todays_library(release, path):
+    program = path.with_name("simulate")
+    run("cc", "-o", program, release / "examples/simulate.o", LIBRARY)
+    run(program, path, env={"LD_LIBRARY_PATH": str(LIBRARY.parent)})
+    assert_simulated(path)
+
+
+@pytest.mark.parametrize("state", ["stopped", "killed", "rolled back"])
+def test_its_store_opens_whole_and_can_be_finished(release, path, old_ctl, state):
+    old_daemon = release / "h5writerd"
+    run_job(release, path, *["kill-at-the-end"] * (state == "killed"), daemon=old_daemon)
+    if state == "rolled back":
+        old_ctl("resume", "--from", made.SHELVED, "--store", path, daemon=old_daemon)
+        assert ctl_json("status", "--store", path)["missing"] == [[1, 1], [4, 5]]
+        assert_h5py_finds(path, LIVE, [1, 1, 4, 5])
+        ctl("undo", "--store", path)
+    assert ctl_json("verify", "--store", path)["bad"] == []
+    assert_h5py_finds(path, made.WRITTEN, [1, 1])
+    with h5writerd.open(path, fingerprint=made.FINGERPRINT) as store:
+        assert list(store.missing()) == [1]
+        store.put(1, {name: made.values(name, 1) for name in made.DATASETS})
+        store.finish()
+    assert_h5py_finds(path, range(made.TOTAL), [])
