@@ -128,10 +128,10 @@ def demonstrate(job: Job, folder: Path) -> None:
         check(same_chunks(file, reference, total), "every value equals the uninterrupted run's")
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="scripts/demo", description=__doc__.splitlines()[0])
     parser.add_argument("--model", metavar="NAME", help="such as distilbert/distilgpt2")
-    job = Job(parser.parse_args().model)
+    job = Job(parser.parse_args(argv).model)
     with tempfile.TemporaryDirectory(prefix="h5writerd-demo-") as folder:
         demonstrate(job, Path(folder))
 

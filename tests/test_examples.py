@@ -1,4 +1,4 @@
-"""Runs the examples, on tiny models made here. Those that need torch skip without it."""
+"""Runs the examples, on tiny models made here and on a real one. They skip without torch."""
 
 import importlib
 import sys
@@ -13,6 +13,7 @@ from harness import ROOT, ctl, run
 EXAMPLES = ROOT / "examples"
 TEXT = EXAMPLES / "demo.txt"
 LINES = [line for line in TEXT.read_text().splitlines() if line]
+REAL_MODEL = "distilbert/distilgpt2"
 
 
 @pytest.fixture
@@ -24,7 +25,11 @@ def example(monkeypatch):
 
 @pytest.fixture(scope="module")
 def torch():
-    return pytest.importorskip("torch", reason="needs torch: scripts/setup model")
+    torch = pytest.importorskip("torch", reason="needs torch: scripts/setup model")
+    torch.set_num_threads(
+        1
+    )  # beside other tests, its threads would spin while they wait for a core
+    return torch
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +59,15 @@ def models(tmp_path_factory, torch, transformers):
     return folders
 
 
+@pytest.fixture(scope="module")
+def real_model(transformers):
+    try:
+        transformers.AutoConfig.from_pretrained(REAL_MODEL)
+    except OSError as error:
+        pytest.skip(f"needs {REAL_MODEL} from the model hub: {error}")
+    return REAL_MODEL
+
+
 @pytest.fixture
 def job(models, path):
     return ["--model", models[0], "--text", TEXT, "--out", path, "--device", "cpu"]
@@ -74,6 +88,27 @@ def test_the_demo_survives_its_kill():
     assert "kill -9" in output
     assert "ok: it computed [3, 4, 5]" in output
     assert "ok: every value equals" in output
+
+
+def test_the_demo_survives_its_kill_with_a_real_model(example, real_model, capsys, monkeypatch):
+    monkeypatch.setattr("demo.CONTEXT", 8)
+    example("demo", "--model", real_model)
+    output = capsys.readouterr().out
+    assert "ok: it computed [3, 4, 5]" in output
+    assert "ok: every value equals" in output
+
+
+def test_a_real_models_stored_logits_predict_the_text(example, real_model, transformers, path):
+    job = ["--model", real_model, "--text", TEXT, "--out", path, "--device", "cpu"]
+    example("dump_logits", *job, "--context", 48, "--chunks", 2, "--dtype", "bfloat16")
+    tokens = transformers.AutoTokenizer.from_pretrained(real_model)(TEXT.read_text())["input_ids"]
+    following = np.reshape(tokens[1:97], (2, 48, 1))
+    with h5py.File(path) as file:
+        logits = file["logits"][:]
+    ranks = (logits > np.take_along_axis(logits, following, -1)).sum(-1)
+    assert np.isfinite(logits).all()
+    assert np.median(ranks) < 100  # of 50,257 tokens
+    assert ranks.max() > 0
 
 
 def test_dump_logits_writes_the_layout_and_resumes(example, job, models, path, logits_of, capsys):
