@@ -4,6 +4,8 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 root=$PWD
 jobs=$(getconf _NPROCESSORS_ONLN)
+# libtool runs for every file, and takes half as long in dash as in bash.
+[ ! -x /bin/dash ] || export CONFIG_SHELL=${CONFIG_SHELL:-/bin/dash}
 
 say() {
     echo "${0##*/}: $*" >&2
@@ -67,6 +69,23 @@ build() {
         echo "$*" >"$folder/.arguments"
     fi
     make -s -C "$folder" -j"$jobs" --no-print-directory LIBTOOLFLAGS=--silent
+}
+
+# in_background COMMAND...: starts one job, which is ended with all its children if the script ends
+# before wait_for_background. That waits for it, and gives its status.
+in_background() {
+    set -m # a process group of its own
+    "$@" </dev/null &
+    background=$!
+    set +m
+    trap 'kill -- "-$background" 2>/dev/null || true' EXIT
+}
+
+wait_for_background() {
+    local status=0
+    wait "$background" || status=$?
+    trap - EXIT
+    return $status
 }
 
 # make_scratch: sets $scratch to a new folder, which goes when the script ends.
