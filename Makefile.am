@@ -32,7 +32,8 @@ libstore_la_SOURCES = daemon/store/build.c daemon/store/build.h daemon/store/che
 	daemon/store/histogram.c daemon/store/histogram.h daemon/store/history.c \
 	daemon/store/history.h daemon/store/io.h daemon/store/io_system.c daemon/store/lanes.c \
 	daemon/store/line.h daemon/store/losses.c daemon/store/manifest.c daemon/store/manifest.h \
-	daemon/store/objects.c daemon/store/part.c daemon/store/part.h daemon/store/pieces.h \
+	daemon/store/objects.c daemon/store/once.c \
+	daemon/store/part.c daemon/store/part.h daemon/store/pieces.h \
 	daemon/store/publish.c daemon/store/publish.h daemon/store/put.c daemon/store/read.c \
 	daemon/store/replay.c daemon/store/requests.c daemon/store/requests.h daemon/store/run.c \
 	daemon/store/shared.c daemon/store/space.c daemon/store/space.h daemon/store/start.c \

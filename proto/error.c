@@ -63,6 +63,14 @@ const char *error_name(enum error_code code)
     return table[code].name;
 }
 
+enum error_code error_named(const char *name)
+{
+    for (size_t i = ERROR_NONE + 1; i < COUNT_OF(table); i++)
+        if (strcmp(table[i].name, name) == 0)
+            return (enum error_code)i;
+    return ERROR_REFUSED;
+}
+
 int error_exit_status(enum error_code code)
 {
     return table[code].status;
@@ -80,9 +88,5 @@ int error_from_json(const json_t *message, struct error *err)
     if (name == NULL)
         return 0;
     const char *text = json_string_value(json_object_get(message, "message"));
-    enum error_code code = ERROR_REFUSED; /* for the codes of a later release */
-    for (size_t i = ERROR_NONE + 1; i < COUNT_OF(table); i++)
-        if (strcmp(table[i].name, name) == 0)
-            code = (enum error_code)i;
-    return error_set(err, code, "%s", text != NULL ? text : name);
+    return error_set(err, error_named(name), "%s", text != NULL ? text : name);
 }

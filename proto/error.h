@@ -60,6 +60,8 @@ static inline int error_failed(void)
 void error_clear(struct error *err);
 
 const char *error_name(enum error_code code);
+/* ERROR_REFUSED for a name that is not known, as those of a later release are. */
+enum error_code error_named(const char *name);
 int error_exit_status(enum error_code code);
 
 /* The wire's form: {"error": name, "exception": class, "message": text}. */

@@ -111,3 +111,14 @@ def failing(daemon, call):
             yield
         finally:
             tracer.terminate()
+
+
+def compact(store, path):
+    """Makes the daemon compact the manifest."""
+    inode = manifest_of(path).stat().st_ino
+    for value in range(20):
+        store.attrs["ballast"] = np.full(1 << 20, value, "u1")
+        del store.attrs["ballast"]
+        if manifest_of(path).stat().st_ino != inode:
+            return
+    pytest.fail("the manifest was not compacted")

@@ -13,6 +13,7 @@ from xxhash import xxh3_64_intdigest as digest
 import harness
 
 MESSAGE, PIECE, COMMIT, ACK = 1, 2, 3, 4
+REPLACE, APPEND = 1, 2
 HEADER = struct.Struct("<4sIQQIIQ")
 MIB = 1 << 20
 TOKEN = "0f3c-correct-horse"
@@ -41,12 +42,13 @@ def pieces(upload, dataset, data):
     )
 
 
-def commit(serial, upload, dataset, chunk):
-    return frame(COMMIT, serial, struct.pack("<QQQIIIQ", upload, 0, chunk, 0, 1, dataset["id"], 1))
+def commit(serial, upload, dataset, chunk, flags=0):
+    body = struct.pack("<QQQIIIQ", upload, 0, chunk, flags, 1, dataset["id"], 1)
+    return frame(COMMIT, serial, body)
 
 
-def put(serial, dataset, chunk, data):
-    return pieces(serial, dataset, data) + commit(serial, serial, dataset, chunk)
+def put(serial, dataset, chunk, data, flags=0):
+    return pieces(serial, dataset, data) + commit(serial, serial, dataset, chunk, flags)
 
 
 def peak_memory(daemon):

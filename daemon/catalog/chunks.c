@@ -30,6 +30,8 @@ void catalog_set_slot(struct catalog *catalog, struct dataset *dataset, uint64_t
 {
     const struct slot *old = table_get(&dataset->slots, chunk);
     struct range old_rows = old != NULL ? slot_rows(old) : (struct range){0, 0};
+    if (old == NULL || old->shelf != 0)
+        ranges_remove(&dataset->once_complete, (struct range){chunk, chunk + 1});
     ranges_remove(&dataset->live_rows, old_rows);
     ranges_remove(&dataset->kept_rows, old_rows);
     slot.flags |= SLOT_USED;
@@ -123,9 +125,12 @@ void catalog_rollback(struct catalog *catalog, uint64_t first)
     if (first >= catalog_chunk_end(catalog))
         return; /* an empty shelf would only make the user undo twice */
     catalog->shelves++;
+    struct ranges complete = catalog_complete_chunks(catalog);
     vec_foreach (dataset, &catalog->datasets) {
         if (!dataset_has_chunks(*dataset))
             continue;
+        /* A dataset may be declared before they are restored. */
+        ranges_add_all(&(*dataset)->once_complete, &complete);
         struct selection shelved = {0};
         struct slot *slot;
         table_foreach (slot, chunk, &(*dataset)->slots, first, UINT64_MAX) {
@@ -137,6 +142,7 @@ void catalog_rollback(struct catalog *catalog, uint64_t first)
         hide(*dataset, &shelved);
         selection_free(&shelved);
     }
+    vec_free(&complete);
 }
 
 /* The shelved chunks that must stay away: restoring them would mix two runs in one chunk, or break

@@ -24,6 +24,7 @@ void dataset_destroy(struct dataset *dataset)
     vec_free(&dataset->chunks);
     vec_free(&dataset->live_rows);
     vec_free(&dataset->kept_rows);
+    vec_free(&dataset->once_complete);
     free(dataset);
 }
 

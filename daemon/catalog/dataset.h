@@ -43,7 +43,10 @@ struct dataset {
     struct ranges chunks;    /* the committed ones */
     struct ranges live_rows; /* the rows of those */
     struct ranges kept_rows; /* and of the shelved ones: a tile lives while it has any */
-    uint64_t stored_bytes;   /* in its tiles */
+    /* Chunks that were complete, and stay protected although another dataset is declared. A number
+     * lingers here after its chunk has gone, until the chunk is written anew. */
+    struct ranges once_complete;
+    uint64_t stored_bytes; /* in its tiles */
     struct {
         uint64_t bytes, commits, rejections;
         double commit_seconds;

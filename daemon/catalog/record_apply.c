@@ -250,6 +250,17 @@ static int apply_drop(struct catalog *catalog, const json_t *operation, struct e
     return valid ? 0 : malformed(err);
 }
 
+static int apply_protect(struct catalog *catalog, const json_t *operation, struct error *err)
+{
+    struct ranges chunks = {0};
+    struct dataset *dataset = dataset_of(catalog, operation);
+    bool valid = dataset != NULL && ranges_from_json(json_array_get(operation, 2), &chunks);
+    if (valid)
+        ranges_add_all(&dataset->once_complete, &chunks);
+    vec_free(&chunks);
+    return valid ? 0 : malformed(err);
+}
+
 static int apply_rollback(struct catalog *catalog, const json_t *operation, struct error *err)
 {
     uint64_t first = 0;
@@ -275,15 +286,45 @@ static int apply_forget(struct catalog *catalog, const json_t *operation, struct
     return 0;
 }
 
-static int apply_serial(struct catalog *catalog, const json_t *operation, struct error *err)
+static int remember_result(struct catalog *catalog, const json_t *operation,
+                           enum error_code rejection, struct error *err)
 {
     uint64_t client = 0;
     uint64_t given[3];
     if (!text_parse_hex(json_string_value(json_array_get(operation, 1)), &client) ||
         !numbers(operation, 2, 3, given))
         return malformed(err);
-    serials_add(catalog->serials, (struct serial){client, given[0], given[1]}, given[2]);
+    serials_add(catalog->serials, (struct serial){client, given[0], given[1]},
+                (struct result){.value = given[2], .rejection = rejection});
     return 0;
+}
+
+static int apply_serial(struct catalog *catalog, const json_t *operation, struct error *err)
+{
+    return remember_result(catalog, operation, ERROR_NONE, err);
+}
+
+static int apply_rejected(struct catalog *catalog, const json_t *operation, struct error *err)
+{
+    const char *name = json_string_value(json_array_get(operation, 5));
+    return name != NULL ? remember_result(catalog, operation, error_named(name), err)
+                        : malformed(err);
+}
+
+static int apply_left(struct catalog *catalog, const json_t *operation, struct error *err)
+{
+    uint64_t client = 0;
+    if (!text_parse_hex(json_string_value(json_array_get(operation, 1)), &client))
+        return malformed(err);
+    serials_forget(catalog->serials, client);
+    return 0;
+}
+
+/* The operation that travels behind an empty "set", or NULL. */
+static const json_t *unwrap_optional(const json_t *operation)
+{
+    const char *name = json_string_value(json_array_get(operation, 0));
+    return name != NULL && strcmp(name, "set") == 0 ? json_array_get(operation, 2) : NULL;
 }
 
 int record_apply(struct catalog *catalog, const json_t *operation, struct error *err)
@@ -297,7 +338,11 @@ int record_apply(struct catalog *catalog, const json_t *operation, struct error 
         {"reshape", apply_reshape},   {"group", apply_group},   {"delete", apply_delete},
         {"attr", apply_attr},         {"set", apply_set},       {"drop", apply_drop},
         {"rollback", apply_rollback}, {"undo", apply_undo},     {"forget", apply_forget},
+        {"rejected", apply_rejected}, {"left", apply_left},     {"protect", apply_protect},
     };
+    const json_t *optional = unwrap_optional(operation);
+    if (optional != NULL)
+        operation = optional;
     const char *name = json_string_value(json_array_get(operation, 0));
     for (size_t i = 0; name != NULL && i < COUNT_OF(operations); i++) {
         if (strcmp(name, operations[i].name) != 0)
@@ -307,7 +352,7 @@ int record_apply(struct catalog *catalog, const json_t *operation, struct error 
         err->code = ERROR_CORRUPT;
         return error_wrap(err, "operation \"%s\"", name);
     }
-    return error_set(err, ERROR_CORRUPT, "an operation is of no known kind");
+    return optional != NULL ? 0 : error_set(err, ERROR_CORRUPT, "an operation is of no known kind");
 }
 
 static bool has_its_tiles(const struct dataset *dataset)

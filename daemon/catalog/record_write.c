@@ -62,11 +62,33 @@ void record_write_tile(struct buffer *text, uint32_t dataset, uint64_t number,
     end(text, put_hash(at, tile->hash, (tile->flags & TILE_UNCHECKED) == 0));
 }
 
-void record_write_serial(struct buffer *text, struct serial serial, uint64_t result)
+/* An operation that is newer than the format travels behind an empty "set". A release that does not
+ * know it then skips it, where it would otherwise call the manifest damaged. */
+#define OPTIONAL_OPENING "[\"set\",{},"
+
+json_t *record_protect(const struct dataset *dataset, const struct ranges *chunks)
 {
-    char *at = put_hash(begin(text, "[\"serial\""), serial.client, true);
-    end(text, put_number(put_number(put_number(at, serial.number), serial.floor), result));
+    return json_pack("[s{}[soo]]", "set", "protect", number_json(dataset->id),
+                     ranges_to_json(chunks));
 }
+
+void record_write_serial(struct buffer *text, struct serial serial, struct result result)
+{
+    bool rejected = result.rejection != ERROR_NONE;
+    char *at = begin(text, rejected ? OPTIONAL_OPENING "[\"rejected\"" : "[\"serial\"");
+    at = put_number(put_hash(at, serial.client, true), serial.number);
+    at = put_number(put_number(at, serial.floor), result.value);
+    if (rejected)
+        at = stpcpy(stpcpy(stpcpy(at, ",\""), error_name(result.rejection)), "\"]");
+    end(text, at);
+}
+
+void record_write_left(struct buffer *text, uint64_t client)
+{
+    end(text, stpcpy(put_hash(begin(text, OPTIONAL_OPENING "[\"left\""), client, true), "]"));
+}
+
+#define PACKED_PORTION (256 * KIB)
 
 struct dump {
     struct buffer text;
@@ -113,27 +135,35 @@ static void dump_packing_over(struct dump *dump, const char *name, uint32_t data
     emit_over(dump, MIB);
 }
 
+static void dump_tiles(struct dump *dump, const struct dataset *dataset, uint64_t changed_from)
+{
+    struct packing packing = {0};
+    const struct tile *tile;
+    table_foreach (tile, number, &dataset->tiles, 0, UINT64_MAX) {
+        if (tile->changed >= changed_from)
+            pack_tile(&packing, number, tile);
+        dump_packing_over(dump, "tiles", dataset->id, &packing, PACKED_PORTION);
+    }
+    dump_packing_over(dump, "tiles", dataset->id, &packing, 0);
+}
+
 static void dump_dataset(struct dump *dump, const struct dataset *dataset)
 {
-    const size_t portion = 256 * KIB;
     dump_new(dump, json_pack("[sIO]", "define", (json_int_t)dataset->id, dataset->schema->json));
     dump_attrs(dump, dataset->schema->name, dataset->attrs);
     struct packing packing = {0};
     const struct slot *slot;
     table_foreach (slot, chunk, &dataset->slots, 0, UINT64_MAX) {
         pack_slot(&packing, chunk, slot);
-        dump_packing_over(dump, "chunks", dataset->id, &packing, portion);
+        dump_packing_over(dump, "chunks", dataset->id, &packing, PACKED_PORTION);
     }
     dump_packing_over(dump, "chunks", dataset->id, &packing, 0);
-    const struct tile *tile;
-    table_foreach (tile, number, &dataset->tiles, 0, UINT64_MAX) {
-        pack_tile(&packing, number, tile);
-        dump_packing_over(dump, "tiles", dataset->id, &packing, portion);
-    }
-    dump_packing_over(dump, "tiles", dataset->id, &packing, 0);
+    dump_tiles(dump, dataset, 0);
+    if (dataset->once_complete.count > 0)
+        dump_new(dump, record_protect(dataset, &dataset->once_complete));
 }
 
-static void dump_serial(void *context, struct serial serial, uint64_t result)
+static void dump_serial(void *context, struct serial serial, struct result result)
 {
     struct dump *dump = context;
     record_write_serial(&dump->text, serial, result);
@@ -161,6 +191,17 @@ int record_dump(const struct catalog *catalog, record_emit *emit, void *context,
     vec_foreach (dataset, &catalog->datasets)
         dump_dataset(&dump, *dataset);
     serials_visit(catalog->serials, dump_serial, &dump);
+    emit_over(&dump, 0);
+    vec_free(&dump.text);
+    return dump.result;
+}
+
+int record_dump_tiles_since(const struct catalog *catalog, uint64_t commit, record_emit *emit,
+                            void *context, struct error *err)
+{
+    struct dump dump = {.emit = emit, .context = context, .err = err};
+    vec_foreach (dataset, &catalog->datasets)
+        dump_tiles(&dump, *dataset, commit + 1);
     emit_over(&dump, 0);
     vec_free(&dump.text);
     return dump.result;

@@ -2,24 +2,32 @@
 
 #include "proto/memory.h"
 
+#include <assert.h>
 #include <search.h>
 #include <sys/queue.h>
 
-struct result {
+/* For the messages of all rejections together. Past it, only their codes are kept. */
+#define MESSAGE_BUDGET (4 * MIB)
+
+struct kept_result {
     uint64_t number, value;
+    enum error_code rejection;
+    char *message;
 };
 
 struct client {
     uint64_t id;
     uint64_t floor;
-    VEC(struct result) results; /* by rising number; those below the floor linger for a while */
+    VEC(struct kept_result)
+    entries;                  /* by rising number; those below the floor linger for a while */
+    uint64_t unrecorded_from; /* the manifest may lack the entries from this number on */
     TAILQ_ENTRY(client) link;
 };
 
 struct serials {
     void *tree;
-    TAILQ_HEAD(, client) by_age;
-    size_t count;
+    TAILQ_HEAD(, client) clients;
+    size_t message_bytes;
 };
 
 static int compare_clients(const void *a, const void *b)
@@ -29,39 +37,71 @@ static int compare_clients(const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
-static void client_free(void *node)
-{
-    struct client *client = node;
-    vec_free(&client->results);
-    free(client);
-}
-
-struct serials *serials_new(void)
-{
-    struct serials *serials = memory_zeroed(sizeof *serials);
-    TAILQ_INIT(&serials->by_age);
-    return serials;
-}
-
-void serials_free(struct serials *serials)
-{
-    tdestroy(serials->tree, client_free);
-    free(serials);
-}
-
 static struct client *find_client(const struct serials *serials, uint64_t id)
 {
     struct client **node = tfind(&(struct client){.id = id}, &serials->tree, compare_clients);
     return node != NULL ? *node : NULL;
 }
 
-/* The position of the first result at or above `number`. */
+static struct client *require_client(struct serials *serials, uint64_t id)
+{
+    struct client *client = find_client(serials, id);
+    if (client != NULL)
+        return client;
+    client = memory_zeroed(sizeof *client);
+    client->id = id;
+    client->unrecorded_from = UINT64_MAX;
+    if (tsearch(client, &serials->tree, compare_clients) == NULL)
+        abort();
+    TAILQ_INSERT_TAIL(&serials->clients, client, link);
+    return client;
+}
+
+static void erase_oldest_entries(struct serials *serials, struct client *client, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        char *message = client->entries.items[i].message;
+        serials->message_bytes -= message != NULL ? strlen(message) : 0;
+        free(message);
+    }
+    vec_erase(&client->entries, 0, count);
+}
+
+struct serials *serials_new(void)
+{
+    struct serials *serials = memory_zeroed(sizeof *serials);
+    TAILQ_INIT(&serials->clients);
+    return serials;
+}
+
+bool serials_forget(struct serials *serials, uint64_t client)
+{
+    struct client *gone = find_client(serials, client);
+    if (gone == NULL)
+        return false;
+    TAILQ_REMOVE(&serials->clients, gone, link);
+    tdelete(gone, &serials->tree, compare_clients);
+    erase_oldest_entries(serials, gone, gone->entries.count);
+    vec_free(&gone->entries);
+    free(gone);
+    return true;
+}
+
+void serials_free(struct serials *serials)
+{
+    while (!TAILQ_EMPTY(&serials->clients))
+        serials_forget(serials, TAILQ_FIRST(&serials->clients)->id);
+    assert(serials->message_bytes == 0);
+    free(serials);
+}
+
+/* The position of the first entry at or above `number`. */
 static size_t seek(const struct client *client, uint64_t number)
 {
     size_t low = 0;
-    for (size_t step = client->results.count; step > 0;) {
+    for (size_t step = client->entries.count; step > 0;) {
         size_t half = step / 2;
-        if (client->results.items[low + half].number < number) {
+        if (client->entries.items[low + half].number < number) {
             low += half + 1;
             step -= half + 1;
         } else {
@@ -71,8 +111,13 @@ static size_t seek(const struct client *client, uint64_t number)
     return low;
 }
 
+static struct result result_of(const struct kept_result *entry)
+{
+    return (struct result){entry->value, entry->rejection, entry->message};
+}
+
 enum serial_state serials_find(const struct serials *serials, struct serial serial,
-                               uint64_t *result)
+                               struct result *result)
 {
     const struct client *client = find_client(serials, serial.client);
     if (client == NULL)
@@ -80,63 +125,80 @@ enum serial_state serials_find(const struct serials *serials, struct serial seri
     if (serial.number < client->floor)
         return SERIAL_FORGOTTEN;
     size_t at = seek(client, serial.number);
-    if (at == client->results.count || client->results.items[at].number != serial.number)
+    if (at == client->entries.count || client->entries.items[at].number != serial.number)
         return SERIAL_NEW;
-    *result = client->results.items[at].value;
+    *result = result_of(&client->entries.items[at]);
     return SERIAL_REPEATED;
 }
 
-static struct client *touch_client(struct serials *serials, uint64_t id)
+static char *keep_message(struct serials *serials, const char *message)
 {
-    struct client *client = find_client(serials, id);
-    if (client != NULL) {
-        TAILQ_REMOVE(&serials->by_age, client, link);
-    } else {
-        client = memory_zeroed(sizeof *client);
-        client->id = id;
-        if (tsearch(client, &serials->tree, compare_clients) == NULL)
-            abort();
-        serials->count++;
+    if (message == NULL || serials->message_bytes + strlen(message) > MESSAGE_BUDGET)
+        return NULL;
+    serials->message_bytes += strlen(message);
+    return memory_string(message);
+}
+
+static struct client *add(struct serials *serials, struct serial serial, struct result result)
+{
+    struct client *client = require_client(serials, serial.client);
+    size_t at = seek(client, serial.number);
+    if (at == client->entries.count || client->entries.items[at].number != serial.number) {
+        struct kept_result entry = {serial.number, result.value, result.rejection,
+                                    keep_message(serials, result.message)};
+        vec_insert(&client->entries, at, entry);
     }
-    TAILQ_INSERT_TAIL(&serials->by_age, client, link);
+    client->floor = MAX(client->floor, MIN(serial.floor, serial.number));
+    if (client->entries.count > REMEMBERED_RESULTS)
+        client->floor =
+            MAX(client->floor,
+                client->entries.items[client->entries.count - REMEMBERED_RESULTS].number);
+    size_t stale = seek(client, client->floor);
+    if (stale > client->entries.count / 2)
+        erase_oldest_entries(serials, client, stale);
     return client;
 }
 
-static void forget_oldest(struct serials *serials)
+void serials_add(struct serials *serials, struct serial serial, struct result result)
 {
-    struct client *oldest = TAILQ_FIRST(&serials->by_age);
-    TAILQ_REMOVE(&serials->by_age, oldest, link);
-    tdelete(oldest, &serials->tree, compare_clients);
-    client_free(oldest);
-    serials->count--;
+    add(serials, serial, result);
 }
 
-void serials_add(struct serials *serials, struct serial serial, uint64_t result)
+void serials_add_unrecorded(struct serials *serials, struct serial serial, struct result result)
 {
-    struct client *client = touch_client(serials, serial.client);
-    size_t at = seek(client, serial.number);
-    if (at == client->results.count || client->results.items[at].number != serial.number)
-        vec_insert(&client->results, at, (struct result){serial.number, result});
-    client->floor = MAX(client->floor, MIN(serial.floor, serial.number));
-    if (client->results.count > REMEMBERED_RESULTS)
-        client->floor =
-            MAX(client->floor,
-                client->results.items[client->results.count - REMEMBERED_RESULTS].number);
-    size_t stale = seek(client, client->floor);
-    if (stale > client->results.count / 2)
-        vec_erase(&client->results, 0, stale);
-    if (serials->count > REMEMBERED_CLIENTS)
-        forget_oldest(serials);
+    struct client *client = add(serials, serial, result);
+    client->unrecorded_from = MIN(client->unrecorded_from, serial.number);
 }
 
-void serials_visit(const struct serials *serials,
-                   void (*visit)(void *context, struct serial serial, uint64_t result),
-                   void *context)
+static void visit_from(const struct client *client, uint64_t number, serials_visitor *visit,
+                       void *context)
 {
-    for (const struct client *client = TAILQ_FIRST(&serials->by_age); client != NULL;
+    for (size_t at = seek(client, MAX(number, client->floor)); at < client->entries.count; at++) {
+        const struct kept_result *entry = &client->entries.items[at];
+        visit(context, (struct serial){client->id, entry->number, client->floor}, result_of(entry));
+    }
+}
+
+void serials_visit(const struct serials *serials, serials_visitor *visit, void *context)
+{
+    for (const struct client *client = TAILQ_FIRST(&serials->clients); client != NULL;
          client = TAILQ_NEXT(client, link))
-        for (size_t at = seek(client, client->floor); at < client->results.count; at++)
-            visit(context,
-                  (struct serial){client->id, client->results.items[at].number, client->floor},
-                  client->results.items[at].value);
+        visit_from(client, 0, visit, context);
+}
+
+size_t serials_count_unrecorded(const struct serials *serials, uint64_t client)
+{
+    const struct client *found = find_client(serials, client);
+    if (found == NULL || found->unrecorded_from == UINT64_MAX)
+        return 0;
+    return found->entries.count - seek(found, MAX(found->unrecorded_from, found->floor));
+}
+
+void serials_take_unrecorded(struct serials *serials, uint64_t client, serials_visitor *visit,
+                             void *context)
+{
+    struct client *found = find_client(serials, client);
+    assert(found != NULL);
+    visit_from(found, found->unrecorded_from, visit, context);
+    found->unrecorded_from = UINT64_MAX;
 }

@@ -157,7 +157,7 @@ static int settle_total(const struct adoption *adoption, struct catalog *catalog
     return 0;
 }
 
-static void remember_serial(void *serials, struct serial serial, uint64_t result)
+static void remember_serial(void *serials, struct serial serial, struct result result)
 {
     serials_add(serials, serial, result);
 }

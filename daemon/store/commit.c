@@ -108,7 +108,8 @@ int commit_prepare(struct store *store, uint64_t size, bool urgent, struct error
 {
     if (commit_begin_writing(store, err) != 0)
         return -1;
-    size += store->group.operations.count + RECORD_SIZE_LIMIT; /* and a serial */
+    uint64_t results = store->group.unrecorded_results + 1;
+    size += store->group.operations.count + results * RECORD_SIZE_LIMIT;
     if (manifest_reserve(&store->manifest, size, urgent, err) == 0)
         return 0;
     error_clear(err);

@@ -111,6 +111,17 @@ static int install_adopted(struct store *store, struct catalog *catalog, struct 
     return result;
 }
 
+static void keep_protection(struct catalog *catalog, const struct catalog *old)
+{
+    vec_foreach (dataset, &catalog->datasets) {
+        const struct dataset *before = catalog_find(old, (*dataset)->schema->name);
+        if (before == NULL || before->schema->chunk_rows != (*dataset)->schema->chunk_rows)
+            continue;
+        vec_free(&(*dataset)->once_complete);
+        (*dataset)->once_complete = ranges_intersect(&before->once_complete, &before->chunks);
+    }
+}
+
 int create_adopted(struct store *store, const struct store_options *options,
                    const struct catalog *old, struct error *err)
 {
@@ -125,6 +136,8 @@ int create_adopted(struct store *store, const struct store_options *options,
         catalog->store_id = old != NULL ? old->store_id : store->io->random(store->io);
         catalog->commit = old != NULL ? old->commit + 1 : 1;
         catalog->epoch = old != NULL ? old->epoch + 1 : 0;
+        if (old != NULL)
+            keep_protection(catalog, old);
         result = install_adopted(store, catalog, err);
         catalog_free(catalog);
     }

@@ -1,6 +1,7 @@
 /* Requests that declare and describe datasets. */
 #include "daemon/store/requests.h"
 
+#include "daemon/catalog/record.h"
 #include "daemon/store/part.h"
 #include "proto/log.h"
 #include "proto/text.h"
@@ -158,6 +159,16 @@ static bool has_chunked_datasets(const struct catalog *catalog)
     return false;
 }
 
+/* A new dataset makes every chunk incomplete, but must not lay finished values open to a put. */
+static void protect_complete_chunks(const struct catalog *catalog, json_t *operations)
+{
+    struct ranges complete = catalog_complete_chunks(catalog);
+    vec_foreach (dataset, &catalog->datasets)
+        if (complete.count > 0 && dataset_has_chunks(*dataset))
+            json_array_append_new(operations, record_protect(*dataset, &complete));
+    vec_free(&complete);
+}
+
 int serve_define(struct store *store, struct request *request, struct error *err)
 {
     const json_t *definitions = json_object_get(request->message, "datasets");
@@ -174,6 +185,8 @@ int serve_define(struct store *store, struct request *request, struct error *err
         result = error_set(err, ERROR_MISMATCH,
                            "there is no dataset \"%s\". Declare it with require_dataset",
                            declaration.added->datasets.items[0]->schema->name);
+    if (declaration.added->datasets.count > 0)
+        protect_complete_chunks(store->catalog, declaration.operations);
     catalog_free(declaration.added);
     if (result == 0)
         result = request_change(store, request, json_incref(declaration.operations), false, err);

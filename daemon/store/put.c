@@ -106,20 +106,29 @@ static int add_spans(struct store *store, struct put *put, struct error *err)
     return 0;
 }
 
-/* I5: a complete chunk takes its own bytes again, and no others. */
-static int check_repeat(const struct put *put, struct error *err)
+/* I5: a chunk that is complete, or once was, takes its own bytes again and no others. Sets
+ * `*is_repeat` if the put has nothing else. */
+static int check_protected(const struct catalog *catalog, const struct put *put, bool *is_repeat,
+                           struct error *err)
 {
+    bool complete = dataset_chunk(put->parts.items[0].dataset, put->chunk) != NULL &&
+                    catalog_chunk_is_complete(catalog, put->chunk);
+    *is_repeat = true;
     for (size_t i = 0; i < put->sent; i++) {
         const struct part *part = &put->parts.items[i];
         const struct slot *stored = dataset_chunk(part->dataset, put->chunk);
+        if (stored == NULL ||
+            !(complete || ranges_contain(&part->dataset->once_complete, put->chunk))) {
+            *is_repeat = false;
+            continue;
+        }
         bool unchecked = (stored->flags & SLOT_UNCHECKED) != 0;
         if (unchecked || stored->rows != part->slot.rows || stored->digest != part->slot.digest)
-            return error_set(err, ERROR_CONFLICT,
-                             "it is already complete, with %s in \"%s\". Pass replace=True to "
-                             "replace it",
-                             unchecked ? "adopted values that have no checksum yet"
-                                       : "other values",
-                             part->dataset->schema->name);
+            return error_set(
+                err, ERROR_CONFLICT, "it %s, with %s in \"%s\". %s replace=True to replace it",
+                complete ? "is already complete" : "was complete before another dataset was added",
+                unchecked ? "adopted values that have no checksum yet" : "other values",
+                part->dataset->schema->name, complete ? "Pass" : "Leave that dataset out, or pass");
     }
     return 0;
 }
@@ -153,11 +162,11 @@ static int commit_chunk(struct store *store, struct request *request, struct put
     vec_foreach (part, &put->parts)
         if (part_check(store, part, err) != 0)
             return error_wrap(err, "dataset \"%s\"", part->dataset->schema->name);
-    if ((request->commit.flags & COMMIT_REPLACE) != 0 ||
-        dataset_chunk(put->parts.items[0].dataset, put->chunk) == NULL ||
-        !catalog_chunk_is_complete(store->catalog, put->chunk))
-        return store_parts(store, put, err);
-    return check_repeat(put, err) == 0 ? commit_prepare(store, 0, false, err) : -1;
+    bool is_repeat = false;
+    if ((request->commit.flags & COMMIT_REPLACE) == 0 &&
+        check_protected(store->catalog, put, &is_repeat, err) != 0)
+        return -1;
+    return is_repeat ? commit_prepare(store, 0, false, err) : store_parts(store, put, err);
 }
 
 static void explain_no_space(struct store *store, const struct request *request, uint64_t chunk,

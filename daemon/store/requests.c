@@ -1,10 +1,8 @@
 #include "daemon/store/requests.h"
 
-#include "daemon/catalog/record.h"
 #include "daemon/store/pieces.h"
 
 #include <assert.h>
-#include <inttypes.h>
 
 enum wait {
     FOR_GROUP,
@@ -96,42 +94,6 @@ int request_dataset(struct store *store, const struct request *request, struct d
     return *dataset != NULL ? 0 : error_set(err, ERROR_NOT_FOUND, "the dataset was deleted");
 }
 
-static int change_once(struct store *store, struct request *request, request_handler *change,
-                       struct error *err)
-{
-    struct serial serial = request->serial;
-    if (serial.number >= NUMBER_LIMIT)
-        return error_set(err, ERROR_PROTOCOL, "a request's id must be below 2^62");
-    switch (serials_find(store->catalog->serials, serial, &request->chunk)) {
-    case SERIAL_REPEATED:
-        return 0;
-    case SERIAL_FORGOTTEN:
-        return error_set(err, ERROR_UNKNOWN,
-                         "request %" PRIu64 " is older than those whose results are kept",
-                         serial.number);
-    case SERIAL_NEW:
-        break;
-    }
-    size_t recorded = store->group.operations.count;
-    if (change(store, request, err) != 0)
-        return -1;
-    if (request->message != NULL)
-        request->chunk = store->catalog->epoch; /* the result of a message */
-    bool remembers = request->message == NULL || store->group.operations.count > recorded;
-    /* Resent after a later change, a message that changed nothing would now change something. A
-     * store that is only being read stays untouched, though. */
-    if (!remembers && serial.client != 0 && atomic_load(&store->writing)) {
-        remembers = commit_prepare(store, 0, false, err) == 0;
-        error_clear(err);
-    }
-    if (serial.client != 0 && remembers) {
-        serial.floor = MIN(serial.floor, serial.number);
-        serials_add(store->catalog->serials, serial, request->chunk);
-        record_write_serial(&store->group.operations, serial, request->chunk);
-    }
-    return 0;
-}
-
 static int serve(struct store *store, struct request *request, const struct operation *operation)
 {
     struct error *err = &request->error;
@@ -142,7 +104,10 @@ static int serve(struct store *store, struct request *request, const struct oper
                          "this daemon does not know the request. Upgrade h5writerd");
     if (request->message != NULL)
         request->reply = json_object();
-    if (operation->change != NULL && change_once(store, request, operation->change, err) != 0)
+    if (json_is_true(json_object_get(request->message, "leaving")) &&
+        strcmp(operation->name, "flush") == 0)
+        once_forget_client(store, request->serial.client);
+    if (operation->change != NULL && once_change(store, request, operation->change, err) != 0)
         return -1;
     if (operation->reply != NULL && operation->wait != FOR_READER)
         return operation->reply(store, request, err);

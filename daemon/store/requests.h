@@ -26,6 +26,13 @@ int request_dataset(struct store *store, const struct request *request, struct d
 /* Each adds its keys to `request->reply`. */
 typedef int request_handler(struct store *store, struct request *request, struct error *err);
 
+/* once.c */
+/* Runs `change`, unless the request is a repeat, which gets the first result. */
+int once_change(struct store *store, struct request *request, request_handler *change,
+                struct error *err);
+/* For a client that will resend nothing. */
+void once_forget_client(struct store *store, uint64_t client);
+
 /* put.c */
 request_handler serve_commit;
 /* define.c */

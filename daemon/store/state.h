@@ -35,9 +35,10 @@ struct job {
 struct group {
     struct buffer operations;
     bool wrote_data;
-    struct ranges new_tiles; /* shared tiles that no durable record names yet */
-    request_queue answered;  /* their replies wait for the syncs */
-    request_queue reads;     /* they start after the syncs */
+    size_t unrecorded_results; /* that are to be recorded with the change under way: see once.c */
+    struct ranges new_tiles;   /* shared tiles that no durable record names yet */
+    request_queue answered;    /* their replies wait for the syncs */
+    request_queue reads;       /* they start after the syncs */
 };
 
 struct publisher {

@@ -95,27 +95,35 @@ static void test_i9_a_table_holds_any_index_and_frees_empty_pages(void **state)
     table_free(&table);
 }
 
+static enum serial_state find(const struct serials *serials, uint64_t client, uint64_t number,
+                              struct result *result)
+{
+    return serials_find(serials, (struct serial){client, number, 0}, result);
+}
+
 static void test_i5_results_are_kept_until_the_client_has_them(void **state)
 {
     (void)state;
     struct serials *serials = serials_new();
-    uint64_t result = 0;
-    serials_add(serials, (struct serial){1, 7, 5}, 70);
-    serials_add(serials, (struct serial){1, 5, 5}, 50);
-    assert_int_equal(serials_find(serials, (struct serial){1, 5, 0}, &result), SERIAL_REPEATED);
-    assert_int_equal(result, 50);
-    assert_int_equal(serials_find(serials, (struct serial){1, 6, 0}, &result), SERIAL_NEW);
-    assert_int_equal(serials_find(serials, (struct serial){2, 5, 0}, &result), SERIAL_NEW);
-    serials_add(serials, (struct serial){1, 8, 7}, 80);
-    assert_int_equal(serials_find(serials, (struct serial){1, 5, 0}, &result), SERIAL_FORGOTTEN);
+    struct result result;
+    serials_add(serials, (struct serial){1, 7, 5}, (struct result){.value = 70});
+    serials_add(serials, (struct serial){1, 5, 5}, (struct result){50, ERROR_CONFLICT, "why"});
+    assert_int_equal(find(serials, 1, 5, &result), SERIAL_REPEATED);
+    assert_int_equal(result.value, 50);
+    assert_int_equal(result.rejection, ERROR_CONFLICT);
+    assert_string_equal(result.message, "why");
+    assert_int_equal(find(serials, 1, 6, &result), SERIAL_NEW);
+    assert_int_equal(find(serials, 2, 5, &result), SERIAL_NEW);
+    serials_add(serials, (struct serial){1, 8, 7}, (struct result){.value = 80});
+    assert_int_equal(find(serials, 1, 5, &result), SERIAL_FORGOTTEN);
 
-    for (uint64_t client = 2; client <= REMEMBERED_CLIENTS; client++)
-        serials_add(serials, (struct serial){client, 1, 1}, client);
-    serials_add(serials, (struct serial){1, 9, 7}, 90);
-    serials_add(serials, (struct serial){REMEMBERED_CLIENTS + 1, 1, 1}, 0);
-    assert_int_equal(serials_find(serials, (struct serial){2, 1, 0}, &result), SERIAL_NEW);
-    assert_int_equal(serials_find(serials, (struct serial){1, 7, 0}, &result), SERIAL_REPEATED);
-    assert_int_equal(result, 70);
+    for (uint64_t client = 2; client <= 100000; client++)
+        serials_add(serials, (struct serial){client, 1, 1}, (struct result){.value = client});
+    assert_int_equal(find(serials, 1, 7, &result), SERIAL_REPEATED);
+    assert_int_equal(result.value, 70);
+    assert_true(serials_forget(serials, 1));
+    assert_int_equal(find(serials, 1, 7, &result), SERIAL_NEW);
+    assert_int_equal(find(serials, 2, 1, &result), SERIAL_REPEATED);
     serials_free(serials);
 }
 
