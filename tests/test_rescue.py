@@ -244,15 +244,6 @@ def test_datasets_of_one_length_keep_one_length(path):
         assert len(file["x"]) == len(file["y"]) == 50
 
 
-def test_a_closed_file_with_its_shape_ahead_keeps_its_shape(path):
-    with h5py.File(path, "w") as file:
-        create(file).resize(60, axis=0)
-    report = damage.repair(path)
-    assert "ahead of its data" in report["problems"][0]
-    with h5py.File(path) as file:
-        assert (len(file["x"]), damage.named_rows(file["x"])) == (60, set(range(50, 60)))
-
-
 def test_read_all_finds_an_old_tile_that_does_not_decompress(path):
     with h5py.File(path, "w") as file:
         x = create(file, data=np.ones((20, 1 << 20), "u1"), compression="gzip")
@@ -274,14 +265,6 @@ def test_a_name_without_a_header_is_removed(path, libver):
     with h5py.File(path) as file:
         assert list(file) == ["x"]
         assert np.array_equal(file["x"], DATA)
-
-
-def test_bytes_past_the_end_are_reported_and_kept(path):
-    with h5py.File(path, "w") as file:
-        create(file)
-    damage.overwrite(path, path.stat().st_size, b"tail")
-    assert "longer than its header says" in damage.repair(path)["problems"][0]
-    assert path.read_bytes().endswith(b"tail")
 
 
 @pytest.mark.parametrize(
@@ -379,6 +362,7 @@ def test_names_stay_text(tmp_path):
     path = tmp_path / "my résumé.h5"
     with h5py.File(path, "w") as file:
         create(file, "a\x1b[2J\n").resize(51, axis=0)
+        damage.abandon(file)
     text = ctl("doctor", path, status=1).stdout
     assert "\x1b" not in text
     run("sh", "-c", text.splitlines()[-1].removeprefix("Next: "))

@@ -27,12 +27,12 @@ const struct command doctor_command = {
     .name = "doctor",
     .operands = "FILE",
     .summary = "Say what is wrong with any HDF5 file",
-    .details = "Reads the file's metadata and its newest tiles, and changes nothing. It names what "
-               "is wrong, the rows that are intact, lost or never written, and the command to run "
-               "next.\n\nThe exit status is 1 if it found a problem.",
+    .details = "Reads the file's metadata and its newest data, and changes nothing. It names what "
+               "is wrong, the rows that are intact, lost, never written or present but not read, "
+               "and the command to run next.\n\nThe exit status is 1 if it found a problem.",
     .options =
         (const struct command_option[]){
-            {.name = "read-all", .help = "Decompress every tile, not just the newest"},
+            {.name = "read-all", .help = "Read all the data, not just the newest"},
             {0},
         },
     .run = run,

@@ -7,6 +7,8 @@ static const char *verdict(const json_t *report)
     bool changed = report_count(report, "fixes") > 0;
     if (report_count(report, "beyond_repair") > 0)
         return changed ? "repaired in part" : "cannot be repaired; nothing was changed";
+    if (report_unflushed_bytes(report) > 0)
+        return "repaired, without the data that was written after the last flush";
     return changed ? "repaired" : "needs no repair";
 }
 

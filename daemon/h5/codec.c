@@ -139,8 +139,11 @@ static size_t fletcher_encode(struct pass pass)
 static size_t fletcher_decode(struct pass pass)
 {
     size_t size = pass.size - CHECKSUM_SIZE;
-    if (pass.size < CHECKSUM_SIZE || size > pass.room ||
-        load32(pass.in + size) != fletcher32(pass.in, size))
+    if (pass.size < CHECKSUM_SIZE || size > pass.room)
+        return 0;
+    /* Before 1.6.3, libhdf5 swapped the bytes of each half. It still accepts that. */
+    uint32_t stored = load32(pass.in + size), sum = fletcher32(pass.in, size);
+    if (stored != sum && stored != ((sum & 0x00ff00ffU) << 8 | (sum >> 8 & 0x00ff00ffU)))
         return 0;
     memcpy(pass.out, pass.in, size);
     return size;
@@ -216,12 +219,20 @@ size_t codec_encode(const struct schema *schema, const void *plain, void *out)
     return pipeline.size < schema->tile_size ? pipeline.size : 0;
 }
 
-int codec_decode(const struct schema *schema, uint16_t mask, const void *stored, size_t size,
-                 void *plain, struct error *err)
+static int wrong_size(const struct schema *schema, size_t size, struct error *err)
+{
+    return error_set(err, ERROR_CORRUPT, "a tile holds %zu bytes in place of %zu", size,
+                     (size_t)schema->tile_size);
+}
+
+int codec_unfilter(const struct schema *schema, uint16_t mask, const void *stored, size_t size,
+                   void *plain, size_t *plain_size, struct error *err)
 {
     struct pipeline pipeline = {schema, stored, size, {0}};
     unsigned pending = schema_plain_mask(schema) & ~(unsigned)mask;
-    if (pending == 0 && size == schema->tile_size)
+    if (pending == 0 && size > schema->tile_size)
+        return wrong_size(schema, size, err);
+    if (pending == 0 && size > 0)
         memcpy(plain, stored, size);
     int result = 0;
     for (size_t i = json_array_size(schema->filters); result == 0 && i-- > 0;) {
@@ -239,10 +250,17 @@ int codec_decode(const struct schema *schema, uint16_t mask, const void *stored,
             result = error_set(err, ERROR_CORRUPT, "a tile is not valid %s data", filter->name);
     }
     pipeline_clear(&pipeline);
-    if (result == 0 && pipeline.size != schema->tile_size)
-        return error_set(err, ERROR_CORRUPT, "a tile holds %zu bytes in place of %zu",
-                         pipeline.size, (size_t)schema->tile_size);
+    *plain_size = pipeline.size;
     return result;
+}
+
+int codec_decode(const struct schema *schema, uint16_t mask, const void *stored, size_t size,
+                 void *plain, struct error *err)
+{
+    size_t plain_size = 0;
+    if (codec_unfilter(schema, mask, stored, size, plain, &plain_size, err) != 0)
+        return -1;
+    return plain_size == schema->tile_size ? 0 : wrong_size(schema, plain_size, err);
 }
 
 bool codec_can_decode(const struct schema *schema)

@@ -12,6 +12,9 @@ size_t codec_encode(const struct schema *schema, const void *plain, void *out);
  * with ERROR_UNSUPPORTED for a filter that we do not read. */
 int codec_decode(const struct schema *schema, uint16_t mask, const void *stored, size_t size,
                  void *plain, struct error *err);
+/* The same for a tile that may hold fewer bytes than `tile_size`. Gives how many it does. */
+int codec_unfilter(const struct schema *schema, uint16_t mask, const void *stored, size_t size,
+                   void *plain, size_t *plain_size, struct error *err);
 /* Whether codec_decode reads every filter of the dataset. Shared tiles need that. */
 bool codec_can_decode(const struct schema *schema);
 /* "gzip", "zstd" or "lzf" if a list of filters has that one, and otherwise NULL. */

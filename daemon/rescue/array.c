@@ -1,8 +1,10 @@
 #include "daemon/rescue/array.h"
 
+#define CLASS_COMPACT 0
 #define CLASS_CONTIGUOUS 1
 #define CLASS_CHUNKED 2
-#define TYPE_CLASS_VARIABLE 9
+#define CLASS_VIRTUAL 3
+#define SHAPE_IS_NULL 2
 #define LAST_LAYOUT_VERSION 5
 #define FIRST_NAMED_FILTER 256
 
@@ -11,23 +13,41 @@ enum layout_flag {
     LAYOUT_FILTERED_SINGLE = 2,
 };
 
-static bool read_shape(struct fields body, struct array *array)
+bool shape_read(struct fields body, struct shape *shape)
 {
     unsigned version = take_byte(&body);
-    array->rank = take_byte(&body);
-    bool has_max = take_byte(&body) & 1;
-    take_skip(&body, version == 1 ? 5 : 1);
-    if (version < 1 || version > 2 || array->rank > RANK_LIMIT)
+    *shape = (struct shape){.rank = take_byte(&body)};
+    bool has_limits = take_byte(&body) & 1;
+    bool is_null = take_byte(&body) == SHAPE_IS_NULL && version > 1;
+    take_skip(&body, version == 1 ? 4 : 0);
+    if (version < 1 || version > 2 || shape->rank > RANK_LIMIT)
         return false;
-    array->shape_at = body.at;
-    for (unsigned axis = 0; axis < array->rank; axis++)
-        array->shape[axis] = take_length(&body);
-    for (unsigned axis = 0; axis < array->rank; axis++) {
-        array->max_shape[axis] = has_max ? take_length(&body) : array->shape[axis];
-        body.bad |= array->shape[axis] > MIN(array->max_shape[axis], ADDRESS_LIMIT);
+    shape->sizes_at = body.at;
+    shape->elements = is_null ? 0 : 1;
+    for (unsigned axis = 0; axis < shape->rank; axis++) {
+        shape->sizes[axis] = take_length(&body);
+        if (__builtin_mul_overflow(shape->elements, shape->sizes[axis], &shape->elements))
+            shape->elements = UINT64_MAX;
     }
-    array->rows = array->rank > 0 ? array->shape[0] : 1;
+    for (unsigned axis = 0; axis < shape->rank; axis++) {
+        shape->limits[axis] = has_limits ? take_length(&body) : shape->sizes[axis];
+        body.bad |= shape->sizes[axis] > MIN(shape->limits[axis], ADDRESS_LIMIT);
+    }
     return !body.bad;
+}
+
+static bool read_shape(struct fields body, struct array *array)
+{
+    struct shape shape;
+    if (!shape_read(body, &shape))
+        return false;
+    array->rank = shape.rank;
+    memcpy(array->shape, shape.sizes, sizeof array->shape);
+    memcpy(array->max_shape, shape.limits, sizeof array->max_shape);
+    array->shape_at = shape.sizes_at;
+    array->elements = shape.elements;
+    array->rows = shape.rank > 0 ? shape.sizes[0] : 1;
+    return true;
 }
 
 static bool read_filters(struct fields body, json_t *filters)
@@ -88,7 +108,12 @@ static void take_new_tiling(struct fields *body, struct array *array)
         [INDEX_FIXED_ARRAY] = 1, [INDEX_EXTENSIBLE_ARRAY] = 5, [INDEX_BTREE2] = 6};
     unsigned flags = take_byte(body);
     unsigned count = take_byte(body);
-    take_tile(body, count, take_byte(body), array);
+    unsigned width = take_byte(body);
+    take_tile(body, count, width, array);
+    uint64_t largest = array->element_size;
+    for (unsigned axis = 0; axis < array->rank; axis++)
+        largest = MAX(largest, array->tile[axis]);
+    array->wide_tile_sizes = width > bytes_to_hold(largest);
     unsigned index = take_byte(body);
     if (index < INDEX_SINGLE || index > INDEX_BTREE2) {
         body->bad = true;
@@ -120,28 +145,64 @@ static enum array_state measure_tiles(struct array *array)
     return overflow || array->tile_size > UINT32_MAX ? ARRAY_UNSUPPORTED : ARRAY_READ;
 }
 
+/* Versions 1 and 2 list the sizes of the axes, and then that of an element, for every class. */
+static void take_old_layout(struct fields *body, struct array *array)
+{
+    unsigned count = take_byte(body), class = take_byte(body);
+    take_skip(body, 5);
+    body->bad |= count == 0 || class > CLASS_CHUNKED;
+    if (class != CLASS_COMPACT)
+        take_data_address(body, array);
+    if (class == CLASS_CHUNKED) {
+        array->storage = STORAGE_TILED;
+        take_tile(body, count, 4, array);
+        return;
+    }
+    take_skip(body, 4 * (uint64_t)(count - 1));
+    body->bad |= __builtin_mul_overflow(array->elements, take_number(body, 4), &array->size);
+    array->storage = class == CLASS_COMPACT ? STORAGE_COMPACT : STORAGE_CONTIGUOUS;
+    if (class == CLASS_COMPACT)
+        array->compact = take_part(body, take_number(body, 4));
+}
+
+static void take_layout(struct fields *body, unsigned version, struct array *array)
+{
+    unsigned class = take_byte(body);
+    if (class == CLASS_COMPACT) {
+        array->storage = STORAGE_COMPACT;
+        array->compact = take_part(body, take_number(body, 2));
+    } else if (class == CLASS_CONTIGUOUS) {
+        array->storage = STORAGE_CONTIGUOUS;
+        take_data_address(body, array);
+        array->size = take_length(body);
+    } else if (class == CLASS_CHUNKED && version == 3) {
+        array->storage = STORAGE_TILED;
+        unsigned count = take_byte(body);
+        take_data_address(body, array);
+        take_tile(body, count, 4, array);
+    } else if (class == CLASS_CHUNKED) {
+        array->storage = STORAGE_TILED;
+        take_new_tiling(body, array);
+        body->bad |= body->size < body->draft->address_size + body->draft->length_size;
+    } else {
+        body->bad |= class != CLASS_VIRTUAL;
+    }
+}
+
 static enum array_state read_layout(struct fields body, struct array *array)
 {
     unsigned version = take_byte(&body);
-    if (version < 3 || version > LAST_LAYOUT_VERSION)
+    if (version == 0 || version > LAST_LAYOUT_VERSION)
         return version == 0 ? ARRAY_GARBLED : ARRAY_UNSUPPORTED;
-    unsigned class = take_byte(&body);
-    if (class == CLASS_CONTIGUOUS && !object_find(&array->object, MESSAGE_EXTERNAL_FILES)) {
-        array->storage = STORAGE_CONTIGUOUS;
-        take_data_address(&body, array);
-        array->size = take_length(&body);
+    if (version < 3)
+        take_old_layout(&body, array);
+    else
+        take_layout(&body, version, array);
+    if (array->storage == STORAGE_CONTIGUOUS && object_find(&array->object, MESSAGE_EXTERNAL_FILES))
+        array->storage = STORAGE_ELSEWHERE;
+    if (array->storage == STORAGE_CONTIGUOUS)
         body.bad |= array->size >= ADDRESS_LIMIT ||
                     (array->address >= ADDRESS_LIMIT && array->address != ADDRESS_NONE);
-    } else if (class == CLASS_CHUNKED && version == 3) {
-        array->storage = STORAGE_TILED;
-        unsigned count = take_byte(&body);
-        take_data_address(&body, array);
-        take_tile(&body, count, 4, array);
-    } else if (class == CLASS_CHUNKED) {
-        array->storage = STORAGE_TILED;
-        take_new_tiling(&body, array);
-        body.bad |= body.size < body.draft->address_size + body.draft->length_size;
-    }
     if (body.bad)
         return ARRAY_GARBLED;
     return array->storage == STORAGE_TILED ? measure_tiles(array) : ARRAY_READ;
@@ -160,8 +221,6 @@ enum array_state array_read(struct object object, struct array *array)
     if (!read_shape(shape->body, array) ||
         (filters != NULL && !read_filters(filters->body, array->filters)))
         return ARRAY_GARBLED;
-    struct fields type_body = type->body;
-    array->uses_heap = !type->shared && (take_byte(&type_body) & 15) == TYPE_CLASS_VARIABLE;
     return read_layout(object_find(&object, MESSAGE_LAYOUT)->body, array);
 }
 

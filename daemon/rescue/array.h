@@ -8,7 +8,8 @@
 #define SHAPE_UNLIMITED UINT64_MAX
 
 enum storage {
-    STORAGE_OTHER, /* in the header, in other files, or virtual */
+    STORAGE_ELSEWHERE, /* in other files, or virtual */
+    STORAGE_COMPACT,   /* in the header */
     STORAGE_CONTIGUOUS,
     STORAGE_TILED,
 };
@@ -29,21 +30,33 @@ struct array {
     unsigned rank;
     uint64_t shape[RANK_LIMIT], max_shape[RANK_LIMIT];
     uint64_t rows;      /* shape[0], or 1 for a scalar */
-    bool uses_heap;     /* its elements have varying lengths, and lie elsewhere */
+    uint64_t elements;  /* or UINT64_MAX, if there are more */
     json_t *filters;    /* as in a schema */
     struct fields fill; /* one element, or empty for zeros */
     uint64_t address;   /* of the contiguous data or the index, or ADDRESS_NONE */
     uint64_t size;      /* of the contiguous data, or of the filtered tile of INDEX_SINGLE */
     uint32_t mask;      /* of that tile */
     size_t shape_at, address_at; /* within their messages */
+    struct fields compact;       /* the data, if it is in the header */
 
     enum index_kind index;
-    bool plain_edges; /* tiles that overhang the shape skip the filters */
+    bool plain_edges;     /* tiles that overhang the shape skip the filters */
+    bool wide_tile_sizes; /* the layout gives them more bytes than they need */
     uint64_t tile[RANK_LIMIT];
     uint64_t grid[RANK_LIMIT]; /* how many tiles the shape has along each axis */
     uint64_t columns;          /* tile number = band * columns + column */
     uint64_t element_size, tile_size;
 };
+
+struct shape {
+    unsigned rank;
+    uint64_t sizes[RANK_LIMIT], limits[RANK_LIMIT];
+    uint64_t elements; /* or UINT64_MAX, if there are more */
+    size_t sizes_at;   /* within the message */
+};
+
+/* Reads the shape of a dataset or an attribute. False if it is damaged. */
+bool shape_read(struct fields body, struct shape *shape);
 
 enum array_state {
     ARRAY_READ,

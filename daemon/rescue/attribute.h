@@ -1,9 +1,14 @@
-/* Attributes of int64 values, kept in a dataset's header. libhdf5 will not touch any attribute of a
- * header that holds one of a later format than its own, such as a bool from HDF5 1.12 on. */
+/* The attributes that an object keeps in its header. */
 #ifndef RESCUE_ATTRIBUTE_H
 #define RESCUE_ATTRIBUTE_H
 
-#include "daemon/rescue/object.h"
+#include "daemon/rescue/heaps.h"
+
+/* The name of the first one that points into a damaged heap, which the caller frees, or NULL. */
+char *attribute_find_damaged(struct heaps *heaps, const struct object *object);
+
+/* The rest is for int64 values. libhdf5 will not touch any attribute of a header that holds one of
+ * a later format than its own, such as a bool from HDF5 1.12 on. */
 
 /* The stored bytes of its value, which are empty if it is absent. */
 struct buffer attribute_get(const struct object *object, const char *name);

@@ -9,6 +9,7 @@
 #define NODE_TYPE_CHUNKS 1
 #define ANY_LEVEL (-1)
 #define LEVEL_LIMIT 32
+#define SIGNATURE_SIZE 4
 
 /* The offsets of a tile's first element, and one more for the byte within it. */
 struct key {
@@ -81,8 +82,8 @@ static bool add_tile(struct index *index, const struct key *key, struct found_ti
 static void visit(struct walk *walk, uint64_t address, int level, const struct bounds *bounds);
 
 /* Returns whether the entries are in order and within the bounds. */
-static bool visit_children(struct walk *walk, struct fields *node, uint64_t count, int level,
-                           const struct bounds *bounds)
+static bool visit_children(struct walk *walk, struct fields *node, uint64_t address, uint64_t count,
+                           int level, const struct bounds *bounds)
 {
     bool sound = true;
     struct found_tile next = {0};
@@ -91,6 +92,8 @@ static bool visit_children(struct walk *walk, struct fields *node, uint64_t coun
         struct found_tile tile = next;
         struct key low = high;
         tile.address = take_address(node);
+        if (tile.address == 0)
+            draft_note_damage(walk->index->draft, address + node->at - 1, 1);
         high = take_key(walk->index, node, &next);
         struct bounds within = {precedes(&low, &bounds->low) ? bounds->low : low,
                                 precedes(&high, &bounds->high) ? high : bounds->high};
@@ -130,7 +133,9 @@ static void visit(struct walk *walk, uint64_t address, int level, const struct b
             count <= index->node_capacity;
     if (sound) {
         sound = note_siblings(walk, &node, address, found_level);
-        sound &= visit_children(walk, &node, count, found_level, bounds);
+        sound &= visit_children(walk, &node, address, count, found_level, bounds);
+    } else {
+        draft_note_damage(index->draft, address, SIGNATURE_SIZE);
     }
     index->bad_nodes += !sound;
     fields_free(&node);

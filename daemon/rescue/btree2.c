@@ -17,11 +17,6 @@ struct tree {
     uint64_t capacity[DEPTH_LIMIT];
 };
 
-static unsigned bytes_for(uint64_t value)
-{
-    return (unsigned)(63 - __builtin_clzll(value | 1)) / 8 + 1;
-}
-
 static bool measure(struct tree *tree, uint64_t depth)
 {
     const struct index *index = tree->index;
@@ -31,13 +26,13 @@ static bool measure(struct tree *tree, uint64_t depth)
     uint64_t below = 0; /* the most records under a child */
     for (unsigned level = 0; level <= depth; level++) {
         uint64_t pointer = level == 0 ? 0 : index->draft->address_size + tree->count_size;
-        pointer += level > 1 ? bytes_for(below) : 0;
+        pointer += level > 1 ? bytes_to_hold(below) : 0;
         if (tree->node_size < NODE_OVERHEAD + pointer)
             return false;
         uint64_t capacity =
             (tree->node_size - NODE_OVERHEAD - pointer) / (tree->record_size + pointer);
         if (level == 0)
-            tree->count_size = bytes_for(capacity);
+            tree->count_size = bytes_to_hold(capacity);
         tree->pointer_size[level] = pointer;
         tree->capacity[level] = capacity;
         below = (capacity + 1) * below + capacity;
@@ -80,6 +75,8 @@ static void visit(struct tree *tree, uint64_t address, unsigned level, uint64_t 
         count = tree->capacity[level];
         while (found && !has_count(tree, &node, level, count))
             found = count-- > 0;
+        if (!found)
+            draft_note_damage(tree->index->draft, address, tree->node_size);
     }
     for (uint64_t i = 0; found && i < count; i++)
         take_record(tree, &node, salvaged);

@@ -1,9 +1,11 @@
 #include "daemon/rescue/draft.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #define SECTOR 512
+#define CACHED_BYTES_LIMIT (4 * MIB)
 
 struct draft draft_open(int fd, uint64_t length)
 {
@@ -22,6 +24,7 @@ void draft_close(struct draft *draft)
     table_foreach (entry, number, &draft->pages, 0, UINT64_MAX)
         free(page_of(entry));
     table_free(&draft->pages);
+    vec_free(&draft->damage);
 }
 
 bool draft_holds(const struct draft *draft, uint64_t address, uint64_t size)
@@ -29,19 +32,52 @@ bool draft_holds(const struct draft *draft, uint64_t address, uint64_t size)
     return address <= draft->stored_end && size <= draft->stored_end - address;
 }
 
-static void read_stored(struct draft *draft, uint64_t address, uint8_t *bytes, size_t size)
+/* Returns 0 or an errno. */
+static int read_disk(const struct draft *draft, uint64_t address, uint8_t *bytes, size_t size)
 {
     size_t done = 0;
+    int failure = 0;
     while (done < size && address < draft->stored_end) {
         ssize_t got =
             pread(draft->fd, bytes + done, size - done, (off_t)(draft->base + address + done));
-        if (got < 0 && draft->read_error == 0)
-            draft->read_error = errno;
+        failure = got < 0 ? errno : 0;
         if (got <= 0)
             break;
         done += (size_t)got;
     }
     memset(bytes + done, 0, size - done);
+    return failure;
+}
+
+static void read_stored(struct draft *draft, uint64_t address, uint8_t *bytes, size_t size)
+{
+    int failure = read_disk(draft, address, bytes, size);
+    if (draft->read_error == 0)
+        draft->read_error = failure;
+}
+
+int draft_read_data(struct draft *draft, uint64_t address, void *bytes, size_t size)
+{
+    int failure = read_disk(draft, address, bytes, size);
+    struct range *cached = &draft->cached;
+    if (draft->cached_bytes == 0)
+        *cached = (struct range){address, address};
+    *cached = (struct range){MIN(cached->start, address), MAX(cached->stop, address + size)};
+    draft->cached_bytes += size;
+    if (draft->cached_bytes >= CACHED_BYTES_LIMIT) {
+        /* The kernel keeps a large page unless all of it is named, so reach back over the last. */
+        uint64_t start = cached->start - MIN(cached->start, CACHED_BYTES_LIMIT);
+        posix_fadvise(draft->fd, (off_t)(draft->base + start), (off_t)(cached->stop - start),
+                      POSIX_FADV_DONTNEED);
+        draft->cached_bytes = 0;
+    }
+    return failure;
+}
+
+void draft_note_damage(struct draft *draft, uint64_t address, uint64_t size)
+{
+    if (size > 0 && draft_holds(draft, address, size))
+        vec_push(&draft->damage, (struct range){address, address + size});
 }
 
 void draft_read(struct draft *draft, uint64_t address, void *bytes, size_t size)

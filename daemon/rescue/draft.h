@@ -3,6 +3,7 @@
 #ifndef RESCUE_DRAFT_H
 #define RESCUE_DRAFT_H
 
+#include "daemon/catalog/ranges.h"
 #include "daemon/catalog/table.h"
 
 #include <stdbool.h>
@@ -20,6 +21,9 @@ struct draft {
     unsigned address_size, length_size;
     int read_error; /* the first errno; what could not be read was given as zeros */
     struct table pages;
+    VEC(struct range) damage; /* where structures were looked for in vain */
+    struct range cached;      /* around the array data that is still in the page cache */
+    uint64_t cached_bytes;
 };
 
 /* Changed bytes, at an offset from the start of the file. */
@@ -40,6 +44,11 @@ void draft_close(struct draft *draft);
 bool draft_holds(const struct draft *draft, uint64_t address, uint64_t size);
 /* Past the end of the file there are zeros. */
 void draft_read(struct draft *draft, uint64_t address, void *bytes, size_t size);
+/* For array data: reads the disk alone, and keeps little in the page cache. Returns 0 or an errno,
+ * which it does not record. */
+int draft_read_data(struct draft *draft, uint64_t address, void *bytes, size_t size);
+/* Adds to `damage`, unless the place is not on the disk. */
+void draft_note_damage(struct draft *draft, uint64_t address, uint64_t size);
 void draft_write(struct draft *draft, uint64_t address, const void *bytes, size_t size);
 /* Puts bytes at the end and returns their address. */
 uint64_t draft_append(struct draft *draft, const struct buffer *bytes);

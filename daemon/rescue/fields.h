@@ -34,6 +34,12 @@ unsigned take_byte(struct fields *fields);
 uint64_t take_address(struct fields *fields);
 uint64_t take_length(struct fields *fields);
 
+/* The width that HDF5 gives a field whose values go up to `value`. */
+static inline unsigned bytes_to_hold(uint64_t value)
+{
+    return (unsigned)(63 - __builtin_clzll(value | 1)) / 8 + 1;
+}
+
 void put_number(struct buffer *out, uint64_t value, unsigned size);
 void put_zeros(struct buffer *out, size_t size);
 void put_checksum(struct buffer *out);

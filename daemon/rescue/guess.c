@@ -1,6 +1,7 @@
 /* A writer that appends gets each tile placed after the one before, with index nodes in between.
  * So tiles that no node lists may be found in the unexplained space after their predecessor. */
 #include "daemon/rescue/patient.h"
+#include "daemon/rescue/zeros.h"
 
 static bool starts_like_metadata(struct draft *draft, uint64_t address)
 {
@@ -28,19 +29,20 @@ static struct range next_gap(const struct index *index, const struct ranges *tak
     return (struct range){from, fits ? stop : from};
 }
 
-static uint64_t guess_run(struct patient *patient, const struct ranges *taken, struct range numbers,
+static uint64_t guess_run(struct patient *patient, struct no_tiles space, struct range numbers,
                           struct range between, bool accept)
 {
     uint64_t size = patient->array.tile_size, number = numbers.start;
     for (struct range gap = {between.start, between.start}; number < numbers.stop; number++) {
         if (range_size(gap) == 0)
-            gap = next_gap(&patient->index, taken, gap.stop);
+            gap = next_gap(&patient->index, space.taken, gap.stop);
         if (range_size(gap) < size || gap.start >= between.stop ||
-            starts_like_metadata(patient->index.draft, gap.start))
+            starts_like_metadata(patient->index.draft, gap.start) ||
+            zeros_reach_into(space.wiped, (struct range){gap.start, gap.start + size}))
             break;
         if (accept) {
             vec_push(&patient->index.tiles,
-                     (struct found_tile){number, gap.start, (uint32_t)size, 0, true});
+                     (struct found_tile){number, gap.start, (uint32_t)size, 0, true, TILE_UNREAD});
             ranges_add(&patient->inferred, patient_tile_rows(patient, number));
         }
         gap.start += size;
@@ -48,7 +50,7 @@ static uint64_t guess_run(struct patient *patient, const struct ranges *taken, s
     return number - numbers.start;
 }
 
-uint64_t patient_guess(struct patient *patient, const struct ranges *taken, bool accept)
+uint64_t patient_guess(struct patient *patient, struct no_tiles space, bool accept)
 {
     const struct array *array = &patient->array;
     if (array->storage != STORAGE_TILED || array_is_filtered(array) ||
@@ -64,7 +66,7 @@ uint64_t patient_guess(struct patient *patient, const struct ranges *taken, bool
         if (i < known)
             next = patient->index.tiles.items[i];
         if (from < next.address)
-            found += guess_run(patient, taken, (struct range){first, next.number},
+            found += guess_run(patient, space, (struct range){first, next.number},
                                (struct range){from, next.address}, accept);
         first = next.number + 1;
         from = next.address + next.size;

@@ -10,7 +10,10 @@ struct fields index_load_node(struct index *index, uint64_t address, uint64_t si
         return (struct fields){.draft = index->draft, .bad = true};
     child_progress();
     ranges_add(&index->nodes, space);
-    return (checked ? fields_load_checked : fields_load)(index->draft, address, size);
+    struct fields node = (checked ? fields_load_checked : fields_load)(index->draft, address, size);
+    if (node.bad)
+        draft_note_damage(index->draft, address, size);
+    return node;
 }
 
 void index_position(const struct array *array, uint64_t number, uint64_t *position)

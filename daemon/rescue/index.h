@@ -5,12 +5,21 @@
 
 #include "daemon/rescue/array.h"
 
+enum __attribute__((packed)) tile_state {
+    TILE_UNREAD,
+    TILE_SOUND,
+    TILE_UNREADABLE, /* the disk failed */
+    TILE_STALE,      /* it decodes, but is shorter than its entry says */
+    TILE_BAD,        /* it does not decode */
+};
+
 struct found_tile {
     uint64_t number;
     uint64_t address;
     uint32_t size;
     uint16_t mask;
     bool salvaged; /* a node lists it, but libhdf5 would not find it there */
+    enum tile_state state;
 };
 
 struct index {

@@ -38,6 +38,8 @@ static bool read_block(struct draft *draft, struct object *object, uint64_t addr
         if (!fields.bad && message.type != 0)
             vec_push(&object->messages, message);
     }
+    if (fields.bad)
+        draft_note_damage(draft, address, size);
     return !fields.bad;
 }
 
@@ -61,6 +63,7 @@ static bool read_first_block(struct draft *draft, struct object *object)
         size = take_number(&prefix, 4);
         take_skip(&prefix, 4);
     } else {
+        draft_note_damage(draft, object->address, sizeof bytes);
         return false;
     }
     return read_block(draft, object, object->address, prefix.at + size, prefix.at);

@@ -1,20 +1,13 @@
 #include "daemon/rescue/patient.h"
 
-#include "daemon/h5/codec.h"
-#include "daemon/rescue/child.h"
-
-#include <fcntl.h>
-
-/* A crash harms the tiles that were written last, so by default only those are read. */
-#define NEWEST_BYTES (16 * MIB)
-#define NEWEST_BANDS_BYTES (256 * MIB)
-#define LOADED_TILE_LIMIT (128 * MIB)
-/* Fewer bytes of fill than this, at the very end of a fixed shape, are taken for data. */
-#define TELLING_BLANK_SIZE 256
-
 bool patient_can_grow(const struct patient *patient)
 {
     return patient->array.max_shape[0] > patient->array.shape[0];
+}
+
+bool patient_uses_heaps(const struct patient *patient)
+{
+    return patient->type_known && patient->type.kind != DATATYPE_PLAIN;
 }
 
 struct range patient_tile_rows(const struct patient *patient, uint64_t number)
@@ -24,128 +17,114 @@ struct range patient_tile_rows(const struct patient *patient, uint64_t number)
     return (struct range){start, MIN(start + array->tile[0], array->rows)};
 }
 
-/* How many of the first `size` bytes come before the fill that ends them. */
-static uint64_t size_before_fill(const struct array *array, const uint8_t *bytes, uint64_t size)
-{
-    const struct fields *fill = &array->fill;
-    while (size > 0 &&
-           bytes[size - 1] == (fill->size > 0 ? fill->bytes[(size - 1) % fill->size] : 0))
-        size--;
-    return size;
-}
-
-/* A tile of several rows is stored as soon as one of them is. Nothing records which, but the others
- * hold the fill value. Where all do, that is evidently what the writer meant. */
-static void find_blank_rows(struct patient *patient, uint64_t number, const uint8_t *plain)
+uint64_t patient_rows_on_disk(const struct draft *draft, const struct patient *patient)
 {
     const struct array *array = &patient->array;
-    struct range rows = patient_tile_rows(patient, number);
-    uint64_t row_size = array->tile_size / array->tile[0];
-    uint64_t used =
-        divide_up(size_before_fill(array, plain, range_size(rows) * row_size), row_size);
-    rows.start += used;
-    if (used > 0 && range_size(rows) > 0 &&
-        (patient_can_grow(patient) || rows.stop < array->rows ||
-         range_size(rows) * row_size >= TELLING_BLANK_SIZE))
-        ranges_add(&patient->blank, rows);
+    uint64_t room = draft->stored_end - MIN(array->address, draft->stored_end);
+    uint64_t row_size = array_row_size(array);
+    return row_size > 0 ? MIN(array->rows, room / row_size) : array->rows;
 }
 
-/* libhdf5 reuses the place of a tile that it has rewritten, so a stale entry may lead to another,
- * shorter stream. That would decode without its last byte too. */
-static bool decode(const struct schema *schema, const struct found_tile *tile,
-                   const uint8_t *stored, uint8_t *plain)
+const char *patient_read_type(struct draft *draft, struct patient *patient)
 {
-    struct error err = {0};
-    bool sound = codec_decode(schema, tile->mask, stored, tile->size - 1, plain, &err) != 0 &&
-                 codec_decode(schema, tile->mask, stored, tile->size, plain, &err) == 0;
-    error_clear(&err);
-    return sound;
+    struct array *array = &patient->array;
+    const struct message *message = object_find(&array->object, MESSAGE_TYPE);
+    patient->type_known = datatype_read(draft, message->body, message->shared, &patient->type);
+    if (!patient->type_known)
+        return NULL;
+    uint64_t size;
+    bool overflow = __builtin_mul_overflow(array->elements, patient->type.size, &size);
+    if (array->storage == STORAGE_TILED && array->element_size != patient->type.size)
+        return "its layout gives an element another size than its type does, so HDF5 2 refuses to "
+               "open it, and earlier versions may misread it";
+    if (array->storage == STORAGE_COMPACT && (overflow || array->compact.size != size))
+        return "its header holds another amount of data than its shape and type need, so HDF5 2 "
+               "refuses to open it";
+    if (array->storage != STORAGE_CONTIGUOUS)
+        return NULL;
+    if (overflow || size >= ADDRESS_LIMIT || (array->address != ADDRESS_NONE && array->size < size))
+        return "its layout has less room than its shape and type need";
+    array->size = size;
+    return NULL;
 }
 
-static bool check_tile(struct draft *draft, struct patient *patient, const struct schema *schema,
-                       const struct found_tile *tile, bool may_be_partial)
-{
-    if (tile->size > 2 * schema->tile_size + MIB)
-        return false;
-    uint8_t *bytes = memory_resize(NULL, tile->size);
-    draft_read(draft, tile->address, bytes, tile->size);
-    posix_fadvise(draft->fd, (off_t)(draft->base + tile->address), tile->size, POSIX_FADV_DONTNEED);
-    bool sound = true;
-    if (array_is_filtered(&patient->array)) {
-        uint8_t *stored = bytes;
-        bytes = memory_resize(NULL, schema->tile_size);
-        sound = decode(schema, tile, stored, bytes);
-        free(stored);
-    }
-    if (sound && may_be_partial)
-        find_blank_rows(patient, tile->number, bytes);
-    free(bytes);
-    child_progress();
-    return sound;
-}
-
-/* Goes back from the last tile. A filtered tile moves when it is rewritten, so the entries of the
- * band before the last can still lead to older contents. */
-static void check_tiles(const struct examination *examination, struct patient *patient)
+const char *patient_find_refusal(const struct patient *patient)
 {
     const struct array *array = &patient->array;
-    const struct schema schema = {.name = patient->path,
-                                  .filters = array->filters,
-                                  .element_size = array->element_size,
-                                  .tile_size = array->tile_size};
-    bool filtered = array_is_filtered(array);
-    if (!codec_can_decode(&schema) ||
-        (array->tile_size > LOADED_TILE_LIMIT && !examination->read_all)) {
-        patient->unchecked = filtered;
-        return;
-    }
-    struct found_tile *tiles = patient->index.tiles.items;
-    size_t count = patient->index.tiles.count, kept = count;
-    uint64_t partial_bands = examination->unclean && array->tile[0] > 1 ? 1U + filtered : 0;
-    uint64_t last_band = UINT64_MAX, spent = 0;
-    for (size_t i = count; i-- > 0;) {
-        uint64_t band = tiles[i].number / array->columns;
-        if (kept == count)
-            last_band = band;
-        bool partial = last_band - band < partial_bands && spent < NEWEST_BANDS_BYTES;
-        bool sound = true;
-        if (partial || (filtered && (examination->read_all || spent < NEWEST_BYTES))) {
-            sound = check_tile(examination->draft, patient, &schema, &tiles[i], partial);
-            spent += sound ? MAX(array->tile_size, BLOCK) : 0;
-        }
-        if (sound)
-            tiles[--kept] = tiles[i];
-    }
-    patient->undecodable = kept;
-    if (kept > 0)
-        vec_erase(&patient->index.tiles, 0, kept);
+    if (array->wide_tile_sizes)
+        return "its layout spends more bytes on the size of a tile than that needs";
+    /* A header with a checksum is trusted. */
+    if (patient->type_known && patient->type.mostly_padding && array->object.version == 1 &&
+        !object_find(&array->object, MESSAGE_TYPE)->shared)
+        return "its type has a number that uses under half of its bits";
+    return NULL;
 }
 
-void patient_examine(const struct examination *examination, struct patient *patient)
+char *patient_obstacle(const struct patient *patient)
 {
-    if (patient->array.storage == STORAGE_TILED) {
+    if (patient->array.storage == STORAGE_ELSEWHERE)
+        return memory_string("its data lies in other datasets or files");
+    if (!patient->type_known)
+        return memory_string("its type is in a rare form");
+    if (patient->array.storage != STORAGE_TILED || patient_can_decode(patient))
+        return NULL;
+    struct buffer text = {0};
+    buffer_printf(&text, "doctor cannot undo all of its filters (");
+    size_t i;
+    const json_t *filter;
+    json_array_foreach (patient->array.filters, i, filter)
+        buffer_printf(&text, "%s%lld", i > 0 ? ", " : "",
+                      json_integer_value(json_object_get(filter, "id")));
+    buffer_printf(&text, ")");
+    return text.items;
+}
+
+void patient_examine(struct examination *examination, struct patient *patient)
+{
+    if (patient->array.storage == STORAGE_TILED)
         index_read(examination->draft, &patient->array, examination->node_capacity,
                    &patient->index);
-        check_tiles(examination, patient);
-    }
-    vec_foreach (tile, &patient->index.tiles)
-        patient->salvaged += tile->salvaged;
-    if (examination->unclean)
-        patient_find_zeros(examination->draft, patient);
+    patient_read_contents(examination, patient);
 }
 
-static struct ranges rows_in_tiles(struct patient *patient)
+void patient_drop_tiles(struct patient *patient, const struct ranges *shared)
 {
+    size_t kept = 0;
+    vec_foreach (tile, &patient->index.tiles) {
+        struct range space = {tile->address, tile->address + tile->size};
+        if (tile->state == TILE_BAD || (tile->state == TILE_STALE && ranges_touch(shared, space))) {
+            ranges_add(&patient->dropped, patient_tile_rows(patient, tile->number));
+            patient->undecodable++;
+        } else {
+            patient->salvaged += tile->salvaged;
+            patient->index.tiles.items[kept++] = *tile;
+        }
+    }
+    patient->index.tiles.count = kept;
+}
+
+/* Returns the rows that have all of their tiles. */
+static struct ranges sort_tiles(struct patient *patient)
+{
+    struct ranges *const sets[] = {[TILE_UNREAD] = &patient->unread,
+                                   [TILE_UNREADABLE] = &patient->unreadable,
+                                   [TILE_STALE] = &patient->stale,
+                                   [TILE_BAD] = NULL};
     struct ranges whole = {0};
-    uint64_t band = UINT64_MAX, columns = 0;
+    uint64_t band = UINT64_MAX, columns = 0, whole_bands = 0;
     vec_foreach (tile, &patient->index.tiles) {
         struct range rows = patient_tile_rows(patient, tile->number);
         columns = rows.start == band ? columns + 1 : 1;
         band = rows.start;
         patient->stored_rows = rows.stop;
-        if (columns == patient->array.columns)
+        if (columns == patient->array.columns) {
             ranges_add(&whole, rows);
+            whole_bands++;
+        }
+        if (sets[tile->state] != NULL)
+            ranges_add(sets[tile->state], rows);
     }
+    patient->sparse = patient->index.tiles.count > whole_bands * patient->array.columns;
     return whole;
 }
 
@@ -153,18 +132,16 @@ void patient_count_rows(const struct draft *draft, struct patient *patient)
 {
     const struct array *array = &patient->array;
     struct ranges whole = {0};
-    uint64_t row_size = array_row_size(array);
-    patient->stored_rows = 0;
     if (array->storage == STORAGE_TILED && array->columns > 0) {
-        whole = rows_in_tiles(patient);
+        whole = sort_tiles(patient);
     } else {
-        uint64_t room = draft->stored_end - MIN(array->address, draft->stored_end);
-        patient->stored_rows = array->storage == STORAGE_CONTIGUOUS && row_size > 0
-                                   ? MIN(array->rows, room / row_size)
+        patient->stored_rows = array->storage == STORAGE_CONTIGUOUS
+                                   ? patient_rows_on_disk(draft, patient)
                                    : array->rows;
         ranges_add(&whole, (struct range){0, patient->stored_rows});
     }
-    vec_free(&patient->absent);
+    if (array->storage == STORAGE_ELSEWHERE || !patient->type_known)
+        ranges_add_all(&patient->unread, &whole);
     patient->absent = ranges_gaps(&whole, (struct range){0, array->rows});
     vec_free(&whole);
 }
@@ -174,19 +151,20 @@ bool patient_is_broken(const struct draft *draft, const struct patient *patient)
     const struct array *array = &patient->array;
     if (array->storage == STORAGE_CONTIGUOUS)
         return array->address != ADDRESS_NONE && !draft_holds(draft, array->address, array->size);
-    return patient->index.bad_nodes > 0 || patient->index.cut_tiles > 0 || patient->salvaged > 0 ||
-           patient->undecodable > 0;
+    return patient->index.bad_nodes > 0 || patient->index.cut_tiles > 0 || patient->salvaged > 0;
 }
 
 void patient_free(struct patient *patient)
 {
+    struct ranges *sets[] = {&patient->absent,     &patient->dropped, &patient->blank,
+                             &patient->wiped,      &patient->stale,   &patient->bad_values,
+                             &patient->unreadable, &patient->unread,  &patient->named,
+                             &patient->inferred,   &patient->lost};
+    for (size_t i = 0; i < COUNT_OF(sets); i++)
+        vec_free(sets[i]);
     index_free(&patient->index);
+    datatype_free(&patient->type);
     array_free(&patient->array);
-    vec_free(&patient->absent);
-    vec_free(&patient->blank);
-    vec_free(&patient->named);
-    vec_free(&patient->inferred);
-    vec_free(&patient->lost);
     free(patient->path);
     free(patient);
 }

@@ -88,3 +88,8 @@ size_t report_count(const json_t *report, const char *key)
     const json_t *value = json_object_get(report, key);
     return json_array_size(value) + json_object_size(value);
 }
+
+uint64_t report_unflushed_bytes(const json_t *report)
+{
+    return (uint64_t)json_integer_value(json_object_get(report, "unflushed_bytes"));
+}

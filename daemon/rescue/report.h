@@ -35,6 +35,12 @@ void report_advise_reading(json_t *report, const char *path);
 /* Says that the file cannot be examined while `writer` has it open. */
 void report_writer(json_t *report, const char *path, const char *writer);
 
+static inline const char *report_plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
 size_t report_count(const json_t *report, const char *key);
+uint64_t report_unflushed_bytes(const json_t *report);
 
 #endif

@@ -1,5 +1,6 @@
 #include "daemon/rescue/rescue.h"
 
+#include "daemon/rescue/adopt.h"
 #include "daemon/rescue/report.h"
 #include "daemon/rescue/stores.h"
 #include "daemon/rescue/undo.h"
@@ -8,6 +9,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <signal.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -63,25 +65,45 @@ static int check_writable(const char *path, int denial, struct error *err)
                      path, strerror(denial));
 }
 
+/* Advises a repair only if that could run. `undo_trouble` is why FILE.undo could not be read. */
+static void advise_repair(const char *path, const struct rescue_options *options,
+                          const struct error *undo_trouble, json_t *report)
+{
+    char *copy = memory_string(path);
+    if (undo_trouble->code != ERROR_NONE)
+        report_add(report, "notes", "repair cannot run yet: %s.", undo_trouble->message);
+    else if (eaccess(path, W_OK) != 0 || eaccess(dirname(copy), W_OK) != 0)
+        report_add(report, "notes",
+                   "repair cannot run here, since it writes to the file and to its folder: %s. "
+                   "Make them writable, or repair a copy.",
+                   strerror(errno));
+    else
+        report_next_repair(report, path, options);
+    free(copy);
+}
+
 static int diagnose(const char *path, int fd, const struct rescue_options *options, json_t **report,
                     struct error *err)
 {
     enum undo_state undo;
-    if (undo_inspect(path, fd, &undo, err) != 0)
-        error_clear(err); /* which only repair has to mind */
+    struct error undo_trouble = {0};
+    undo_inspect(path, fd, &undo, &undo_trouble);
+    struct plan plan = {0};
+    int result = 0;
     if (undo == UNDO_PARTIAL) {
-        *report = report_new();
-        report_add(*report, "problems", "A repair of it was interrupted.");
-        report_add(*report, "fixes", "Take that repair back, and start it again.");
-        report_next_repair(*report, path, options);
-        return 0;
+        plan.report = report_new();
+        report_add(plan.report, "problems", "A repair of it was interrupted.");
+        report_add(plan.report, "fixes", "Take that repair back, and start it again.");
+    } else {
+        result = survey_file(fd, options, &plan, err);
     }
-    struct plan plan;
-    int result = survey_file(fd, options, &plan, err);
     if (report_count(plan.report, "fixes") > 0)
-        report_next_repair(plan.report, path, options);
+        advise_repair(path, options, &undo_trouble, plan.report);
+    if (plan.advice.can_read_more)
+        report_advise_reading(plan.report, path);
     *report = result == 0 ? json_incref(plan.report) : NULL;
     plan_free(&plan);
+    error_clear(&undo_trouble);
     return result == 0 ? 0 : error_wrap(err, "%s", path);
 }
 
@@ -107,6 +129,20 @@ int rescue_doctor(const char *path, const struct rescue_options *options, json_t
     return result;
 }
 
+/* A store would take the space of unflushed bytes for free, and they may yet be wanted. */
+static void advise_refilling(const char *path, json_t *report)
+{
+    struct error refusal = {0};
+    if (report_count(report, "beyond_repair") == 0 && report_unflushed_bytes(report) == 0 &&
+        rescue_would_adopt(path, &refusal) == 0)
+        report_next(report, "adopt", path);
+    else
+        report_add(report, "notes",
+                   "If you write the lost rows again, delete the attribute " MARK_MISSING
+                   " afterwards.");
+    error_clear(&refusal);
+}
+
 static int mend(const char *path, int fd, int denial, const struct rescue_options *options,
                 struct plan *plan, struct error *err)
 {
@@ -126,8 +162,11 @@ static int mend(const char *path, int fd, int denial, const struct rescue_option
     if (undo == UNDO_STALE || (undo == UNDO_FINISHED && !options->guess))
         report_add(plan->report, "notes", "%s.undo, of an earlier repair, was replaced.", path);
     report_add(plan->report, "notes", "The old bytes are in %s.undo, for repair --undo.", path);
-    if (report_count(plan->report, "lost_rows") > 0)
-        report_next(plan->report, plan->can_guess ? "repair --guess" : "adopt", path);
+    if (plan->advice.can_guess)
+        report_next(plan->report,
+                    options->read_all ? "repair --guess --read-all" : "repair --guess", path);
+    else if (report_count(plan->report, "lost_rows") > 0)
+        advise_refilling(path, plan->report);
     return 0;
 }
 
@@ -149,6 +188,8 @@ int rescue_repair(const char *path, const struct rescue_options *options, json_t
     }
     struct plan plan = {0};
     int result = mend(path, fd, denial, options, &plan, err);
+    if (plan.advice.can_read_more)
+        report_advise_reading(plan.report, path);
     *report = result == 0 ? json_incref(plan.report) : NULL;
     plan_free(&plan);
     close(fd);

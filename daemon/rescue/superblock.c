@@ -114,7 +114,10 @@ enum superblock_state superblock_read(struct draft *draft, struct superblock *su
     if (superblock->version <= 3)
         state = (superblock->version < 2 ? read_old : read_new)(&fields, draft, superblock);
     superblock->size = fields.at;
-    superblock->flags &= FLAG_WRITER | FLAG_SWMR_WRITER;
+    /* Early libraries set both flags when they made a file, and never cleared them. */
+    superblock->ancient_flags =
+        superblock->version < 2 && superblock->flags == (FLAG_WRITER | FLAG_CONSISTENT);
+    superblock->flags &= superblock->ancient_flags ? 0 : FLAG_WRITER | FLAG_SWMR_WRITER;
     fields_free(&fields);
     if (fields.bad)
         return SUPERBLOCK_CUT;

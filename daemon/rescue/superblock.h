@@ -14,12 +14,14 @@ enum superblock_state {
 
 enum superblock_flag {
     FLAG_WRITER = 1,
+    FLAG_CONSISTENT = 2,
     FLAG_SWMR_WRITER = 4,
 };
 
 struct superblock {
     unsigned version;
-    unsigned flags; /* of writers that have not closed the file */
+    unsigned flags;     /* of writers that have not closed the file */
+    bool ancient_flags; /* it has flags that say nothing of that */
     bool bad_checksum;
     uint64_t size;
     uint64_t end;           /* the address at which it says that the file ends */
@@ -31,6 +33,12 @@ struct superblock {
 
 /* Finds and reads it, and gives `draft` its base and the sizes of its fields. */
 enum superblock_state superblock_read(struct draft *draft, struct superblock *superblock);
+/* Whether libhdf5 refuses the file for its flags. */
+static inline bool superblock_flags_block(const struct superblock *superblock)
+{
+    return superblock->flags != 0 && superblock->version >= 3;
+}
+
 /* Makes it that of a closed file which ends where `draft` does. */
 void superblock_settle(struct draft *draft, const struct superblock *superblock);
 

@@ -11,7 +11,8 @@
 enum tag {
     TAG_REPORT, /* JSON, which replaces any before it */
     TAG_PATCH,  /* its offset, then its bytes */
-    TAG_DONE,   /* the new length, then whether guessing would help */
+    TAG_DONE,   /* the new length */
+    TAG_ADVICE, /* the struct */
 };
 
 struct job {
@@ -22,11 +23,16 @@ struct job {
 
 static void read_draft(void *context, uint64_t offset, void *bytes, size_t size)
 {
-    struct draft *draft = &((struct survey *)context)->draft;
-    if (offset < draft->base)
+    struct survey *survey = context;
+    if (offset < survey->draft.base) {
         memset(bytes, 0, size);
-    else
-        draft_read(draft, offset - draft->base, bytes, size);
+        return;
+    }
+    uint64_t address = offset - survey->draft.base;
+    draft_read(&survey->draft, address, bytes, size);
+    survey->last_read = (struct range){address, address + size};
+    if (address >= survey->superblock.end)
+        ranges_add(&survey->read_past_end, survey->last_read);
 }
 
 static void write_draft(void *context, uint64_t offset, const void *bytes, size_t size)
@@ -71,8 +77,6 @@ static int edit_objects(struct survey *survey, struct error *err)
     if (survey_write_marks(survey, false, err) != 0 ||
         h5_overlay_close(survey->overlay, &length, err) != 0)
         return -1;
-    if (survey->data_overwritten)
-        return error_set(err, ERROR_CORRUPT, "it would write over array data");
     survey->draft.end = MAX(survey->draft.end, length - survey->draft.base);
     superblock_settle(&survey->draft, &survey->superblock);
     return 0;
@@ -109,7 +113,9 @@ static bool mend_draft(struct survey *survey)
     }
     survey_objects(survey);
     h5_overlay_close(survey->overlay, &(uint64_t){0}, &err);
+    survey_space(survey);
     survey_rows(survey);
+    survey_ending(survey);
     if (report_count(survey->report, "fixes") == 0)
         return false;
     send_report(survey);
@@ -119,6 +125,20 @@ static bool mend_draft(struct survey *survey)
         return false;
     }
     return true;
+}
+
+/* Damaged metadata can put anything anywhere, so every change is held against the data. */
+static bool harms_data(const struct survey *survey, const struct patches *patches)
+{
+    const struct draft *draft = &survey->draft;
+    vec_foreach (patch, patches) {
+        uint64_t address = patch->offset - draft->base;
+        struct range stored = range_overlap((struct range){address, address + patch->bytes.count},
+                                            (struct range){0, draft->stored_end});
+        if (range_size(stored) > 0 && ranges_touch(&survey->data, stored))
+            return true;
+    }
+    return survey->data_overwritten;
 }
 
 /* The child's exit frees the survey. */
@@ -133,11 +153,17 @@ static int work(void *context, struct error *err)
     if (survey.draft.read_error != 0)
         return error_set(err, ERROR_STORAGE, "cannot read it: %s",
                          strerror(survey.draft.read_error));
+    if (mended && harms_data(&survey, &patches)) {
+        report_hopeless(survey.report,
+                        "Its metadata overlaps array data, which a repair would write over.");
+        mended = false;
+    }
     send_report(&survey);
+    send_tagged(TAG_ADVICE, 0, &survey.advice, sizeof survey.advice);
     vec_foreach (patch, &patches)
         send_tagged(TAG_PATCH, patch->offset, patch->bytes.items, patch->bytes.count);
     if (mended)
-        send_tagged(TAG_DONE, survey.draft.base + survey.draft.end, &survey.can_guess, 1);
+        send_tagged(TAG_DONE, survey.draft.base + survey.draft.end, "", 0);
     return 0;
 }
 
@@ -155,9 +181,10 @@ static int receive(void *context, const char *bytes, size_t size, struct error *
         struct patch patch = {.offset = number};
         buffer_add(&patch.bytes, body, size);
         vec_push(&plan->patches, patch);
+    } else if (bytes[0] == TAG_ADVICE) {
+        memcpy(&plan->advice, body, sizeof plan->advice);
     } else {
         plan->new_length = number;
-        plan->can_guess = body[0] != 0;
     }
     return 0;
 }

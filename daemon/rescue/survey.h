@@ -12,11 +12,17 @@
 
 #define MARK_INFERRED MARK_PREFIX "inferred"
 
+/* What other options would bring. */
+struct advice {
+    bool can_guess;     /* --guess would find more rows */
+    bool can_read_more; /* --read-all would check more rows */
+};
+
 struct plan {
     json_t *report;
     struct patches patches;
     uint64_t old_length, new_length;
-    bool can_guess; /* --guess would find more rows */
+    struct advice advice;
 };
 
 /* Damage, also such as crashes libhdf5, is no failure but part of the report. */
@@ -38,20 +44,30 @@ struct survey {
     struct superblock superblock;
     struct h5_overlay *overlay;
     bool was_store; /* a store whose manifest is gone */
-    bool can_guess;
+    struct advice advice;
+    struct examination examination;
     VEC(struct patient *) patients;
-    VEC(struct entry) dangling; /* links to headers that were never written */
-    struct ranges headers;      /* the space of the objects' headers */
-    struct ranges data;         /* and of their array data */
-    bool data_overwritten;      /* by libhdf5, in the draft */
+    VEC(struct entry) dangling;  /* links to headers that were never written */
+    struct ranges headers;       /* the space of the objects' headers */
+    struct ranges data;          /* and of their array data */
+    struct ranges read_past_end; /* by libhdf5, past the end that the superblock gives */
+    struct range last_read;      /* by libhdf5 */
+    bool data_overwritten;       /* by libhdf5, in the draft */
 };
 
 /* Reports on the superblock, and settles it in the draft. False if there is no way past it. */
 bool survey_superblock(struct survey *survey);
+void survey_report_flag(struct survey *survey);
 /* Finds every object, and examines the datasets. */
 void survey_objects(struct survey *survey);
+/* Maps the data, drops tiles that hold none, marks wiped rows, and guesses if it is asked to. */
+void survey_space(struct survey *survey);
+/* A new set of the space that data, headers, indexes and heaps are then known to take. */
+struct ranges survey_known_space(const struct survey *survey);
 /* Decides and reports which rows are lost, and mends indexes and shapes in the draft. */
 void survey_rows(struct survey *survey);
+/* Reports on the flaws of the superblock that need not be problems. */
+void survey_ending(struct survey *survey);
 /* Reads the rows that a dataset's attributes name as missing. */
 void survey_read_marks(const struct survey *survey, struct patient *patient);
 /* Names the lost and inferred rows of the datasets with `later_attrs`, for which the overlay must

@@ -1,4 +1,5 @@
 /* The second step of a survey: a walk over every object, once each. */
+#include "daemon/rescue/attribute.h"
 #include "daemon/rescue/child.h"
 #include "daemon/rescue/report.h"
 #include "daemon/rescue/survey.h"
@@ -28,15 +29,65 @@ static void enqueue(void *context, const char *name, uint64_t address)
 
 static void visit_group(struct walk *walk, const char *path)
 {
+    struct survey *survey = walk->survey;
     struct error err = {0};
     walk->group = path;
-    if (h5_overlay_list(walk->survey->overlay, path, enqueue, walk, &err) != 0)
-        report_hopeless(
-            walk->survey->report,
-            "%s: the group's list of members is damaged (%s). Members that it no longer "
-            "names are out of reach.",
-            path, err.message);
+    if (h5_overlay_list(survey->overlay, path, enqueue, walk, &err) != 0) {
+        report_hopeless(survey->report,
+                        "%s: the group's list of members is damaged (%s). Members that it no "
+                        "longer names are out of reach.",
+                        path, err.message);
+        draft_note_damage(&survey->draft, survey->last_read.start, range_size(survey->last_read));
+    }
     error_clear(&err);
+}
+
+static void report_unchecked(const struct survey *survey, const struct patient *patient)
+{
+    const struct array *array = &patient->array;
+    if (array->rows == 0)
+        return; /* or its shape is not known */
+    struct ranges rows = {0};
+    ranges_add(&rows, (struct range){0, array->rows});
+    report_dataset(survey->report, patient->path, array->rows, 0);
+    report_rows(survey->report, "unchecked_rows", patient->path, &rows);
+    vec_free(&rows);
+}
+
+/* Returns whether the header says where the values lie. */
+static bool read_header(struct survey *survey, struct object object, struct patient *patient)
+{
+    json_t *report = survey->report;
+    const char *path = patient->path;
+    enum array_state state = array_read(object, &patient->array);
+    if (state == ARRAY_GARBLED) {
+        report_hopeless(report, "%s: its shape or layout is damaged.", path);
+        return false;
+    }
+    if (state == ARRAY_UNSUPPORTED) {
+        if (survey->draft.stored_end < survey->superblock.end)
+            report_hopeless(report,
+                            "%s may have lost rows, which would read as zeros. It was not checked: "
+                            "its layout is a rare one.",
+                            path);
+        else
+            report_add(report, "notes", "%s was not checked: its layout is a rare one.", path);
+        report_unchecked(survey, patient);
+        return false;
+    }
+    const char *mismatch = patient_read_type(&survey->draft, patient);
+    if (mismatch != NULL) {
+        report_hopeless(report, "%s: %s.", path, mismatch);
+        report_unchecked(survey, patient);
+        return false;
+    }
+    const char *refusal = patient_find_refusal(patient);
+    if (refusal != NULL)
+        report_hopeless(report,
+                        "%s: %s, so HDF5 2 refuses to open it. An earlier version may still read "
+                        "it, and copy its values to a new file.",
+                        path, refusal);
+    return true;
 }
 
 static void visit_dataset(struct survey *survey, const char *path, struct object object,
@@ -45,22 +96,26 @@ static void visit_dataset(struct survey *survey, const char *path, struct object
     struct patient *patient = memory_zeroed(sizeof *patient);
     patient->path = memory_string(path);
     patient->later_attrs = later_attrs;
-    enum array_state state = array_read(object, &patient->array);
-    if (state == ARRAY_GARBLED)
-        report_hopeless(survey->report, "%s: its shape or layout is damaged.", path);
-    if (state == ARRAY_UNSUPPORTED)
-        report_add(survey->report, "notes", "%s was not checked: its layout is a rare one.", path);
-    if (state != ARRAY_READ) {
+    if (!read_header(survey, object, patient)) {
         patient_free(patient);
         return;
     }
-    patient_examine(&(struct examination){.draft = &survey->draft,
-                                          .node_capacity = survey->superblock.node_capacity,
-                                          .unclean = survey->superblock.flags != 0,
-                                          .read_all = survey->options->read_all},
-                    patient);
+    patient_examine(&survey->examination, patient);
     survey_read_marks(survey, patient);
     vec_push(&survey->patients, patient);
+}
+
+static void check_attribute_values(struct survey *survey, const char *path,
+                                   const struct object *object)
+{
+    survey->examination.heaps.allowance = UINT64_MAX;
+    char *name = attribute_find_damaged(&survey->examination.heaps, object);
+    if (name != NULL)
+        report_hopeless(survey->report,
+                        "%s: its attribute %s cannot be read, since the heap that holds its value "
+                        "is damaged.",
+                        path, name);
+    free(name);
 }
 
 static void visit_unreadable(struct survey *survey, struct entry entry)
@@ -94,6 +149,7 @@ static void visit(struct walk *walk, struct entry entry)
                         err.message);
     bool later_attrs = err.code == ERROR_UNSUPPORTED;
     error_clear(&err);
+    check_attribute_values(survey, entry.path, &object);
 
     if (object_find(&object, MESSAGE_LAYOUT) != NULL) {
         visit_dataset(survey, entry.path, object, later_attrs);
@@ -106,6 +162,11 @@ static void visit(struct walk *walk, struct entry entry)
 
 void survey_objects(struct survey *survey)
 {
+    survey->examination = (struct examination){.draft = &survey->draft,
+                                               .node_capacity = survey->superblock.node_capacity,
+                                               .unclean = survey->superblock.flags != 0,
+                                               .read_all = survey->options->read_all,
+                                               .heaps.draft = &survey->draft};
     struct walk walk = {.survey = survey, .group = "/"};
     enqueue(&walk, "", survey->superblock.root);
     survey->was_store = h5_overlay_has_attr(survey->overlay, "/", MARK_STORE);

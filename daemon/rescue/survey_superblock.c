@@ -64,16 +64,21 @@ static void report_no_root(struct survey *survey)
                         text_size(rest).text);
 }
 
+void survey_report_flag(struct survey *survey)
+{
+    report_add(survey->report, "problems",
+               "Its last writer never closed it: the %swrite flag is set.",
+               survey->superblock.flags & FLAG_SWMR_WRITER ? "SWMR " : "");
+    report_add(survey->report, "fixes", "Clear the write flag.");
+}
+
 static void report_flaws(struct survey *survey)
 {
     const struct superblock *superblock = &survey->superblock;
     json_t *report = survey->report;
     uint64_t length = survey->draft.stored_end;
-    if (superblock->flags != 0) {
-        report_add(report, "problems", "Its last writer never closed it: the %swrite flag is set.",
-                   superblock->flags & FLAG_SWMR_WRITER ? "SWMR " : "");
-        report_add(report, "fixes", "Clear the write flag.");
-    }
+    if (superblock_flags_block(superblock))
+        survey_report_flag(survey);
     if (superblock->bad_checksum) {
         report_add(report, "problems", "The checksum of its superblock is wrong.");
         report_add(report, "fixes", "Renew the superblock's checksum.");
@@ -82,10 +87,6 @@ static void report_flaws(struct survey *survey)
         report_add(report, "problems", "It is truncated: %s shorter than its header says.",
                    text_size(superblock->end - length).text);
         report_add(report, "fixes", "Extend the file to the length in its header.");
-    } else if (length > superblock->end) {
-        report_add(report, "problems", "It is %s longer than its header says.",
-                   text_size(length - superblock->end).text);
-        report_add(report, "fixes", "Record the file's length in its header.");
     }
 }
 

@@ -1,9 +1,10 @@
-/* The parsers of doctor and repair: superblocks, object headers, and every kind of chunk index. An
+/* The parsers of doctor and repair: superblocks, object headers, types, heaps and chunk indexes. An
  * input is an HDF5 file, in which whatever looks like an object header is read as a dataset. An
  * index that is rebuilt must then read back sound, with the same tiles. */
 #include "daemon/rescue/attribute.h"
 #include "daemon/rescue/patient.h"
 #include "daemon/rescue/superblock.h"
+#include "daemon/rescue/zeros.h"
 
 #include <assert.h>
 #include <sys/mman.h>
@@ -31,7 +32,8 @@ static struct patient *read_dataset(struct draft *draft, uint64_t address)
         return NULL;
     }
     struct patient *patient = memory_zeroed(sizeof *patient);
-    if (array_read(object, &patient->array) == ARRAY_READ && patient->array.tile_size <= MIB)
+    if (array_read(object, &patient->array) == ARRAY_READ && patient->array.tile_size <= MIB &&
+        patient_read_type(draft, patient) == NULL)
         return patient;
     patient_free(patient);
     return NULL;
@@ -40,7 +42,9 @@ static struct patient *read_dataset(struct draft *draft, uint64_t address)
 static void check_rebuilding(const struct index *old, uint64_t address)
 {
     struct draft draft = *old->draft;
-    draft.pages = draft_open(draft.fd, 0).pages;
+    struct draft fresh = draft_open(draft.fd, 0);
+    draft.pages = fresh.pages;
+    draft.damage = fresh.damage;
     struct index copy = *old;
     copy.draft = &draft;
     index_rebuild(&copy);
@@ -64,9 +68,26 @@ static bool examine(struct draft *draft, const struct superblock *superblock, ui
     struct patient *patient = read_dataset(draft, address);
     if (patient == NULL)
         return false;
-    patient_examine(&(struct examination){draft, superblock->node_capacity, true, false}, patient);
-    patient_guess(patient, &patient->index.nodes, true);
+    struct examination examination = {.draft = draft,
+                                      .node_capacity = superblock->node_capacity,
+                                      .unclean = true,
+                                      .heaps = {.draft = draft, .allowance = MIB}};
+    free(attribute_find_damaged(&examination.heaps, &patient->array.object));
+    patient_find_refusal(patient);
+    patient_examine(&examination, patient);
+    struct ranges everything = {0};
+    ranges_add(&everything, (struct range){0, draft->stored_end});
+    struct wiped_space wiped = zeros_find_wiped(draft, &everything);
+    zeros_mark_wiped(&examination, patient, &wiped.over_data);
+    patient_drop_tiles(patient, &everything);
+    zeros_mark_unwritten(draft, patient);
+    patient_guess(patient, (struct no_tiles){&patient->index.nodes, &wiped.all}, true);
     patient_count_rows(draft, patient);
+    free(patient_obstacle(patient));
+    vec_free(&everything);
+    vec_free(&wiped.all);
+    vec_free(&wiped.over_data);
+    heaps_free(&examination.heaps);
     struct buffer value = attribute_get(&patient->array.object, "a");
     vec_free(&value);
     if (patient->array.storage == STORAGE_TILED)

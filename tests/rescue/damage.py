@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import shlex
 import shutil
 import sys
 import tempfile
@@ -18,17 +19,17 @@ HERE = Path(__file__).parent
 
 
 @functools.cache
-def _shim():
+def _shim(name):
     folder = tempfile.TemporaryDirectory()
-    library = Path(folder.name, "kill_before_write.so")
-    run("cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library, HERE / "kill_before_write.c")
+    library = Path(folder.name, f"{name}.so")
+    run("cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library, HERE / f"{name}.c")
     return folder, library
 
 
-def preload():
-    """The environment in which $KILL_BEFORE_WRITE takes effect."""
+def preload(name="kill_before_write"):
+    """The environment in which a shim of this folder takes effect."""
     asan = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
-    return {"LD_PRELOAD": str(_shim()[1]), "ASAN_OPTIONS": asan, "OPENBLAS_NUM_THREADS": "1"}
+    return {"LD_PRELOAD": str(_shim(name)[1]), "ASAN_OPTIONS": asan, "OPENBLAS_NUM_THREADS": "1"}
 
 
 def killed_writers(folder, form, compression, tile_rows, start, stop):
@@ -61,20 +62,33 @@ def named_rows(dataset):
     return expand(dataset.attrs.get("h5writerd_missing", np.zeros(0, int)))
 
 
+def read_row(dataset, i):
+    """None if h5py cannot read it."""
+    try:
+        return dataset[i]
+    except (OSError, IndexError):
+        return None
+
+
 def right_rows(dataset):
     """The rows that read as writer.py wrote them."""
-
-    def read(i):
-        try:
-            return dataset[i]
-        except OSError:
-            return None
-
     try:
         rows = dataset[:]
     except OSError:
-        rows = [read(i) for i in range(len(dataset))]
+        rows = [read_row(dataset, i) for i in range(len(dataset))]
     return {i for i, values in enumerate(rows) if np.array_equal(values, row(i))}
+
+
+def parse(result):
+    assert result.stdout, result.stderr
+    return json.loads(result.stdout)
+
+
+def follow(report, status=0):
+    """Runs the command that a report advises, and returns what that reports."""
+    program, *words = shlex.split(report["next"])
+    assert program == "h5writerctl"
+    return parse(ctl(*words, "--json", status=status))
 
 
 def repair(path, *options):

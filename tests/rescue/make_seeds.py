@@ -1,8 +1,11 @@
-"""Writes the seeds of tests/fuzz/fuzz_rescue.c: a small file for each kind of chunk index."""
+"""Writes the seeds of tests/fuzz/fuzz_rescue.c: a small file for each kind of chunk index,
+and one with values in a heap.
+"""
 
 from pathlib import Path
 
 import h5py
+import numpy as np
 
 SEEDS = Path(__file__).parent.parent / "fuzz" / "seeds" / "rescue"
 KINDS = {
@@ -18,3 +21,12 @@ for kind, (libver, shape, options) in KINDS.items():
     with h5py.File(SEEDS / kind, "w", libver=libver, meta_block_size=64) as file:
         file.create_dataset("x", shape, "u1", **options)[...] = 1
         file["x"].attrs["a"] = [1, 2]
+
+with h5py.File(SEEDS / "heap", "w", meta_block_size=64) as file:
+    text, lists = h5py.string_dtype(), h5py.vlen_dtype("u1")
+    record = np.dtype([("flag", "?"), ("names", text, (2,)), ("list", lists)])
+    file["kind"] = record
+    values = np.array([(True, ("a", "bc"), np.ones(3, "u1"))] * 3, record)
+    file.create_dataset("x", data=values, chunks=(2,), dtype=file["kind"]).attrs["a"] = "text"
+    file["y"] = values
+    file["z"] = np.array([file["y"].regionref[:1]], h5py.regionref_dtype)
