@@ -1,28 +1,32 @@
 /* h5writerd: opens a store and serves it. */
 #include "config.h"
+#include "daemon/logs.h"
 #include "daemon/options.h"
 #include "daemon/rescue/adopt.h"
 #include "daemon/server/service.h"
 #include "proto/log.h"
+#include "proto/owner.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#define LOG_LIMIT ((off_t)MIB)
-
-static int redirect(int fd, const char *path, int flags, struct error *err)
+static void move_descriptor(int from, int to)
 {
-    int opened = open(path, flags, 0600);
-    if (opened < 0)
-        return error_set(err, ERROR_REFUSED, "cannot open %s: %s", path, strerror(errno));
-    if (opened != fd) {
-        dup2(opened, fd);
-        close(opened);
+    if (from != to) {
+        dup2(from, to);
+        close(from);
     }
+}
+
+static int redirect_to_null(int fd, struct error *err)
+{
+    int opened = open("/dev/null", O_RDWR);
+    if (opened < 0)
+        return error_set(err, ERROR_REFUSED, "cannot open /dev/null: %s", strerror(errno));
+    move_descriptor(opened, fd);
     return 0;
 }
 
@@ -30,21 +34,28 @@ static int redirect(int fd, const char *path, int flags, struct error *err)
 static int fill_standard_streams(struct error *err)
 {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        if (fcntl(fd, F_GETFD) < 0 && redirect(fd, "/dev/null", O_RDWR, err) != 0)
+        if (fcntl(fd, F_GETFD) < 0 && redirect_to_null(fd, err) != 0)
             return -1;
     return 0;
 }
 
-/* A private daemon may outlive its parent, whose pipes it must not hold open. The log is shared
- * with any daemon that races with this one, so it is emptied only once it is long. */
+/* A private daemon may outlive its parent, whose pipes it must not hold open. */
 static int leave_parent(const struct runtime_entry *entry, struct error *err)
 {
     closefrom(STDERR_FILENO + 1);
-    struct stat log;
-    int afresh = stat(entry->log, &log) == 0 && log.st_size > LOG_LIMIT ? O_TRUNC : 0;
-    if (redirect(STDIN_FILENO, "/dev/null", O_RDONLY, err) != 0)
+    int log = logs_open(entry, err);
+    if (log < 0)
         return -1;
-    return redirect(STDERR_FILENO, entry->log, O_WRONLY | O_CREAT | O_APPEND | afresh, err);
+    move_descriptor(log, STDERR_FILENO);
+    return redirect_to_null(STDIN_FILENO, err);
+}
+
+static void name_owner(const char *store, struct error *err)
+{
+    char *owner = owner_describe(store);
+    if (owner != NULL)
+        error_suffix(err, "%s", owner);
+    free(owner);
 }
 
 static int open_store(const struct options *options, struct store **store, struct error *err)
@@ -73,7 +84,7 @@ static void announce(const struct server *server, const char *store, bool privat
     free(addresses);
     struct error ignored = {0};
     if (private)
-        redirect(STDOUT_FILENO, "/dev/null", O_WRONLY, &ignored);
+        redirect_to_null(STDOUT_FILENO, &ignored);
     error_clear(&ignored);
 }
 
@@ -85,7 +96,12 @@ static int serve(const struct options *options, const struct runtime_entry *entr
     if (access(entry->store, F_OK) != 0 && server_listen(server, err) != 0)
         return -1;
     struct store *store = NULL;
-    if (open_store(options, &store, err) != 0 || server_start(server, store, err) != 0)
+    if (open_store(options, &store, err) != 0) {
+        if (err->code == ERROR_BUSY)
+            name_owner(entry->store, err);
+        return -1;
+    }
+    if (server_start(server, store, err) != 0)
         return -1;
     announce(server, entry->store, options->server.private);
     return server_run(server, err);
@@ -104,6 +120,8 @@ static int run(const struct options *options, struct error *err)
             result = serve(options, &entry, server, err);
         server_free(server);
     }
+    if (options->server.private)
+        logs_prune(&entry);
     runtime_entry_clear(&entry);
     return result;
 }
@@ -120,15 +138,25 @@ static void report(const struct error *err, bool private)
     }
 }
 
+static void *allocate_for_json(size_t size)
+{
+    return memory_resize(NULL, size);
+}
+
 int main(int argc, char **argv)
 {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGIO, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
 
+    /* jansson would take a failed allocation for malformed input, or leave a value out. */
+    json_set_alloc_funcs(allocate_for_json, free);
+
     struct options options;
     struct error err = {0};
     int result = options_parse(argc, argv, &options, &err);
+    if (options.server.private)
+        service_disown();
     if (result == 0 && options.help)
         fputs(options_help, stdout);
     else if (result == 0 && options.version)

@@ -69,7 +69,10 @@ static int parse_host_port(const char *text, struct address *address, struct err
     if (length == 0)
         return error_set(err, ERROR_USAGE,
                          "the host is missing. To listen on every interface, use 0.0.0.0 or [::]");
-    address->name = percent_decode(text, length);
+    /* The zone of an IPv6 host follows %25, or a bare %, as in fe80::1%12. */
+    const char *zone = memchr(text, ':', length) != NULL ? memchr(text, '%', length) : NULL;
+    bool bare = zone != NULL && (text + length - zone <= 3 || strncmp(zone, "%25", 3) != 0);
+    address->name = bare ? text_format("%.*s", (int)length, text) : percent_decode(text, length);
     address->port = (uint16_t)port;
     return 0;
 }

@@ -3,6 +3,7 @@
 #define PROTO_HASH_H
 
 #include "config.h"
+#include "proto/memory.h"
 
 #include <xxhash.h>
 #if defined(HAVE_XXH_X86DISPATCH_H) && defined(HAVE_XXH3_64BITS_DISPATCH)
@@ -17,7 +18,7 @@ static inline XXH3_state_t *hash_begin(void)
 {
     XXH3_state_t *state = XXH3_createState();
     if (state == NULL || XXH3_64bits_reset(state) != XXH_OK)
-        abort();
+        memory_exhausted();
     return state;
 }
 

@@ -5,13 +5,30 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+
+/* It allocates nothing. */
+void memory_exhausted(void)
+{
+    struct rlimit space = {RLIM_INFINITY, RLIM_INFINITY};
+    struct rlimit data = space;
+    (void)getrlimit(RLIMIT_AS, &space);
+    (void)getrlimit(RLIMIT_DATA, &data);
+    rlim_t limit = MIN(space.rlim_cur, data.rlim_cur);
+    if (limit == RLIM_INFINITY)
+        (void)fputs("h5writerd: out of memory\n", stderr);
+    else
+        (void)fprintf(stderr,
+                      "h5writerd: out of memory under a limit of %s. Raise ulimit -%c, or give the "
+                      "daemon a lower --memory\n",
+                      text_size(limit).text, limit == space.rlim_cur ? 'v' : 'd');
+    abort();
+}
 
 static void *checked(void *memory)
 {
-    if (memory == NULL) {
-        (void)fputs("h5writerd: out of memory\n", stderr);
-        abort();
-    }
+    if (memory == NULL)
+        memory_exhausted();
     return memory;
 }
 

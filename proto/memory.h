@@ -32,6 +32,9 @@ static inline uint64_t block_ceil(uint64_t value)
     return divide_up(value, BLOCK) * BLOCK;
 }
 
+/* Says so, naming any limit on the process, and aborts. */
+_Noreturn void memory_exhausted(void);
+
 /* None of these returns NULL. Release with free(). */
 __attribute__((returns_nonnull)) void *memory_zeroed(size_t size);
 __attribute__((returns_nonnull)) void *memory_resize(void *old, size_t size);

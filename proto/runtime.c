@@ -5,20 +5,16 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-static char *folder_name(void)
+static char *folder_from(const char *variable, const char *suffix)
 {
-    const char *own = getenv("H5WRITERD_RUNTIME_DIR");
-    const char *shared = getenv("XDG_RUNTIME_DIR");
-    if (own != NULL && *own != '\0')
-        return memory_string(own);
-    if (shared != NULL && *shared != '\0')
-        return text_format("%s/h5writerd", shared);
-    return text_format("/tmp/h5writerd-%u", geteuid());
+    const char *value = getenv(variable);
+    return value != NULL && *value != '\0' ? text_format("%s%s", value, suffix) : NULL;
 }
 
 /* Like mkdir -p. The caller learns of a failure when it looks at the result. */
@@ -44,20 +40,38 @@ static int check_folder(char *name, struct error *err)
         return error_set(err, ERROR_REFUSED, "it is not a folder");
     if (folder.st_uid != geteuid() || (link.st_uid != geteuid() && link.st_uid != 0))
         return error_set(err, ERROR_REFUSED, "it belongs to another user");
+    if (faccessat(AT_FDCWD, name, W_OK | X_OK, AT_EACCESS) != 0)
+        return error_set(err, ERROR_REFUSED, "%s", strerror(errno));
     return 0;
 }
 
+/* Takes the first that can be used. A batch job, for one, often inherits an XDG_RUNTIME_DIR that
+ * its node lacks. _private.py has the same list. */
 static int find_folder(char **folder, struct error *err)
 {
-    char *name = folder_name();
+    char *own = text_format("/h5writerd-%u", geteuid());
+    char *names[] = {folder_from("H5WRITERD_RUNTIME_DIR", ""),
+                     folder_from("XDG_RUNTIME_DIR", "/h5writerd"), text_format("/tmp%s", own),
+                     folder_from("TMPDIR", own), text_format("/dev/shm%s", own)};
+    struct buffer causes = {0};
     *folder = NULL;
-    if (check_folder(name, err) == 0 && (*folder = realpath(name, NULL)) == NULL)
-        error_format(err, ERROR_REFUSED, "%s", strerror(errno));
-    if (*folder == NULL) {
-        error_prefix(err, "cannot use the runtime folder %s", name);
-        error_suffix(err, "Set H5WRITERD_RUNTIME_DIR to a folder of your own");
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        struct error why = {0};
+        if (*folder == NULL && names[i] != NULL && check_folder(names[i], &why) == 0 &&
+            (*folder = realpath(names[i], NULL)) == NULL)
+            error_format(&why, ERROR_REFUSED, "%s", strerror(errno));
+        if (why.code != ERROR_NONE)
+            buffer_printf(&causes, "%s%s: %s", causes.count > 0 ? "; " : "", names[i], why.message);
+        error_clear(&why);
+        free(names[i]);
     }
-    free(name);
+    if (*folder == NULL)
+        error_format(err, ERROR_REFUSED,
+                     "no runtime folder can be used (%s). Set H5WRITERD_RUNTIME_DIR to a folder of "
+                     "your own",
+                     causes.items);
+    vec_free(&causes);
+    free(own);
     return *folder != NULL ? 0 : -1;
 }
 

@@ -19,8 +19,8 @@ struct runtime_entries {
     size_t count, capacity;
 };
 
-/* Names the files of a store, which need not exist yet. Creates the runtime folder if need be.
- * On success the caller calls runtime_entry_clear. */
+/* Names the files of a store, which need not exist yet. Creates the runtime folder if need be,
+ * and passes over one that cannot be used. On success the caller calls runtime_entry_clear. */
 int runtime_locate(const char *store, struct runtime_entry *entry, struct error *err);
 void runtime_entry_clear(struct runtime_entry *entry);
 

@@ -12,7 +12,7 @@ char *text_vformat(const char *format, va_list args)
 {
     char *text = NULL;
     if (vasprintf(&text, format, args) < 0)
-        abort();
+        memory_exhausted();
     return text;
 }
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import c_calls
 import harness
 
 # Tests, and the processes that they start, use this checkout's client and the build under test.
@@ -71,3 +72,15 @@ def start_daemon(runtime_dir):
 def daemon(start_daemon, path):
     """A daemon with default options that serves `path`."""
     return start_daemon(path)
+
+
+@pytest.fixture
+def c(tmp_path):
+    """A process that calls the C client."""
+    client = c_calls.Client(tmp_path)
+    yield client
+    try:
+        client.process.communicate(timeout=10)
+    finally:
+        client.process.kill()
+    assert client.process.returncode == 0

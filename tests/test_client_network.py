@@ -1,9 +1,13 @@
 """The Python client over connections that drop, and over TCP and TLS on loopback."""
 
 import contextlib
+import errno
+import os
 import pickle
 import select
 import socket
+import ssl
+import sys
 import threading
 
 import h5py
@@ -12,7 +16,9 @@ import pytest
 
 import h5writerd
 import harness
+import raw
 from h5writerd import Denied, Unavailable
+from test_network import namespace
 
 TOKEN = "a token for these tests only"
 ACK = (4).to_bytes(8, "little")
@@ -176,3 +182,54 @@ def test_a_remote_store_needs_its_token_and_carries_it(remote, tmp_path, monkeyp
 def test_a_certificate_that_is_not_trusted_is_denied(remote):
     with pytest.raises(Denied, match="cafile"):
         h5writerd.open(remote.address("tls"), token=TOKEN)
+
+
+def test_a_system_that_refuses_socket_options_still_connects(remote, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOPROTOOPT, os.strerror(errno.ENOPROTOOPT))
+
+    monkeypatch.setattr(socket.socket, "setsockopt", refuse)
+    for chunk, scheme in enumerate(["tcp", "unix"]):
+        with h5writerd.open(remote.address(scheme), token=TOKEN) as store:
+            assert store.append(x=1) == chunk
+
+
+@pytest.mark.parametrize("zone", ["%25lo", "%lo", "%251"])
+def test_an_ipv6_address_may_have_a_zone(start_daemon, path, tmp_path, zone):
+    cert, key = raw.certificate(tmp_path, "disk", "IP:fe80::1")
+    address, token = f"tls://[fe80::1{zone}]:7000", raw.token_option(tmp_path)
+    with namespace() as (_, inside):
+        harness.run(*inside, "ip", "link", "set", "lo", "up")
+        add = "ip", "address", "add", "fe80::1/64", "dev", "lo", "nodad"
+        if harness.run(*inside, *add, status=None).returncode != 0:
+            pytest.skip("this machine has no IPv6")
+        tls = "--tls-cert", cert, "--tls-key", key
+        start_daemon(path, "--listen", address, *tls, *token, prefix=inside)
+        code = f"import h5writerd; h5writerd.open({address!r}, cafile='{cert}').put(0, x=1)"
+        harness.run(*inside, sys.executable, "-c", code, env={"H5WRITERD_TOKEN": raw.TOKEN})
+        harness.run(*inside, harness.CTL, "status", "--connect", address, "--cafile", cert, *token)
+
+
+def test_both_cures_for_an_issuer_without_key_usage_work(start_daemon, path, tmp_path, monkeypatch):
+    def as_in_python_3_13(make=ssl.create_default_context, **options):
+        context = make(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
+        return context
+
+    def certify(words):
+        harness.run("openssl", "req", "-x509", "-nodes", *words.split(), cwd=tmp_path)
+
+    monkeypatch.setattr(ssl, "create_default_context", as_in_python_3_13)
+    certify("-newkey ed25519 -keyout ca.key -subj /CN=ca -out ca.pem")
+    certify(
+        "-newkey ed25519 -keyout own.key -subj /CN=own -out own.pem -CA ca.pem -CAkey ca.key "
+        "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+    )
+    tls = "--tls-cert", tmp_path / "own.pem", "--tls-key", tmp_path / "own.key"
+    daemon = start_daemon(path, "--listen", "tls://127.0.0.1:0", *tls, *raw.token_option(tmp_path))
+    with pytest.raises(Denied, match="key usage.*own certificate") as refusal:
+        h5writerd.open(daemon.address("tls"), token=raw.TOKEN, cafile=tmp_path / "ca.pem")
+    advised = str(refusal.value).split("`")[1].removeprefix("openssl req -x509")
+    certify(f"-key ca.key -subj /CN=ca -out mended.pem {advised}")
+    for cafile in ("own.pem", "mended.pem"):
+        h5writerd.open(daemon.address("tls"), token=raw.TOKEN, cafile=tmp_path / cafile).close()

@@ -28,6 +28,7 @@ MALFORMED = {
     "no op": (frame(MESSAGE, 9, b'{"op":1}'), "'op'"),
     "nesting": (frame(MESSAGE, 9, b'{"a":' * 200 + b"1" + b"}" * 200), "nested"),
     "size": (frame(MESSAGE, 9, body_size=2**32 - 1), "--memory"),
+    "piece size": (raw.HEADER.pack(b"H5WD", 0, 9, 0, 16, 2**32 - 1, PIECE), "limit of 2"),
     "empty piece": (frame(PIECE, 9, PIECE_BODY), "malformed frame"),
     "piece kind": (frame(PIECE, 9, struct.pack("<IIQ", 1, 7, 0), b"x"), "kind 7"),
     "parts": (frame(COMMIT, 9, struct.pack("<QQQII", 0, 0, 0, 0, 2**31)), "malformed commit"),

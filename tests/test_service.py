@@ -3,6 +3,7 @@
 import re
 import socket
 import subprocess
+import sys
 import urllib.error
 import urllib.request
 
@@ -63,6 +64,25 @@ def test_systemd_hears_of_the_start_the_progress_and_the_stop(start_daemon, path
     manager.until("^STATUS=.*store.h5: 1 of 4 chunks, 1 connected$")
     daemon.stop()
     manager.until("^STOPPING=1$")
+
+
+@needs_libsystemd
+def test_a_private_daemon_does_not_speak_for_the_unit_of_its_client(path, manager):
+    code = f"import h5writerd; h5writerd.open({str(path)!r}).close()"
+    run(sys.executable, "-c", code, env=manager.env)
+    harness.ctl("status", "--store", path, env=manager.env)
+    manager.socket.setblocking(False)
+    with pytest.raises(BlockingIOError):
+        manager.socket.recv(4096)
+
+
+def test_the_units_umask_keeps_other_users_from_every_file(start_daemon, path):
+    unit = (harness.ROOT / "systemd" / "h5writerd@.service.in").read_text()
+    umask = re.search("^UMask=(.*)", unit, re.MULTILINE)
+    daemon = start_daemon(path, umask=int(umask[1], 8) if umask else 0o022)
+    with h5writerd.open(daemon.address()) as store:
+        store.put(0, x=1)
+        assert {each.stat().st_mode & 0o077 for each in path.parent.iterdir()} == {0o040}
 
 
 @needs_libsystemd
@@ -154,6 +174,18 @@ def test_promtool_accepts_the_metrics_whatever_the_names(start_daemon, path):
     with pytest.raises(urllib.error.HTTPError, match="404") as refusal:
         fetch(url.replace("/metrics", "/store.h5"))
     refusal.value.close()
+
+
+def test_no_control_character_reaches_the_metrics(start_daemon, path):
+    daemon = start_daemon(path, "--metrics", "127.0.0.1:0")
+    names = ["a\x1b[2J", r"a\x1b[2J", "b\r\x7f\x9b"]
+    for name in names:
+        greeted(daemon.address(), name=name).define(name, 3, 8)
+    text = fetch(daemon.address("http"))
+    assert text.replace("\n", "").isprintable()
+    run("promtool", "check", "metrics", input=text)
+    for label in ("dataset", "producer"):
+        assert len(set(re.findall(f'{{{label}="(.*)"}}', text))) == len(names)
 
 
 def test_stats_count_for_each_producer_and_dataset_and_can_be_filtered(daemon):

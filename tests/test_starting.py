@@ -50,7 +50,7 @@ def test_a_deleted_file_gives_a_fresh_store_and_a_line_that_says_so(path, start_
     old = manifest_of(path).read_bytes()
     path.unlink()
     daemon = start_daemon(path)
-    (aside,) = set(path.parent.iterdir()) - {path, manifest_of(path)}
+    (aside,) = set(path.parent.iterdir()) - {path, manifest_of(path), Path(f"{path}.owner")}
     assert aside.read_bytes() == old and aside.name in daemon.log
     ledger.write(daemon.address(), [5])
     assert ledger.read(path) == ledger.written([5])

@@ -129,6 +129,7 @@ static int handle_farewell(h5writer *store, const json_t *message, struct error 
 {
     if (error_from_json(message, err) != 0)
         return -1;
+    pass_notices(store, message);
     store->stopped = true;
     /* What an earlier connection sent may still have been applied by an earlier daemon. */
     for (uint64_t id = store->floor; id < store->next_id && store->connections == 1; id++)

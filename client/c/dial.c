@@ -2,12 +2,20 @@
 
 #include "client/c/clock.h"
 #include "proto/memory.h"
+#include "proto/owner.h"
+#include "proto/text.h"
 
 #include <fcntl.h>
 #include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
 #include <unistd.h>
+
+#define UNANSWERED_TRIES 3
+/* Since Linux 6.15. Before that, probes slow down to one in two minutes. */
+#ifndef TCP_RTO_MAX_MS
+#define TCP_RTO_MAX_MS 44
+#endif
 
 static void set_option(int fd, int level, int name, int value)
 {
@@ -44,18 +52,54 @@ static int dial_tcp(const struct addrinfo *peer, double timeout)
     if (fd < 0)
         return -1;
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
-    /* A peer that has vanished is noticed within a minute, with or without data in flight. */
+    /* Keepalives notice a dead link after 25 s, but only while nothing waits to be sent. */
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
     set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 10);
     set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 5);
-    set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, 60 * 1000);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, UNANSWERED_TRIES);
     if (connect(fd, peer->ai_addr, peer->ai_addrlen) != 0 && errno != EINPROGRESS)
         return give_up(fd);
     int cause = ETIMEDOUT;
     if (clock_poll(fd, POLLOUT, timeout) != 0)
         (void)getsockopt(fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){sizeof cause});
+    set_option(fd, IPPROTO_TCP, TCP_RTO_MAX_MS, 10 * 1000);
     errno = cause;
     return cause == 0 ? fd : give_up(fd);
+}
+
+bool dial_has_vanished(int fd, double seconds)
+{
+    struct tcp_info info;
+    return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0 &&
+           info.tcpi_retransmits + info.tcpi_probes >= UNANSWERED_TRIES &&
+           info.tcpi_last_ack_recv > seconds * 1000;
+}
+
+static int no_answer(int cause, struct error *err)
+{
+    if (cause == ENOENT)
+        return error_set(err, ERROR_UNAVAILABLE, "no daemon answers");
+    return error_set(err, ERROR_UNAVAILABLE, "no daemon answers (%s)", strerror(cause));
+}
+
+int dial_store(const struct runtime_entry *entry, double timeout, int *fd, struct error *err)
+{
+    int cause = ENOENT;
+    for (enum owner_route route = 0; route < ROUTE_COUNT; route++) {
+        char *path = owner_socket(entry, route);
+        if (path == NULL)
+            continue;
+        *fd = dial_unix(path, timeout);
+        if (*fd < 0 && cause == ENOENT)
+            cause = errno;
+        free(path);
+        if (*fd >= 0 && owner_is_peer(entry, *fd))
+            return 0;
+        if (*fd >= 0)
+            close(*fd);
+    }
+    *fd = -1;
+    return no_answer(cause, err);
 }
 
 int dial_socket(const struct address *address, double timeout, int *fd, struct error *err)
@@ -68,10 +112,8 @@ int dial_socket(const struct address *address, double timeout, int *fd, struct e
         return -1;
     for (const struct addrinfo *peer = found; peer != NULL && *fd < 0; peer = peer->ai_next)
         *fd = dial_tcp(peer, timeout);
-    if (*fd < 0 && errno == ENOENT)
-        error_format(err, ERROR_UNAVAILABLE, "no daemon answers");
-    else if (*fd < 0)
-        error_format(err, ERROR_UNAVAILABLE, "no daemon answers (%s)", strerror(errno));
+    if (*fd < 0)
+        no_answer(errno, err);
     if (found != NULL)
         freeaddrinfo(found);
     return *fd < 0 ? -1 : 0;
@@ -88,7 +130,10 @@ static const char *tls_reason(void)
 
 static bool expect_host(SSL *tls, const char *host)
 {
-    if (X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(tls), host) == 1)
+    char *address = text_format("%.*s", (int)strcspn(host, "%"), host); /* without its zone */
+    bool is_address = X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(tls), address) == 1;
+    free(address);
+    if (is_address)
         return true;
     SSL_set_hostflags(tls, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
     return SSL_set1_host(tls, host) == 1 && SSL_set_tlsext_host_name(tls, host) == 1;

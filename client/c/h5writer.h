@@ -42,7 +42,7 @@ typedef struct h5writer h5writer;
 typedef struct h5writer_options {
     uint64_t total;          /* the number of chunks, if the shapes do not give it */
     const char *fingerprint; /* JSON text; a later run that gives another is refused */
-    bool overwrite;          /* start afresh, unless another producer is connected */
+    bool overwrite;          /* start afresh over any file, unless another producer is connected */
     const char *token;       /* for tcp:// and tls://; by default $H5WRITERD_TOKEN */
     const char *cafile;      /* certificates to trust for tls://, in place of the system's */
     double timeout;          /* seconds to go on without progress; 600, or negative for ever */

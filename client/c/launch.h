@@ -14,8 +14,8 @@ enum launch_mode {
 
 /* Returns once the daemon is ready, or fails with the daemon's own error. The program is
  * $H5WRITERD_DAEMON, else the h5writerd beside this program, on $PATH, or where it was installed.
- */
-int launch_daemon(const struct runtime_entry *entry, enum launch_mode mode, double timeout,
+ * It renews `entry`, since the runtime folder may have gone. */
+int launch_daemon(struct runtime_entry *entry, enum launch_mode mode, double timeout,
                   struct error *err);
 
 #endif

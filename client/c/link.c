@@ -11,6 +11,8 @@
 /* A payload of this size is sent from where it lies. */
 #define COPY_LIMIT (32 * KIB)
 #define READ_SIZE (64 * KIB)
+#define VANISHED_SECONDS 60.0
+#define CHECK_SECONDS 1.0
 
 struct link {
     int fd;
@@ -46,7 +48,17 @@ static bool take_in(struct link *link)
 /* Waits for input, and also for `events`. */
 static void await_peer(struct link *link, short events)
 {
-    short ready = clock_poll(link->fd, (short)(POLLIN | events), link->timeout);
+    double deadline = clock_now() + link->timeout;
+    short ready = 0;
+    double left = link->timeout;
+    while (left > 0 && ready == 0) {
+        ready = clock_poll(link->fd, (short)(POLLIN | events), MIN(left, CHECK_SECONDS));
+        left = deadline - clock_now();
+        if (ready == 0 && dial_has_vanished(link->fd, VANISHED_SECONDS)) {
+            mark_lost(link, "the daemon's machine no longer answers");
+            return;
+        }
+    }
     if (ready == 0)
         error_format(&link->broken, ERROR_UNKNOWN, "the daemon has not answered for %g s",
                      link->timeout);
@@ -138,6 +150,16 @@ int link_open(const struct address *address, const char *cafile, double timeout,
         return -1;
     }
     *link = made;
+    return 0;
+}
+
+int link_open_store(const struct runtime_entry *entry, double timeout, struct link **link,
+                    struct error *err)
+{
+    int fd = -1;
+    if (dial_store(entry, timeout, &fd, err) != 0)
+        return -1;
+    *link = memory_copy(&(struct link){.fd = fd, .timeout = timeout}, sizeof **link);
     return 0;
 }
 

@@ -8,6 +8,7 @@
 
 #include "proto/address.h"
 #include "proto/frame.h"
+#include "proto/runtime.h"
 
 struct link;
 
@@ -20,6 +21,9 @@ struct reply {
 /* `timeout` bounds each wait for the peer, until link_set_timeout changes it. */
 int link_open(const struct address *address, const char *cafile, double timeout, struct link **link,
               struct error *err);
+/* The same, to the local daemon of a store. */
+int link_open_store(const struct runtime_entry *entry, double timeout, struct link **link,
+                    struct error *err);
 void link_set_timeout(struct link *link, double timeout);
 void link_close(struct link *link);
 

@@ -3,6 +3,7 @@
 #include "client/ctl/arguments.h"
 #include "client/ctl/output.h"
 #include "proto/log.h"
+#include "proto/owner.h"
 #include "proto/text.h"
 #include "proto/token.h"
 
@@ -15,7 +16,7 @@ static bool is_running(const struct runtime_entry *entry)
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     bool running = address_connect_unix(fd, entry->socket) == 0 || errno == EAGAIN;
     close(fd);
-    return running;
+    return running || owner_is_alive(entry->store);
 }
 
 static void print_candidate(const struct invocation *call, const struct runtime_entry *entry)
@@ -33,11 +34,26 @@ static void print_candidate(const struct invocation *call, const struct runtime_
     vec_free(&line);
 }
 
+/* A store that was deleted after its daemon died is nothing to choose from. */
+static void forget_deleted_stores(struct runtime_entries *entries)
+{
+    for (size_t i = entries->count; i-- > 0;) {
+        struct runtime_entry *entry = &entries->items[i];
+        if (access(entry->store, F_OK) == 0 || (errno != ENOENT && errno != ENOTDIR) ||
+            is_running(entry))
+            continue;
+        runtime_unregister(entry);
+        runtime_entry_clear(entry);
+        vec_erase(entries, i, 1);
+    }
+}
+
 static int find_only_daemon(const struct invocation *call, char **target, struct error *err)
 {
     struct runtime_entries entries;
     if (runtime_list(&entries, err) != 0)
         return -1;
+    forget_deleted_stores(&entries);
     size_t running = 0;
     const char *store = NULL;
     vec_foreach (entry, &entries)

@@ -2,6 +2,7 @@
 #include "client/ctl/output.h"
 #include "client/ctl/session.h"
 #include "client/ctl/summary.h"
+#include "proto/owner.h"
 #include "proto/text.h"
 
 #include <unistd.h>
@@ -11,9 +12,9 @@
 struct watch {
     const struct invocation *call;
     char *target;
-    struct session *session; /* NULL between looks at a private daemon */
-    json_t *status;          /* the latest */
-    char *marker;            /* of a daemon that was reached by its store's path */
+    struct session *session;    /* NULL between looks at a private daemon */
+    json_t *status;             /* the latest */
+    struct runtime_entry entry; /* zeroed unless the target is a path */
     bool private, served, stopped;
     struct progress progress;
     unsigned lines_drawn;
@@ -86,8 +87,6 @@ static int look(struct watch *watch, enum session_mode mode, struct error *err)
     json_t *status = NULL;
     int result = session_request(watch->session, json_pack("{ss}", "op", "status"), &status, err);
     client->callbacks.on_notice = NULL; /* later ones would tear the display */
-    if (watch->marker == NULL && client->peer.entry.marker != NULL)
-        watch->marker = memory_string(client->peer.entry.marker);
     watch->private = peer_is_private(&client->peer);
     watch->served = result == 0 && !client->peer.launched;
     watch->stopped = client->stopped || client->peer.launched;
@@ -98,6 +97,13 @@ static int look(struct watch *watch, enum session_mode mode, struct error *err)
     if (result == 0)
         show(watch, status);
     return result;
+}
+
+/* A daemon that dies leaves its marker, in whichever runtime folder it had, and its record. */
+static bool stopped_cleanly(const struct runtime_entry *entry)
+{
+    return entry->store != NULL && access(entry->marker, F_OK) != 0 &&
+           !owner_is_recorded(entry->store);
 }
 
 /* Waits for a daemon that died, since its producer or its service manager will start another. */
@@ -111,7 +117,7 @@ static int look_again(struct watch *watch, struct error *err)
     error_clear(err);
     watch->served = false;
     show(watch, NULL);
-    if (watch->private && watch->marker != NULL && access(watch->marker, F_OK) != 0)
+    if (watch->private && stopped_cleanly(&watch->entry))
         return look(watch, SESSION_START, err); /* for the last commits of a run that has ended */
     if (was_served && !watch->stopped && watch->lines_drawn == 0)
         output_note("The daemon has gone. Waiting for it to come back.");
@@ -128,7 +134,10 @@ static int run(const struct invocation *call, struct error *err)
     struct watch watch = {.call = call};
     if (session_target(call, &watch.target, err) != 0)
         return -1;
-    int result = look(&watch, SESSION_START, err);
+    int result =
+        address_has_scheme(watch.target) ? 0 : runtime_locate(watch.target, &watch.entry, err);
+    if (result == 0)
+        result = look(&watch, SESSION_START, err);
     while (result == 0 && !watch.stopped && !is_complete(&watch)) {
         clock_sleep(INTERVAL_SECONDS);
         result = look_again(&watch, err);
@@ -137,7 +146,7 @@ static int run(const struct invocation *call, struct error *err)
         output_note("The run is not complete, and no daemon is serving it.");
     session_leave(watch.session);
     json_decref(watch.status);
-    free(watch.marker);
+    runtime_entry_clear(&watch.entry);
     free(watch.target);
     return result;
 }

@@ -4,18 +4,29 @@
 #include "proto/text.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 /* Of the descriptors that the process may have, the highest are left to the store. Those just below
- * serve to tell new clients why they are refused. */
-#define KEPT_FOR_STORE 12
-#define KEPT_FOR_REFUSALS 12
+ * serve to tell new clients why they are refused. Under a low limit both shares are smaller. */
+#define MOST_KEPT 12
+#define LEAST_FOR_STORE 6
 #define STRANGER_LIMIT 2048
 /* Seconds for a stranger to greet before it may be made to give up its place. */
 #define STRANGER_GRACE 1.0
 #define READ_AHEAD_CONNECTIONS 64
 #define ACCEPTS_PER_TURN 64
+
+static rlim_t kept_for_store(rlim_t limit)
+{
+    return MIN(MAX(limit / 5, LEAST_FOR_STORE), MOST_KEPT);
+}
+
+static rlim_t kept_from_clients(rlim_t limit)
+{
+    return kept_for_store(limit) + MIN(MAX(limit / 10, 1), MOST_KEPT);
+}
 
 static char *describe_peer(int fd, enum listener_kind kind)
 {
@@ -64,16 +75,16 @@ static void take(struct listener *listener, int fd, rlim_t limit)
                             server->client_count + server->stranger_count < READ_AHEAD_CONNECTIONS);
 
     rlim_t left = limit - (rlim_t)fd;
-    if (left <= KEPT_FOR_STORE + KEPT_FOR_REFUSALS)
+    if (left <= kept_from_clients(limit))
         error_format(&connection->refusal, ERROR_LIMIT,
                      "too many connections: the daemon is at its limit of %ju open file "
                      "descriptors. Close some clients, or raise it with ulimit -n or LimitNOFILE",
                      (uintmax_t)limit);
-    if (left <= KEPT_FOR_STORE) {
+    if (left <= kept_for_store(limit)) {
         connection_fail(connection, 0, &connection->refusal);
         connection_close_early(connection);
     }
-    if (left <= KEPT_FOR_STORE + KEPT_FOR_REFUSALS || server->stranger_count > STRANGER_LIMIT)
+    if (left <= kept_from_clients(limit) || server->stranger_count > STRANGER_LIMIT)
         evict_stranger(server);
 }
 
@@ -98,16 +109,27 @@ static void on_listener(uv_poll_t *poll, int status, int events)
     }
 }
 
+int admission_check(size_t still_to_open, struct error *err)
+{
+    struct rlimit limit = {0};
+    (void)getrlimit(RLIMIT_NOFILE, &limit);
+    (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+    (void)getrlimit(RLIMIT_NOFILE, &limit);
+    size_t unused = 0;
+    for (rlim_t fd = 0; fd + kept_from_clients(limit.rlim_cur) < limit.rlim_cur; fd++)
+        if (fcntl((int)fd, F_GETFD) < 0 && ++unused > still_to_open)
+            return 0;
+    return error_set(err, ERROR_REFUSED,
+                     "a limit of %ju open file descriptors leaves none for a client. Raise it with "
+                     "ulimit -n or LimitNOFILE",
+                     (uintmax_t)limit.rlim_cur);
+}
+
 void admission_start(struct server *server)
 {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        (void)setrlimit(RLIMIT_NOFILE, &limit);
-    }
     vec_foreach (each, &server->listeners) {
         if (uv_poll_init(&server->loop, &(*each)->poll, (*each)->fd) != 0)
-            abort(); /* out of memory */
+            memory_exhausted();
         (*each)->poll.data = *each;
     }
     admission_resume(server);

@@ -33,7 +33,7 @@ struct connection *connection_new(struct server *server, enum listener_kind kind
     list_append(&server->strangers, &connection->member);
     server->stranger_count++;
     if (uv_poll_init(&server->loop, &connection->poll, fd) != 0)
-        abort(); /* out of memory */
+        memory_exhausted();
     connection->poll.data = connection;
     connection_touch(connection);
     return connection;

@@ -5,6 +5,7 @@
 #include "daemon/server/state.h"
 
 #include "daemon/store/upload.h"
+#include "proto/text.h"
 
 #define TURN_BYTES MIB
 #define LARGE_PIECE (32 * KIB)
@@ -105,6 +106,9 @@ static int parse_header(const struct connection *connection, const char *header,
         return error_set(err, ERROR_PROTOCOL, "a connection must begin with the greeting");
     if (frame->kind == FRAME_ACK || (frame->kind == FRAME_MESSAGE && frame->payload_size > 0))
         return error_set(err, ERROR_PROTOCOL, "only the daemon may send that kind of frame");
+    if (frame->payload_size > TILE_SIZE_LIMIT)
+        return error_set(err, ERROR_LIMIT, "a piece of %s is over the limit of %s",
+                         text_size(frame->payload_size).text, text_size(TILE_SIZE_LIMIT).text);
     if (frame->id == 0)
         return error_set(err, ERROR_PROTOCOL, "the ids of requests and uploads start at 1");
     return 0;

@@ -5,6 +5,7 @@
 #include "proto/text.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -39,7 +40,7 @@ static struct listener *add(struct server *server, enum listener_kind kind, int 
                             const struct address *address)
 {
     struct listener *listener = memory_zeroed(sizeof *listener);
-    *listener = (struct listener){.server = server, .kind = kind, .fd = fd};
+    *listener = (struct listener){.server = server, .kind = kind, .fd = fd, .held = -1};
     vec_push(&server->listeners, listener);
     if (address == NULL)
         return listener;
@@ -205,7 +206,15 @@ int listeners_bind_runtime(struct server *server, struct error *err)
 {
     (void)unlink(server->entry->socket);
     struct address address = {ADDRESS_UNIX, server->entry->socket, 0};
-    return bind_address(server, LISTEN_UNIX, &address, err);
+    if (bind_address(server, LISTEN_UNIX, &address, err) != 0)
+        return error_advise(err, "Set H5WRITERD_RUNTIME_DIR to a folder that can hold a socket");
+    /* Clients can connect through this descriptor, in /proc, also once the file has been removed.
+     */
+    struct listener *listener = server->listeners.items[server->listeners.count - 1];
+    listener->held = open(address.name, O_PATH | O_CLOEXEC);
+    if (listener->held < 0)
+        return error_set(err, ERROR_REFUSED, "cannot open %s: %s", address.name, strerror(errno));
+    return 0;
 }
 
 void listeners_close(struct server *server)
@@ -218,6 +227,8 @@ void listeners_close(struct server *server)
         if (listener->file != NULL)
             (void)unlink(listener->file);
         close(listener->fd);
-        listener->fd = -1;
+        if (listener->held >= 0)
+            close(listener->held);
+        listener->fd = listener->held = -1;
     }
 }

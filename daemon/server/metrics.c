@@ -1,6 +1,8 @@
 /* GET /metrics, in Prometheus's text format. A scraper stays a stranger, under the same limits. */
 #include "daemon/server/state.h"
 
+#include "proto/text.h"
+
 #define SCRAPE_LIMIT 8
 
 struct metric {
@@ -95,13 +97,35 @@ static void add_plain(struct buffer *out, const json_t *values, const struct met
     }
 }
 
-static void add_label_value(struct buffer *out, const char *text)
+/* The format can escape a newline but no other control character, so a label holds those as the
+ * text \xNN. A name's own \x becomes \x5cx, so that no two names share a label. */
+static char *label_of(const char *name)
 {
-    for (; *text != '\0'; text++) {
-        if (strchr("\\\"\n", *text) != NULL)
-            buffer_add(out, "\\", 1);
-        buffer_add(out, *text == '\n' ? "n" : text, 1);
+    struct buffer label = {0};
+    buffer_add(&label, "", 0);
+    while (*name != '\0') {
+        size_t length = strcspn(name, "\\\n");
+        char *plain = text_format("%.*s", (int)length, name);
+        char *printable = text_printable(plain);
+        name += length;
+        buffer_printf(&label, "%s%.1s%s", printable, name,
+                      strncmp(name, "\\x", 2) == 0 ? "x5c" : "");
+        name += *name != '\0';
+        free(printable);
+        free(plain);
     }
+    return label.items;
+}
+
+static void add_label_value(struct buffer *out, const char *name)
+{
+    char *label = label_of(name);
+    for (const char *at = label; *at != '\0'; at++) {
+        if (strchr("\\\"\n", *at) != NULL)
+            buffer_add(out, "\\", 1);
+        buffer_add(out, *at == '\n' ? "n" : at, 1);
+    }
+    free(label);
 }
 
 static void add_labelled(struct buffer *out, const char *label, json_t *by_name,

@@ -3,6 +3,7 @@
 #include "daemon/server/state.h"
 
 #include "proto/log.h"
+#include "proto/owner.h"
 #include "proto/text.h"
 
 #include <inttypes.h>
@@ -53,6 +54,17 @@ static void visit_all(struct link *list, void (*visit)(struct connection *connec
     }
 }
 
+/* A stop that found no room to publish has lost nothing, and has answered every request that it
+ * applied. So clients may go on with the next daemon, as after any stop. */
+static json_t *farewell(const struct error *failure)
+{
+    if (failure->code == ERROR_NONE)
+        return json_pack("{ss}", "event", "stop");
+    if (failure->code == ERROR_NO_SPACE)
+        return json_pack("{ss s[o]}", "event", "stop", "notices", text_json(failure->message));
+    return error_to_json(failure);
+}
+
 static void say_farewell(struct connection *connection)
 {
     const struct error *failure = &connection->server->failure;
@@ -65,8 +77,18 @@ static void say_farewell(struct connection *connection)
         connection->last_reply = NULL;
     }
     if (connection->farewell == NULL && connection->kind != LISTEN_METRICS && !expected)
-        connection->farewell = failed ? error_to_json(failure) : json_pack("{ss}", "event", "stop");
+        connection->farewell = farewell(failure);
     connection_touch(connection);
+}
+
+static void advise_resume(struct server *server)
+{
+    char *word = text_shell_word(server->entry->store);
+    error_suffix(&server->failure,
+                 "Every commit is safe, but the file may not show them all. Free some space, then "
+                 "start the daemon again or run `h5writerctl resume --store %s`",
+                 word);
+    free(word);
 }
 
 static void close_store(struct server *server)
@@ -74,14 +96,18 @@ static void close_store(struct server *server)
     struct store *store = server->store;
     struct request *finished = NULL;
     server->store = NULL;
-    /* Our names in the runtime folder go while we still hold the lock. Afterwards they could be
-     * those of the next daemon. The marker is the same for both, so it is safe to put back. */
+    /* Our record and our names in the runtime folder go while we still hold the lock. Afterwards
+     * they could be the next daemon's. The marker is the same for both, so it is safe to put back.
+     */
+    owner_erase(server->entry->store);
     runtime_unregister(server->entry);
     if (store_close(store, &finished, &server->failure) != 0) {
         struct error ignored = {0};
         runtime_register(server->entry, &ignored);
         error_clear(&ignored);
     }
+    if (server->failure.code == ERROR_NO_SPACE)
+        advise_resume(server);
     tasks_finish(finished);
 }
 
@@ -214,16 +240,31 @@ static int start_loop(struct server *server, struct error *err)
     return 0;
 }
 
+/* A full disk or a read-only folder must not keep a store from being served. Clients on this
+ * machine can do without either file. */
+static void advertise(const struct server *server)
+{
+    struct error err = {0};
+    char *addresses = server_addresses(server);
+    if (runtime_register(server->entry, &err) != 0)
+        log_line("%s. h5writerctl will need --store to find this daemon", err.message);
+    if (owner_record(server->entry->store, addresses, &err) != 0)
+        log_line("%s. The store is served without a record of its owner", err.message);
+    free(addresses);
+    error_clear(&err);
+}
+
 int server_start(struct server *server, struct store *store, struct error *err)
 {
     server->store = store;
     server->started = server->ticked = clock_now();
-    if (server_listen(server, err) != 0 || runtime_register(server->entry, err) != 0 ||
-        listeners_bind_runtime(server, err) != 0 || start_loop(server, err) != 0) {
+    if (server_listen(server, err) != 0 || listeners_bind_runtime(server, err) != 0 ||
+        start_loop(server, err) != 0 || admission_check(0, err) != 0) {
         listeners_close(server);
         close_store(server);
         return -1;
     }
+    advertise(server);
     store_set_waker(store, wake, server);
     server->woken = true; /* in case it has failed already */
     admission_start(server);

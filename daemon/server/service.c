@@ -15,6 +15,14 @@ bool service_supervised(void)
     return getenv("NOTIFY_SOCKET") != NULL;
 }
 
+void service_disown(void)
+{
+    static const char *const variables[] = {"NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID",
+                                            "LISTEN_FDS",    "LISTEN_PID",    "LISTEN_FDNAMES"};
+    for (size_t i = 0; i < COUNT_OF(variables); i++)
+        (void)unsetenv(variables[i]);
+}
+
 #ifdef HAVE_SYSTEMD
 
 void service_notify(const char *state)

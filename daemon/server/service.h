@@ -8,6 +8,9 @@
 #define SERVICE_FIRST_SOCKET 3
 
 bool service_supervised(void);
+/* Forgets what systemd told the program that started this one, since the unit is that program's.
+ * Call it before any thread starts. */
+void service_disown(void);
 /* Sends an assignment such as "READY=1". */
 void service_notify(const char *state);
 /* Sends one line for `systemctl status`, whatever `text` holds. */

@@ -3,6 +3,9 @@
 
 #include <openssl/ssl.h>
 
+/* The store's two files, the runtime socket and its file, and what libuv opens. */
+#define OWN_DESCRIPTORS 12
+
 static bool has_listener(const struct server *server, enum listener_kind kind,
                          enum address_kind scheme)
 {
@@ -43,6 +46,10 @@ int server_new(const struct server_options *options, const struct runtime_entry 
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_init(lists[i]);
 
+    /* Before anything else, since libuv aborts if it runs out of descriptors as it starts. */
+    size_t listeners = options->listen.count + (options->metrics.name != NULL);
+    if (admission_check(OWN_DESCRIPTORS + listeners, err) != 0)
+        return -1;
     if (options->token_file != NULL && token_load(options->token_file, &server->token, err) != 0)
         return -1;
     if (options->tls_cert != NULL &&

@@ -28,6 +28,7 @@ struct listener {
     int fd;
     char *address; /* for the ready line; NULL for the further sockets of one host name */
     char *file;    /* a Unix socket that we made, and so remove */
+    int held;      /* an O_PATH descriptor of that file, or -1 */
     uv_poll_t poll;
 };
 
@@ -207,6 +208,9 @@ void listeners_close(struct server *server);
 
 /* admission.c */
 
+/* Raises the limit on open files as far as it may go. Fails unless a client will then fit, once
+ * the daemon has opened so many more descriptors of its own. */
+int admission_check(size_t still_to_open, struct error *err);
 void admission_start(struct server *server);
 void admission_resume(struct server *server);
 void admission_stop(struct server *server);

@@ -76,7 +76,7 @@ void transport_start_tls(struct transport *transport, SSL_CTX *context, bool rea
 {
     transport->tls = SSL_new(context);
     if (transport->tls == NULL || SSL_set_fd(transport->tls, transport->fd) != 1)
-        abort(); /* out of memory */
+        memory_exhausted();
     SSL_set_accept_state(transport->tls);
     if (read_ahead) {
         /* Four records. More is slower: OpenSSL 3.0 moves what is left after each record. */

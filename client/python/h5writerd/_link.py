@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from h5writerd import _tcp
 from h5writerd import _wire as wire
 from h5writerd._wire import Bytes
 
@@ -57,7 +58,7 @@ class Link:
             try:
                 sent = self.socket.sendmsg(buffers) if _GATHER else self.socket.send(buffers[0])
             except TimeoutError as error:
-                _unless_tick(error)
+                _unless_tick(error, self.socket)
                 stalled(self)
                 continue
             except OSError as error:
@@ -102,7 +103,7 @@ class Link:
         try:
             size = self.socket.recv_into(self._block)
         except TimeoutError as error:
-            _unless_tick(error)
+            _unless_tick(error, self.socket)
             return self._block[:0]
         except OSError as error:
             raise Lost(error.strerror) from None
@@ -157,10 +158,12 @@ class TlsLink(Link):
                 raise Lost(str(error)) from None
 
 
-def _unless_tick(error: TimeoutError) -> None:
+def _unless_tick(error: TimeoutError, connected: socket.socket) -> None:
     """The kernel's verdict on a dead peer has the same class as Python's timeout."""
     if error.errno is not None:
         raise Lost(error.strerror) from None
+    if _tcp.has_vanished(connected):
+        raise Lost("the daemon's machine no longer answers") from None
 
 
 def _after(buffers: list[Bytes], sent: int) -> list[Bytes]:

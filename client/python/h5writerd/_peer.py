@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from h5writerd import _private
 from h5writerd import _wire as wire
 from h5writerd._errors import Unavailable
-from h5writerd._link import Link
+from h5writerd._link import Link, Lost
 from h5writerd._target import Target, dial
 from h5writerd._wire import Json
 
@@ -46,6 +46,8 @@ class Peer:
             try:
                 return self._attempt(client, serial, start=time.monotonic() >= starts_at)
             except OSError as error:
+                if error.errno is None and not isinstance(error, Lost):  # from a signal handler
+                    raise
                 left = ends_at - time.monotonic()
                 if left <= 0:
                     raise Unavailable(self._explain(error)) from None
@@ -76,7 +78,7 @@ class Peer:
         patience = max(self.timeout, 1.0)
         try:
             link, welcome = dial(self.target, serial, hello, patience)
-        except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
+        except ConnectionRefusedError:
             if not start or self.target.socket_path is None:
                 raise
             _private.start(self.target.name, self.target.socket_path, *self._start_options())
@@ -91,7 +93,8 @@ class Peer:
 
     def _learn(self, welcome: Json) -> None:
         if self.store_id is None:
-            self.store_id, self.epoch = welcome["store_id"], welcome["epoch"]
+            self.epoch = welcome["epoch"]  # first, since an interrupt may come in between
+            self.store_id = welcome["store_id"]
         if welcome["pid"] != self.pid:
             report_notices(welcome)
         self.pid, self.private = welcome["pid"], welcome["private"]

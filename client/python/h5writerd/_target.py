@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import hmac
 import os
 import secrets
@@ -9,10 +10,12 @@ import socket
 import ssl
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from urllib.parse import unquote_to_bytes, urlsplit
+from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
-from h5writerd import _private
+from h5writerd import _runtime, _tcp
 from h5writerd import _wire as wire
 from h5writerd._errors import TRANSIENT, Denied, Rejected, Unsupported, from_reply
 from h5writerd._link import TICK, Link, Lost, TlsLink
@@ -21,14 +24,8 @@ from h5writerd._wire import Json
 _CONNECT_SECONDS = 10.0
 _SOCKET_PATH_LIMIT = 107
 _ADDRESS_FORMS = "unix:///path, tcp://host:port or tls://host:port"
-# A dead link is noticed after 25 s if idle, and after 60 s with bytes in flight.
-_TCP_OPTIONS = {
-    "TCP_NODELAY": 1,
-    "TCP_KEEPIDLE": 10,
-    "TCP_KEEPINTVL": 5,
-    "TCP_KEEPCNT": 3,
-    "TCP_USER_TIMEOUT": 60_000,
-}
+# X509_V_ERR_INVALID_CA, and the rules for extensions that Python enforces since 3.13
+_STRICT_CERTIFICATE_RULES = frozenset(range(79, 95))
 
 
 @dataclass(frozen=True)
@@ -68,12 +65,20 @@ def parse(
         token = os.environ.get("H5WRITERD_TOKEN", "")
     return Target(
         text,
-        host=host,
+        host=_decode_host(host),
         port=port,
         tls=scheme == "tls",
         cafile=None if cafile is None else os.path.abspath(cafile),
         token=token.lstrip("\ufeff").strip(),
     )
+
+
+def _decode_host(host: str) -> str:
+    """The zone of an IPv6 address follows %25, or a bare %, as in fe80::1%12."""
+    address, _, zone = host.partition("%")
+    if ":" in address and not (zone.startswith("25") and zone != "25"):
+        return host
+    return unquote(host)
 
 
 def _parse_path(text: str) -> Target:
@@ -85,82 +90,124 @@ def _parse_path(text: str) -> Target:
     if not text or "\0" in text:
         raise Rejected(f"{text!r} is not a path")
     path = os.path.realpath(os.path.expanduser(text))
-    return Target(path, socket_path=_private.socket_path(path), is_path=True)
+    return Target(path, socket_path=_runtime.socket_path(path), is_path=True)
 
 
 def dial(target: Target, serial: int, hello: Json, patience: float) -> tuple[Link, Json]:
     """Returns a greeted link and the welcome. An OSError means that a later try may succeed."""
-    if target.is_path and target.socket_path:
-        _private.check_runtime_dir(os.path.dirname(target.socket_path))
     if target.socket_path:
-        link = _connect_unix(target.socket_path)
-        # A local daemon may listen while it is still recovering.
-        return link, _exchange(link, serial, hello, patience)
-    patience = min(patience, _CONNECT_SECONDS)
-    link = _connect_tcp(target, patience)
-    return link, _authenticate(link, target, serial, hello, patience)
+        path = target.socket_path
+        link = _connect_store(target.name, path) if target.is_path else _connect_unix(path)
+        with _closed_on_failure(link):
+            # A local daemon may listen while it is still recovering.
+            return link, _exchange(link, serial, hello, patience)
+    with _closed_on_failure(_connect_tcp(target, min(patience, _CONNECT_SECONDS))) as link:
+        if isinstance(link, TlsLink):
+            _shake_hands(link, target, min(patience, _CONNECT_SECONDS))
+        return link, _authenticate(link, target, serial, hello, patience)
+
+
+@contextmanager
+def _closed_on_failure(link: Link) -> Iterator[Link]:
+    """A traceback that is kept, as in a notebook, would keep the connection and its daemon."""
+    try:
+        yield link
+    except BaseException:
+        link.socket.close()
+        raise
+
+
+def _connect_store(store: str, usual: str) -> Link:
+    """Raises ConnectionRefusedError if the store has no daemon that we can reach."""
+    cause = errno.ENOENT
+    for path in _runtime.sockets(store, usual):
+        try:
+            with _closed_on_failure(_connect_unix(path)) as link:
+                if _runtime.is_daemon(link.socket, usual):
+                    return link
+                link.socket.close()
+        except OSError as error:
+            if error.errno is None:  # from a signal handler
+                raise
+            cause = error.errno if cause == errno.ENOENT else cause
+    raise ConnectionRefusedError(cause, os.strerror(cause))
 
 
 def _connect_unix(path: str) -> Link:
-    link = Link(socket.AF_UNIX)
-    link.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 * wire.MIB)
-    if len(os.fsencode(path)) > _SOCKET_PATH_LIMIT and sys.platform == "linux":
-        handle = os.open(path, os.O_PATH)
-        try:
-            link.socket.connect(f"/proc/self/fd/{handle}")
-        finally:
-            os.close(handle)
-    else:
-        link.socket.connect(path)
-    link.socket.settimeout(TICK)
-    return link
+    with _closed_on_failure(Link(socket.AF_UNIX)) as link:
+        with _runtime.ignoring_system_errors():
+            link.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 * wire.MIB)
+        if len(os.fsencode(path)) > _SOCKET_PATH_LIMIT and sys.platform == "linux":
+            handle = os.open(path, os.O_PATH)
+            try:
+                link.socket.connect(f"/proc/self/fd/{handle}")
+            finally:
+                os.close(handle)
+        else:
+            link.socket.connect(path)
+        link.socket.settimeout(TICK)
+        return link
 
 
 def _connect_tcp(target: Target, patience: float) -> Link:
     context = _tls_context(target) if target.tls else None
-    failure = OSError(f"{target.host} has no address")
+    name = target.host.partition("%")[0]  # a certificate knows no zone
+    cause = f"{target.host} has no address"
     for family, *_, address in socket.getaddrinfo(
         target.host, target.port, type=socket.SOCK_STREAM
     ):
         try:
-            link = TlsLink(family, context, target.host) if context else Link(family)
-            link.socket.settimeout(patience)
-            link.socket.connect(address)
-            break
+            link = TlsLink(family, context, name) if context else Link(family)
         except OSError as error:
-            failure = error
-    else:
-        raise failure
-    # The send buffer is left alone: setting it would turn off the kernel's own tuning.
-    link.socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for option, value in _TCP_OPTIONS.items():
-        if hasattr(socket, option):
-            link.socket.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
-    link.socket.settimeout(TICK)
-    if isinstance(link, TlsLink):
-        try:
-            link.shake_hands(_Deadline(patience))
-        except ssl.SSLCertVerificationError as error:
-            raise Denied(
-                f"{target.name}: the certificate was refused: {error.verify_message}. "
-                "Check the host name, and pass the certificate of its issuer as cafile"
-            ) from None
-        except ssl.SSLError as error:
-            raise Lost(f"TLS failed ({error.reason}); is it a tcp:// address?") from None
-    return link
+            if error.errno is None:  # from a signal handler
+                raise
+            cause = os.strerror(error.errno)
+            continue
+        with _closed_on_failure(link):
+            link.socket.settimeout(patience)
+            if not (failure := link.socket.connect_ex(address)):
+                _tcp.tune(link.socket)
+                link.socket.settimeout(TICK)
+                return link
+            link.socket.close()
+        cause = os.strerror(errno.ETIMEDOUT if failure == errno.EWOULDBLOCK else failure)
+    raise Lost(cause)
+
+
+def _shake_hands(link: TlsLink, target: Target, patience: float) -> None:
+    try:
+        link.shake_hands(_Deadline(patience))
+    except ssl.SSLCertVerificationError as error:
+        cure = "Check the host name, and pass the certificate of its issuer as cafile"
+        if error.verify_code in _STRICT_CERTIFICATE_RULES:
+            cure = (
+                "Python 3.13 and later hold issuers to RFC 5280. Pass the daemon's own certificate "
+                "as cafile, or make the issuer's again with `openssl req -x509 -addext "
+                "basicConstraints=critical,CA:TRUE -addext keyUsage=critical,keyCertSign`, and "
+                "give the daemon's an authorityKeyIdentifier"
+            )
+        raise Denied(
+            f"{target.name}: the certificate was refused: {error.verify_message}. {cure}"
+        ) from None
+    except ssl.SSLError as error:
+        raise Lost(f"TLS failed ({error.reason}); is it a tcp:// address?") from None
 
 
 def _tls_context(target: Target) -> ssl.SSLContext:
     try:
         return ssl.create_default_context(cafile=target.cafile)
     except OSError as error:
+        if error.errno is None:  # from a signal handler
+            raise
         raise Denied(f"cafile {target.cafile}: no PEM certificate can be read: {error}") from None
 
 
 def _authenticate(link: Link, target: Target, serial: int, hello: Json, patience: float) -> Json:
     """Each side proves that it has the token, without sending it."""
     nonce = secrets.token_hex(32)
-    challenge = _exchange(link, serial, {**hello, "nonce": nonce}, patience).get("challenge")
+    # A daemon sends its challenge at once. Its welcome may have to wait for a stalled disk.
+    briefly = min(patience, _CONNECT_SECONDS)
+    challenge = _exchange(link, serial, {**hello, "nonce": nonce}, briefly).get("challenge")
     if not target.token:
         raise Denied(f"{target.name} needs a token. Pass token=, or set H5WRITERD_TOKEN")
 

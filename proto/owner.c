@@ -1,0 +1,280 @@
+#include "proto/owner.h"
+
+#include "proto/address.h"
+#include "proto/path.h"
+#include "proto/text.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#define RECORD_KEY "h5writerd_owner"
+#define RECORD_START "{\"" RECORD_KEY "\":"
+#define RECORD_LIMIT (64 * KIB)
+
+static char *record_path(const char *store)
+{
+    return text_format("%s.owner", store);
+}
+
+/* The start of a regular file, with a NUL after it. `items` is NULL if it cannot be read. */
+static struct buffer read_start(const char *path, size_t limit)
+{
+    struct buffer text = {0};
+    struct stat file;
+    int fd = path_open(path, O_RDONLY | O_NOFOLLOW);
+    if (fd < 0)
+        return text;
+    char *bytes = memory_resize(NULL, limit);
+    ssize_t size = fstat(fd, &file) == 0 && S_ISREG(file.st_mode) ? read(fd, bytes, limit) : -1;
+    if (size >= 0)
+        buffer_add(&text, bytes, (size_t)size);
+    free(bytes);
+    close(fd);
+    return text;
+}
+
+/* A record is never synced, so a power cut may leave it empty, or as zeros. */
+static bool is_record(const char *path)
+{
+    struct buffer text = read_start(path, RECORD_LIMIT);
+    size_t zeros = 0;
+    while (zeros < text.count && text.items[zeros] == '\0')
+        zeros++;
+    bool ours =
+        text.items != NULL && text.count < RECORD_LIMIT &&
+        (zeros == text.count || strncmp(text.items, RECORD_START, strlen(RECORD_START)) == 0);
+    vec_free(&text);
+    return ours;
+}
+
+static json_t *read_record(const char *store)
+{
+    char *path = record_path(store);
+    struct buffer text = read_start(path, RECORD_LIMIT);
+    json_t *record = json_loadb(text.items, text.count, 0, NULL);
+    vec_free(&text);
+    free(path);
+    return record;
+}
+
+static json_t *this_host(void)
+{
+    char host[HOST_NAME_MAX + 1] = {0};
+    (void)gethostname(host, HOST_NAME_MAX);
+    return text_json(host);
+}
+
+static json_t *this_boot(void)
+{
+    const size_t uuid_length = 36;
+    struct buffer text = read_start("/proc/sys/kernel/random/boot_id", uuid_length);
+    json_t *boot = text_json(text.items != NULL ? text.items : "");
+    vec_free(&text);
+    return boot;
+}
+
+static char *format_record(const char *addresses)
+{
+    json_t *list = json_array();
+    for (const char *at = addresses; *at != '\0'; at += strspn(at, " ")) {
+        size_t length = strcspn(at, " ");
+        json_array_append_new(list, json_stringn(at, length));
+        at += length;
+    }
+    json_t *record =
+        json_pack("{si so so si sI so}", RECORD_KEY, 1, "host", this_host(), "boot", this_boot(),
+                  "pid", getpid(), "uid", (json_int_t)geteuid(), "addresses", list);
+    char *text = json_dumps(record, JSON_COMPACT);
+    json_decref(record);
+    return text;
+}
+
+int owner_record(const char *store, const char *addresses, struct error *err)
+{
+    owner_erase(store);
+    char *path = record_path(store);
+    char *text = format_record(addresses);
+    FILE *file = fopen(path, "wxe");
+    bool written = file != NULL && fprintf(file, "%s\n", text) > 0;
+    int result = 0;
+    if (file == NULL || fclose(file) != 0 || !written)
+        result = error_set(err, ERROR_REFUSED, "cannot write %s: %s", path, strerror(errno));
+    if (result != 0 && file != NULL)
+        (void)unlink(path);
+    free(text);
+    free(path);
+    return result;
+}
+
+void owner_erase(const char *store)
+{
+    char *path = record_path(store);
+    if (is_record(path))
+        (void)unlink(path);
+    free(path);
+}
+
+bool owner_is_recorded(const char *store)
+{
+    char *path = record_path(store);
+    bool recorded = is_record(path);
+    free(path);
+    return recorded;
+}
+
+/* A lock that someone has on the first byte of a file. Its type is F_UNLCK if there is none. */
+static struct flock find_lock(const char *store, const char *suffix)
+{
+    struct flock lock = {.l_type = F_WRLCK, .l_len = 1};
+    char *path = text_format("%s%s", store, suffix);
+    int fd = path_open(path, O_RDONLY);
+    if (fd < 0 || fcntl(fd, F_GETLK, &lock) != 0)
+        lock = (struct flock){.l_type = F_UNLCK};
+    if (fd >= 0)
+        close(fd);
+    free(path);
+    return lock;
+}
+
+/* Its pid is not above 0 if the holder is on another machine, or hidden by a namespace. */
+static struct flock manifest_holder(const char *store)
+{
+    return find_lock(store, ".manifest");
+}
+
+bool owner_is_alive(const char *store)
+{
+    return manifest_holder(store).l_type != F_UNLCK;
+}
+
+/* Whether the record can be that of the lock's holder, and not of a daemon before it. */
+static bool is_current(const json_t *record, pid_t holder)
+{
+    json_t *host = this_host();
+    json_t *boot = this_boot();
+    bool same_host = json_equal(json_object_get(record, "host"), host);
+    bool same_boot = json_equal(json_object_get(record, "boot"), boot);
+    json_decref(host);
+    json_decref(boot);
+    if (holder > 0)
+        return same_boot && json_integer_value(json_object_get(record, "pid")) == holder;
+    return same_boot || !same_host;
+}
+
+static char *describe_record(json_t *record)
+{
+    const char *host = NULL;
+    json_int_t pid = 0;
+    json_int_t uid = 0;
+    json_t *addresses = NULL;
+    if (json_unpack(record, "{ss sI sI so}", "host", &host, "pid", &pid, "uid", &uid, "addresses",
+                    &addresses) != 0)
+        return NULL;
+    struct buffer text = {0};
+    buffer_printf(&text,
+                  "Its owner is pid %" JSON_INTEGER_FORMAT " of user %" JSON_INTEGER_FORMAT
+                  " on %s, which listens on",
+                  pid, uid, host);
+    for (size_t i = 0; i < json_array_size(addresses); i++)
+        if (json_is_string(json_array_get(addresses, i)))
+            buffer_printf(&text, " %s", json_string_value(json_array_get(addresses, i)));
+    char *printable = text_printable(text.items);
+    vec_free(&text);
+    return printable;
+}
+
+char *owner_describe(const char *store)
+{
+    struct flock lock = manifest_holder(store);
+    if (lock.l_type == F_UNLCK) {
+        /* The daemon's lock on the data file has no pid of its own, so its length is the pid. */
+        lock = find_lock(store, "");
+        if (lock.l_type == F_UNLCK || lock.l_pid != -1 || lock.l_len <= 1)
+            return NULL;
+        return text_format("Its owner is pid %jd", (intmax_t)lock.l_len);
+    }
+    json_t *record = read_record(store);
+    char *text = is_current(record, lock.l_pid) ? describe_record(record) : NULL;
+    json_decref(record);
+    return text;
+}
+
+/* Whether a path ends in the name of this store's socket, and then in `suffix`. */
+static bool names_socket(const struct runtime_entry *entry, const char *path, const char *suffix)
+{
+    const char *name = strrchr(entry->socket, '/');
+    const char *found = strrchr(path, '/');
+    return found != NULL && strncmp(found, name, strlen(name)) == 0 &&
+           strcmp(found + strlen(name), suffix) == 0;
+}
+
+static char *recorded_socket(const struct runtime_entry *entry)
+{
+    json_t *record = read_record(entry->store);
+    const json_t *addresses = json_object_get(record, "addresses");
+    char *path = NULL;
+    for (size_t i = 0; i < json_array_size(addresses) && path == NULL; i++) {
+        const char *text = json_string_value(json_array_get(addresses, i));
+        struct address address = {0};
+        struct error ignored = {0};
+        if (text != NULL && address_parse(text, &address, &ignored) == 0 &&
+            address.kind == ADDRESS_UNIX && names_socket(entry, address.name, ""))
+            path = memory_string(address.name);
+        address_clear(&address);
+        error_clear(&ignored);
+    }
+    json_decref(record);
+    return path;
+}
+
+/* Linux shows a process's descriptors only to those who may debug it, so this lets in nobody new.
+ */
+static char *held_socket(const struct runtime_entry *entry)
+{
+    pid_t holder = manifest_holder(entry->store).l_pid;
+    if (holder <= 0)
+        return NULL;
+    char *folder = text_format("/proc/%d/fd", holder);
+    char *path = NULL;
+    DIR *listing = opendir(folder);
+    const struct dirent *each = NULL;
+    while (listing != NULL && path == NULL && (each = readdir(listing)) != NULL) {
+        char target[PATH_MAX + 1] = {0};
+        if (readlinkat(dirfd(listing), each->d_name, target, PATH_MAX) > 0 &&
+            (names_socket(entry, target, "") || names_socket(entry, target, " (deleted)")))
+            path = text_format("%s/%s", folder, each->d_name);
+    }
+    if (listing != NULL)
+        closedir(listing);
+    free(folder);
+    return path;
+}
+
+char *owner_socket(const struct runtime_entry *entry, enum owner_route route)
+{
+    if (route == ROUTE_RUNTIME)
+        return memory_string(entry->socket);
+    return route == ROUTE_RECORD ? recorded_socket(entry) : held_socket(entry);
+}
+
+/* The kernel gives both facts. The peer's name is the one that it bound, whichever links led us to
+ * it, and that name is the hash of its store's path. */
+bool owner_is_peer(const struct runtime_entry *entry, int fd)
+{
+    struct ucred peer;
+    struct {
+        struct sockaddr_un address;
+        char end;
+    } bound = {0};
+    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 &&
+           peer.uid == geteuid() &&
+           getpeername(fd, (struct sockaddr *)&bound.address, &(socklen_t){sizeof bound.address}) ==
+               0 &&
+           names_socket(entry, bound.address.sun_path, "");
+}
