@@ -69,6 +69,26 @@ READS = {
 }
 
 
+def test_shards_that_are_all_there_read_as_in_h5py(tmp_path):
+    shards = [tmp_path / f"{name}.h5" for name in "abc"]
+    for shard, chunks in zip(shards, [(0, 1, 5), (2, 4), ()], strict=True):
+        with h5writerd.open(shard, total=6) as store:
+            store.require_dataset("bands", (17, 2), "i8", rows=3)
+            store.require_dataset("ragged", (None,), "i8", rows="ragged")
+            store.require_dataset("unwritten", (6,), "i8")
+            store["whole"] = np.arange(100_000)
+            for i in chunks:
+                store.put(i, bands=np.full((2 if i == 5 else 3, 2), i + 1), ragged=np.arange(i))
+    ctl("stitch", whole := tmp_path / "whole.h5", *shards)
+    with (
+        h5py.File(whole) as file,
+        h5writerd.Reader(whole) as reader,
+        pytest.warns(h5writerd.MissingChunksWarning),
+    ):
+        for name in file:
+            assert_array_equal(reader[name][:], file[name][:], name)
+
+
 @pytest.mark.parametrize("read", READS)
 def test_an_absent_shard_is_named_until_it_is_back(whole, odd, read):
     odd.rename(away := odd.with_name("away"))
@@ -153,6 +173,18 @@ def test_sources_of_sources_are_checked(tmp_path, path):
     os.remove(tmp_path / "data.h5")
     with h5writerd.Reader(path) as reader, pytest.raises(FileNotFoundError, match="data.h5"):
         reader["outer"][:]
+
+
+def test_a_source_behind_an_external_link_is_checked(tmp_path, path):
+    with h5py.File(tmp_path / "links.h5", "w") as file:
+        file["x"] = h5py.ExternalLink(one_row(tmp_path / "data.h5", 5).name, "x")
+    virtual(path, ["links.h5"])
+    with h5writerd.Reader(path) as reader:
+        os.rename(tmp_path / "data.h5", tmp_path / "away")
+        with pytest.raises(h5writerd.Incomplete, match="links.h5"):
+            reader["x"][:]
+        os.rename(tmp_path / "away", tmp_path / "data.h5")
+        assert reader["x"][:].tolist() == [[5, 5]]
 
 
 def test_sources_are_found_wherever_libhdf5_finds_them(tmp_path, path, monkeypatch):

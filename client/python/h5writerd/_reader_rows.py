@@ -13,7 +13,7 @@ NO_ROW = 1 << 62  # past the end of any dataset
 
 
 def selected_rows(key: Any, shape: tuple[int, ...]) -> Rows:
-    """A key that h5py would refuse gives any rows, or a TypeError or ValueError."""
+    """A key that h5py would refuse gives any rows, or an error of numpy's."""
     if not shape or not shape[0]:
         return range(0 if shape else 1)
     parts = [p for p in (key if isinstance(key, tuple) else (key,)) if not isinstance(p, str)]

@@ -32,7 +32,7 @@ Opener = Callable[[str], h5py.File]
 class _Checked(NamedTuple):
     """A mapping whose source is open."""
 
-    paths: list[str]  # of its file, then those of the source's own sources
+    paths: list[str]  # of its file, then of the others that it leads to
     lost: Runs  # rows of the virtual dataset that the shard no longer has
 
 
@@ -78,7 +78,7 @@ class VirtualSources:
         """Surrounds a read of `key`, and raises if that would give fill in place of data."""
         try:
             rows = selected_rows(key, self._dataset.shape)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             rows = range(NO_ROW)  # h5py says what is wrong with the key
         paths = self._open_sources(rows)
         yield
@@ -107,9 +107,10 @@ class VirtualSources:
             source = self._open_file(path).get(name)
         if not isinstance(source, h5py.Dataset):
             raise Incomplete(
-                f"{self._label}: its source {path} has no dataset {name}. Put the right file there."
+                f"{self._label}: its source {path} has no dataset {name}. Put the right file "
+                "there, with any that it links to."
             )
-        paths = [path]
+        paths = [path, os.path.abspath(source.file.filename)]  # an external link may lie between
         if source.is_virtual:
             if self._depth == NESTING_LIMIT:
                 raise Unsupported(f"{self._label} is virtual over {NESTING_LIMIT} levels deep")
