@@ -1,10 +1,13 @@
-"""How the daemon shares out missing chunks."""
+"""How the daemon shares out missing chunks, and how loops over claim() take them."""
 
+import contextlib
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import h5writerd
 from raw import greeted
 
 
@@ -96,3 +99,63 @@ def test_a_rollback_voids_claims_and_the_producers_from_before(pair, daemon):
 
 def test_claims_need_a_total(daemon):
     assert greeted(daemon.address()).call("claim")["error"] == "unsupported"
+
+
+@pytest.fixture
+def store(daemon):
+    with h5writerd.open(daemon.address()) as opened:
+        opened.require_dataset("x", (4,), "i4")
+        yield opened
+
+
+def write_all(store):
+    written = []
+    for i in store.claim():
+        store.put(i, x=i)
+        written.append(i)
+    return written
+
+
+def fail_after(count, chunks):
+    with contextlib.suppress(MemoryError):
+        for taken, _ in enumerate(chunks, 1):
+            if taken == count:
+                raise MemoryError
+
+
+@pytest.mark.parametrize("count", [1, 3, 5], ids=["one", "a batch", "to the end"])
+def test_a_new_loop_gets_what_an_earlier_one_left(store, count):
+    kept = store.claim()
+    fail_after(count, kept)
+    fail_after(1, store.claim())
+    store.submit(1, x=1)
+    assert write_all(store) == [0, 2, 3]
+
+
+def test_a_loop_that_failed_may_be_entered_again_by_another_thread(store):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(fail_after, 2, store.claim()).result()
+        assert write_all(store) == [0, 1, 2, 3]
+
+
+def test_a_new_loop_leaves_alone_what_is_still_being_worked_on(store):
+    assert [next(store.claim()), next(store.claim())] == [0, 1]
+    for i in store.claim():
+        assert (i, write_all(store)) == (2, [3])
+
+
+def test_a_chunk_that_is_granted_to_an_interrupted_loop_goes_to_the_next(store, daemon):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    holder = greeted(daemon.address())
+    assert [claim(holder) for _ in range(4)] == [0, 1, 2, 3]
+    before = signal.signal(signal.SIGALRM, interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            write_all(store)
+    finally:
+        signal.signal(signal.SIGALRM, before)
+    holder.close()
+    assert write_all(store) == [0, 1, 2, 3]

@@ -1,5 +1,6 @@
 """The Python client's calls, against a real daemon, with h5py as the judge."""
 
+import gc
 import re
 import sys
 import threading
@@ -370,3 +371,96 @@ def test_a_path_is_unsupported_away_from_linux(path, monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
     with pytest.raises(Unsupported, match="tcp://"):
         h5writerd.open(path)
+
+
+def test_a_closed_store_is_false_with_its_groups_and_datasets(store):
+    nodes = [store, store.require_dataset("g/x", (0,), "i4"), store["g"]]
+    assert all(nodes)
+    store.close()
+    assert not any(nodes)
+
+
+def test_a_dot_in_a_name_is_the_group_itself(store):
+    store.require_dataset("./a/./b", (3,), "i4")[0] = 5
+    store.put(1, {"a/./b": 6})
+    store.put(2, {"a/b/.": 7})
+    assert store["a"]["."]["./b"].name == "/a/b"
+    assert "." in store
+    assert in_file(store, "a/./b").tolist() == [5, 6, 7]
+
+
+@pytest.mark.parametrize("source", ["g/x", "g/x_spans", "g", "/"])
+def test_what_h5py_would_link_is_not_copied_in_silence(store, source):
+    store.require_dataset("g/x", (None,), "i4", rows="ragged")
+    store.put(0, {"g/x": [1, 2]})
+    with pytest.raises(Unsupported, match=r"h5writerd\.File"):
+        store["link"] = store[source]
+    assert "link" not in store
+    store["copy"] = store["g/x"][...]
+    assert in_file(store, "copy").tolist() == [1, 2]
+
+
+def write_by(how, store, row):
+    if how == "submit":
+        store.submit(0, x=row)
+        store.flush()
+    elif how == "chunk":
+        with store.chunk(0) as chunk:
+            chunk.write("x", row)
+    else:
+        store["x"][:2] = [row, row]
+
+
+@pytest.mark.parametrize("how", ["submit", "chunk", "assignment"])
+@pytest.mark.parametrize("width", [2, 3])
+def test_writing_recovers_after_another_client_redeclares_a_dataset(store, path, how, width):
+    store.require_dataset("x", (None, 2), "i4")
+    with h5writerd.open(path) as other:
+        del other["x"]
+        other.require_dataset("x", (None, width), "i8")
+    row = [7] * width
+    if width == 2 and how != "assignment":  # it is on its way before anything can tell
+        with pytest.raises(Mismatch):
+            write_by(how, store, row)
+    write_by(how, store, row)
+    assert in_file(store, "x")[0].tolist() == row
+
+
+def test_a_notebook_cell_that_overwrites_can_be_run_again(path):
+    stores = []
+    for run in range(3):
+        stores.append(h5writerd.open(path, overwrite=True))
+        assert stores[-1].append(x=run) == 0
+        stores[-1].submit(1, x=run)
+    assert [bool(each) for each in stores] == [False, False, True]
+    stores[-1].close()
+    with h5py.File(path) as file:
+        assert list(file["x"]) == [2, 2]
+
+
+def test_overwrite_leaves_the_stores_of_other_files_open(path, tmp_path):
+    other = h5writerd.open(tmp_path / "other.h5")
+    h5writerd.open(path, overwrite=True).close()
+    other.put(0, x=1)
+    other.close()
+
+
+def test_open_has_no_unknown_outcome_when_nothing_was_sent(path, tmp_path, monkeypatch):
+    refusal = '{"error": "storage", "exception": "OutcomeUnknown", "message": "I/O error"}'
+    program = tmp_path / "h5writerd"
+    program.write_text(f"#!/bin/sh\necho '{refusal}'\nexit 5\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("H5WRITERD_DAEMON", str(program))
+    with pytest.raises(h5writerd.Unavailable, match="I/O error"):
+        h5writerd.open(path, total=3)
+
+
+def test_a_store_that_is_dropped_disconnects(path):
+    store = h5writerd.open(path, total=2)
+    store.put(next(store.claim()), x=1)
+    gc.disable()
+    try:
+        del store
+        harness.wait_for(lambda: harness.daemon_pid(path) is None, "the daemon to stop")
+    finally:
+        gc.enable()

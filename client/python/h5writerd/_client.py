@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import atexit
 import os
-import threading
-import time
 import weakref
+from collections.abc import Callable
 
+from h5writerd._claims import Claims
 from h5writerd._errors import Error, Mismatch, NotFound
 from h5writerd._layout import Layout
 from h5writerd._peer import Peer, log, report_notices
-from h5writerd._session import PING_SECONDS, Session
+from h5writerd._session import Session
 from h5writerd._window import Window
 from h5writerd._wire import Json
 
-_clients: weakref.WeakSet[Client] = weakref.WeakSet()
+# Not a WeakSet, which cannot be listed while another thread adds to it.
+_clients: weakref.WeakValueDictionary[int, Client] = weakref.WeakValueDictionary()
 
 
 class Client:
@@ -24,14 +25,14 @@ class Client:
     def __init__(self, peer: Peer) -> None:
         self.peer = peer
         self.layouts: dict[str, Layout] = {}
+        self.in_with_block = False
         self._begin()
-        _clients.add(self)
+        _clients[id(self)] = self
 
     def _begin(self) -> None:
         self.session = Session(self.peer)
-        self.window = Window(self.session)
-        self._closing = threading.RLock()
-        self._beating = False
+        self.window = Window(self.session, _weakly(self.doubt_layouts))
+        self.claims = Claims(self.session)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Client, (self.peer,)
@@ -65,12 +66,20 @@ class Client:
         report_notices(reply)
         self.layouts.update((each["name"], Layout(each)) for each in reply["datasets"])
 
-    def keep_claims(self) -> None:
-        """From now on, tells the daemon that we live while the caller computes."""
-        if not self._beating:
-            self._beating = True
-            session = weakref.ref(self.session)
-            threading.Thread(target=_beat, args=(session,), name="h5writerd", daemon=True).start()
+    def doubt_layouts(self, error: BaseException) -> None:
+        """Learns from a failed commit that cannot be repeated, so that the next one works."""
+        if isinstance(error, Mismatch):  # another client may have declared a dataset anew
+            self.layouts = {}
+
+    def close_predecessors(self) -> None:
+        """Closes what this process has left open on the same store, as a notebook cell does that
+        is run again. A store inside its `with` block is evidently still wanted."""
+        self.session.call("ping")  # to learn which store it is, and to keep its daemon going
+        ours = (self.peer.store_id, self.peer.pid)
+        for other in _all_clients():
+            same = other.session.connected and (other.peer.store_id, other.peer.pid) == ours
+            if same and other is not self and not other.in_with_block:
+                _close_and_log(other)
 
     def flush(self) -> None:
         self.window.drain()
@@ -80,37 +89,47 @@ class Client:
             self.window.raise_error()
 
     def close(self) -> None:
-        with self._closing:
-            if self.session.closed:
-                return
-            try:
-                self.window.drain()
-                self.session.close()
-            finally:
-                self.window.raise_error()
+        try:
+            self.window.drain()
+            self.session.close()
+        finally:
+            self.window.raise_error()
 
 
-def _beat(reference: weakref.ref[Session]) -> None:
-    while (session := reference()) is not None and not session.closed:
-        session.keep_alive()
-        del session  # a store that is dropped must disconnect
-        time.sleep(PING_SECONDS)
+def _weakly(method: Callable[[BaseException], None]) -> Callable[[BaseException], None]:
+    """A store that is dropped must disconnect at once, so nothing that it owns may keep it."""
+    reference = weakref.WeakMethod(method)
+
+    def call(error: BaseException) -> None:
+        if (alive := reference()) is not None:
+            alive(error)
+
+    return call
+
+
+def _all_clients() -> list[Client]:
+    return [client for each in _clients.valuerefs() if (client := each()) is not None]
+
+
+def _close_and_log(client: Client) -> None:
+    try:
+        client.close()
+    except Error as error:
+        log.error("%s", error)
 
 
 def _start_afresh() -> None:
-    for client in _clients:
+    for client in _all_clients():
         closed = client.session.closed
         client._begin()
-        client.session.closed = closed
+        if closed:
+            client.session.close()
 
 
 @atexit.register
 def _close_all() -> None:
-    for client in list(_clients):
-        try:
-            client.close()
-        except Error as error:
-            log.error("%s", error)
+    for client in _all_clients():
+        _close_and_log(client)
 
 
 if hasattr(os, "register_at_fork"):

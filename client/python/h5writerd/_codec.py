@@ -5,13 +5,10 @@ from __future__ import annotations
 import contextlib
 import io
 import math
-import os
 import struct
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -23,36 +20,7 @@ DEFLATE, SHUFFLE, ZSTD = 1, 2, 32015
 _OURS = {DEFLATE, SHUFFLE, ZSTD}
 _UNKNOWN = 65000  # from here up, filter ids are for private use
 
-_In = TypeVar("_In")
-_Out = TypeVar("_Out")
 _local = threading.local()
-_cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-_pool: ThreadPoolExecutor
-
-
-def _new_pool() -> None:
-    global _pool
-    _pool = ThreadPoolExecutor(_cores, "h5writerd-codec")
-
-
-_new_pool()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_new_pool)
-
-
-def on_all_cores(function: Callable[[_In], _Out], items: Iterable[_In]) -> Iterator[_Out]:
-    """As map(), working a bounded distance ahead of the consumer."""
-    ahead: deque[Future[_Out]] = deque()
-    for item in items:
-        try:
-            ahead.append(_pool.submit(function, item))
-        except RuntimeError:  # pools take no work once the main thread has ended
-            ahead.append(Future())
-            ahead[-1].set_result(function(item))
-        if len(ahead) > 2 * _cores:
-            yield ahead.popleft().result()
-    while ahead:
-        yield ahead.popleft().result()
 
 
 def can_encode(filters: list[Json]) -> bool:

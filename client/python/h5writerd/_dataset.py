@@ -90,7 +90,8 @@ class Dataset:
         return Chunks(self._client.session.call("chunks", dataset=layout.id)["committed"])
 
     def __bool__(self) -> bool:
-        return True
+        """False once the store is closed, as in h5py."""
+        return not self._client.session.closed
 
     def __len__(self) -> int:
         if not (shape := self.shape):
@@ -169,6 +170,9 @@ class Dataset:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """A `put` for each chunk that the rows cover."""
+        _writing.with_fresh_layouts(self._client, self._assign, key, value)
+
+    def _assign(self, key: Any, value: Any) -> None:
         layout = self._layout
         rows, *rest = _selection.expand(key, len(layout.shape)) or [slice(None)]
         if not all(map(_covers, rest, layout.shape[1:])):

@@ -27,6 +27,10 @@ class Group:
     def __repr__(self) -> str:
         return f"<h5writerd.Group {self._path!r} of {self._client.peer.target.name}>"
 
+    def __bool__(self) -> bool:
+        """False once the store is closed, as in h5py."""
+        return not self._client.session.closed
+
     @property
     def name(self) -> str:
         return f"/{self._path}"
@@ -70,6 +74,13 @@ class Group:
 
     def __setitem__(self, name: str, array: Any) -> None:
         """Stores or replaces a whole array, which has no chunks and is never missing."""
+        if isinstance(array, Group) or (isinstance(array, Dataset) and array.rows != "whole"):
+            raise Unsupported(
+                f"{self._client.peer.target.name}: h5py would make {name!r} a link to "
+                f"{array.name!r}, but a store has no links, and a copy would miss later chunks. "
+                "For links, write the file with h5writerd.File. To copy a dataset as it is now, "
+                "assign dataset[...]"
+            )
         _writing.put_whole(self._client, self._join(name), array)
 
     def __delitem__(self, name: str) -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import base64
 import math
 import operator
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from h5writerd._types import Array, Dtype, from_wire
 from h5writerd._wire import Json
 
 Shape = tuple[int, ...]
+_Value = TypeVar("_Value")
 
 SMALL_BYTES = 64 << 10
 """Up to this size, copying a chunk is cheaper than handling it in place."""
@@ -28,7 +29,7 @@ _ENCODE_LIMIT = 64 * wire.MIB  # every core holds a few tiles at a time
 def normal_name(name: object) -> str:
     if not isinstance(name, str) or "\0" in name:
         raise Mismatch(f"{name!r} is not a name: it must be a string without NULs")
-    return "/".join(filter(None, name.split("/")))
+    return "/".join(part for part in name.split("/") if part not in ("", "."))
 
 
 def as_count(value: Any, what: str) -> int:
@@ -39,6 +40,17 @@ def as_count(value: Any, what: str) -> int:
     if not 0 <= count <= wire.INTEGER_LIMIT:
         raise OutOfRange(f"{what} must be from 0 to 2**63 - 1, not {count}")
     return count
+
+
+class _cached(Generic[_Value]):
+    """As functools.cached_property, which before Python 3.12 holds a lock for the whole class."""
+
+    def __init__(self, compute: Callable[[Layout], _Value]) -> None:
+        self._compute = compute
+
+    def __get__(self, layout: Layout, _: object = None) -> _Value:
+        value = vars(layout)[self._compute.__name__] = self._compute(layout)
+        return value
 
 
 class Layout:
@@ -58,53 +70,53 @@ class Layout:
         self.filters: list[Json] = description.get("filters") or []
         self.grows = not self.in_header and description["shape"][:1] == [None]
 
-    @cached_property
+    @_cached
     def value(self) -> Any:
         return _values.decode(self.description["value"])
 
-    @cached_property
+    @_cached
     def _element(self) -> Dtype:
         return self.value.dtype if self.in_header else from_wire(self.description["type"])
 
-    @cached_property
+    @_cached
     def dtype(self) -> Dtype:
         return self._element.base
 
-    @cached_property
+    @_cached
     def shape(self) -> Shape:
         if self.in_header:
             return tuple(self.value.shape or ())
         first, *rest = self.description["shape"]
         return (self.description["length"] if self.grows else first, *rest, *self._element.shape)
 
-    @cached_property
+    @_cached
     def tile(self) -> Shape:
         return (*self.description["tile"], *self._element.shape)
 
-    @cached_property
+    @_cached
     def fill(self) -> Array:
         return np.ndarray((), self._element, base64.b64decode(self.description["fill"]))
 
-    @cached_property
+    @_cached
     def chunk_rows(self) -> int:
         """The rows of a full chunk, unless it is ragged."""
         return self.shape[0] if self.whole else self.rows if isinstance(self.rows, int) else 1
 
-    @cached_property
+    @_cached
     def grid(self) -> Shape:
         """How many tiles there are along axes 1 and up."""
         return tuple(-(-n // t) for n, t in zip(self.shape[1:], self.tile[1:], strict=True))
 
-    @cached_property
+    @_cached
     def encodes(self) -> bool:
         size = math.prod(self.tile) * self.dtype.itemsize
         return not self.shared and _codec.can_encode(self.filters) and size <= _ENCODE_LIMIT
 
-    @cached_property
+    @_cached
     def padded(self) -> bool:
         return is_padded(self.dtype)
 
-    @cached_property
+    @_cached
     def direct_shape(self) -> Shape | None:
         """The shape of a small chunk whose bytes are its one piece, if there is such a chunk."""
         if self.ragged or self.encodes or self.padded or self.tile[1:] != self.shape[1:]:
@@ -125,11 +137,11 @@ class Layout:
     # A chunk's own axes are the dataset's, but lack axis 0 where a chunk is one row. A scalar
     # chunk counts as one element long.
 
-    @cached_property
+    @_cached
     def chunk_tile(self) -> Shape:
         return (self.tile[1:] or (1,)) if self.rows is None else self.tile
 
-    @cached_property
+    @_cached
     def chunk_tail(self) -> Shape:
         """A chunk's shape after its first axis."""
         return self.shape[2:] if self.rows is None else self.shape[1:]
@@ -169,6 +181,10 @@ class Layout:
     def _wrong_shape(self, shape: Shape, chunk: int | None, advice: str = "") -> Mismatch:
         wanted = self.shape[1:] if self.rows is None else (self.full_length(chunk), *self.shape[1:])
         return Mismatch(f"a chunk of {self.name!r} has the shape {wanted}, not {shape}{advice}")
+
+    @_cached
+    def full_part(self) -> bytes:
+        return self.part(self.chunk_rows)
 
     def part(self, length: int) -> bytes:
         """This dataset's entry in the commit of a chunk of that length."""

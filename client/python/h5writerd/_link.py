@@ -1,4 +1,4 @@
-"""One connection, plain or TLS. One thread may send while another receives."""
+"""One connection, plain or TLS. One thread at a time uses it."""
 
 from __future__ import annotations
 
@@ -7,20 +7,20 @@ import json
 import os
 import socket
 import ssl
-import threading
 import time
 import weakref
 from collections.abc import Callable
 from typing import Any
 
-from h5writerd import _tcp
 from h5writerd import _wire as wire
+from h5writerd._waiting import READ, WRITE, poller
 from h5writerd._wire import Bytes
 
 TICK = 0.2
-"""The longest that one call on the socket blocks, in seconds."""
+"""The longest that one wait for the socket lasts, in seconds."""
 
 _BLOCK = 256 << 10
+_HEADER_SIZE, _unpack = wire.HEADER.size, wire.HEADER.unpack_from
 _GATHER = hasattr(socket.socket, "sendmsg")
 _links: weakref.WeakSet[Link] = weakref.WeakSet()
 
@@ -35,6 +35,9 @@ class Lost(ConnectionError):
 class Link:
     def __init__(self, family: int) -> None:
         self.socket = socket.socket(family)
+        self.descriptor = self.socket.fileno()
+        self._readable = poller([self.descriptor])
+        self._ready = poller([self.descriptor], READ | WRITE)
         self.progress = time.monotonic()
         self._inbox = bytearray()
         self._block = memoryview(bytearray(_BLOCK))
@@ -50,40 +53,42 @@ class Link:
             self.socket.shutdown(socket.SHUT_RDWR)
 
     def send(self, buffers: list[Bytes], stalled: Callable[[Link], None]) -> None:
-        """Sends everything, calling `stalled` after each tick in which nothing moved."""
+        """Sends everything. While the socket is full, calls `stalled` when there is something to
+        receive, and after each tick in which nothing moved."""
         if len(buffers) > 64 or not _GATHER:
             buffers = _coalesced(buffers)
         left = sum(map(len, buffers))
         while left:
             try:
                 sent = self.socket.sendmsg(buffers) if _GATHER else self.socket.send(buffers[0])
-            except TimeoutError as error:
-                _unless_tick(error, self.socket)
-                stalled(self)
-                continue
+            except BlockingIOError:
+                pass
             except OSError as error:
-                raise Lost(error.strerror) from None
-            self.progress = time.monotonic()
-            left -= sent
-            if left:
+                raise _as_lost(error) from None
+            else:
+                self.progress = time.monotonic()
+                left -= sent
+                if not left:
+                    return
                 buffers = _after(buffers, sent)
+            if self._ready.poll(TICK * 1000) != [(self.descriptor, WRITE)]:
+                stalled(self)
 
-    def receive(self) -> list[Reply]:
-        """The frames that are complete after waiting for at most a tick."""
-        self._fill()
+    def receive(self, *, wait: bool = True) -> list[Reply]:
+        """The frames that are complete, now or else after waiting for at most a tick."""
+        if not wait or self._readable.poll(TICK * 1000):
+            self._fill()
         inbox, at = self._inbox, 0
+        size = len(inbox)
         replies: list[Reply] = []
-        while len(inbox) - at >= wire.HEADER.size:
-            magic, check, serial, payload_hash, body_size, payload_size, kind = (
-                wire.HEADER.unpack_from(inbox, at)
-            )
+        while (body := at + _HEADER_SIZE) <= size:
+            magic, check, serial, payload_hash, body_size, payload_size, kind = _unpack(inbox, at)
             if magic != wire.MAGIC or payload_size > wire.READ_LIMIT:
                 raise Lost("the peer does not speak the h5writerd protocol")
-            body = at + wire.HEADER.size
             end = body + body_size
-            if len(inbox) < end + payload_size:
+            if size < end + payload_size:
                 break
-            payload = inbox[end : end + payload_size]
+            payload = inbox[end : end + payload_size] if payload_size else b""
             if wire.checksum(inbox[at + 8 : end]) != check or (
                 payload and wire.digest(payload) != payload_hash
             ):
@@ -102,11 +107,10 @@ class Link:
     def _arrived(self) -> memoryview:
         try:
             size = self.socket.recv_into(self._block)
-        except TimeoutError as error:
-            _unless_tick(error, self.socket)
+        except BlockingIOError:
             return self._block[:0]
         except OSError as error:
-            raise Lost(error.strerror) from None
+            raise _as_lost(error) from None
         if not size:
             raise Lost("the connection was closed")
         self.progress = time.monotonic()
@@ -114,13 +118,12 @@ class Link:
 
 
 class TlsLink(Link):
-    """Encrypts in memory, under a lock, since an SSL socket cannot be shared by two threads."""
+    """Encrypts in memory, so that the socket is polled and used as a plain one is."""
 
     def __init__(self, family: int, context: ssl.SSLContext, host: str) -> None:
         super().__init__(family)
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
-        self._lock = threading.Lock()
 
     def shake_hands(self, stalled: Callable[[Link], None]) -> None:
         while True:
@@ -129,41 +132,35 @@ class TlsLink(Link):
                 return
             except ssl.SSLWantReadError:
                 super().send([self._outgoing.read()], stalled)
-                self._incoming.write(self._arrived())
+                if self._readable.poll(TICK * 1000):
+                    self._incoming.write(self._arrived())
                 stalled(self)
 
     def send(self, buffers: list[Bytes], stalled: Callable[[Link], None]) -> None:
         for buffer in _coalesced(buffers):
             rest = memoryview(buffer)
             while rest:
-                with self._lock:
-                    try:
-                        while rest and self._outgoing.pending < _BLOCK:
-                            rest = rest[self._tls.write(rest) :]
-                    except ssl.SSLError as error:
-                        raise Lost(str(error)) from None
-                    records = self._outgoing.read()
-                super().send([records], stalled)
+                try:
+                    while rest and self._outgoing.pending < _BLOCK:
+                        rest = rest[self._tls.write(rest) :]
+                except ssl.SSLError as error:
+                    raise Lost(str(error)) from None
+                super().send([self._outgoing.read()], stalled)
 
     def _fill(self) -> None:
-        records = self._arrived()
-        with self._lock:
-            self._incoming.write(records)
-            try:
-                while plain := self._tls.read(16 << 10):
-                    self._inbox += plain
-            except (ssl.SSLWantReadError, ssl.SSLZeroReturnError):
-                pass
-            except ssl.SSLError as error:
-                raise Lost(str(error)) from None
+        self._incoming.write(self._arrived())
+        try:
+            while plain := self._tls.read(16 << 10):
+                self._inbox += plain
+        except (ssl.SSLWantReadError, ssl.SSLZeroReturnError):
+            pass
+        except ssl.SSLError as error:
+            raise Lost(str(error)) from None
 
 
-def _unless_tick(error: TimeoutError, connected: socket.socket) -> None:
-    """The kernel's verdict on a dead peer has the same class as Python's timeout."""
-    if error.errno is not None:
-        raise Lost(error.strerror) from None
-    if _tcp.has_vanished(connected):
-        raise Lost("the daemon's machine no longer answers") from None
+def _as_lost(error: OSError) -> OSError:
+    """An error without a number is not the kernel's. A signal handler may have raised it."""
+    return error if error.errno is None else Lost(error.strerror)
 
 
 def _after(buffers: list[Bytes], sent: int) -> list[Bytes]:

@@ -14,6 +14,7 @@ from h5writerd import _wire as wire
 from h5writerd._convert import assign
 from h5writerd._errors import Mismatch
 from h5writerd._layout import Layout, Shape
+from h5writerd._pool import on_all_cores
 from h5writerd._types import Array
 from h5writerd._wire import Piece
 
@@ -45,7 +46,7 @@ def pieces(layout: Layout, array: Array, length: int) -> Iterator[Piece]:
     """The pieces of a chunk, or of some bands of one, with its first axis filled to `length`."""
     blocks = _blocks(layout, array, length)
     if layout.encodes and (length > layout.chunk_tile[0] or math.prod(layout.grid) > 1):
-        return _codec.on_all_cores(partial(_piece, layout), blocks)
+        return on_all_cores(partial(_piece, layout), blocks)
     return map(partial(_piece, layout), blocks)
 
 

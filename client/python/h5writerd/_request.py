@@ -20,8 +20,12 @@ class Request:
     sent = False
     in_doubt = False
     """It went out on a connection that was then lost, so it may have been applied."""
+    abandoned = False
+    """Its caller was interrupted and has its arrays back, so it is never sent again."""
+    weight = 0
+    """What it takes of the window of submitted chunks, in bytes."""
     on_done: Callable[[Any], None] | None = None
-    """Called with the request, under the session's locks."""
+    """Called with the request, under the session's lock. After an interrupt it is called again."""
 
     done = False
     reply: Any = None
@@ -31,11 +35,18 @@ class Request:
     def frame(self, floor: int) -> bytes:
         raise NotImplementedError
 
+    def raise_error(self) -> None:
+        if self.error is not None:
+            try:
+                raise self.error
+            finally:
+                self.error = None  # a cycle through the traceback would keep the arrays
+
 
 class Message(Request):
     def __init__(self, message: Json, pieces: Iterable[Piece] | None = None) -> None:
         self._message = message
-        self.changes = message["op"] in _CHANGES
+        self.changes = message["op"] in _CHANGES and message != {"op": "open"}
         self.size = len(wire.encode(message)) + 64  # with floor and upload
         if pieces is not None:
             self.pieces = pieces

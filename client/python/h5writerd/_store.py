@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from h5writerd import _reading, _target, _writing
+from h5writerd._claims import Claimer
 from h5writerd._client import Client
 from h5writerd._errors import Error, Incomplete, Mismatch, Unsupported
 from h5writerd._group import Group
@@ -39,7 +40,8 @@ def open(
             `unix:///path`, `tcp://host:port` or `tls://host:port`.
         total: The number of chunks, if it does not follow from the shapes.
         fingerprint: Any JSON value. A later run with another one is refused.
-        overwrite: Start afresh. Refused while another client is connected.
+        overwrite: Start afresh, whatever the file holds. Closes this process's stores of that
+            file that are in no `with` block, and is refused while any other client is connected.
         token: For TCP and TLS. The default is `$H5WRITERD_TOKEN`.
         cafile: Certificates to trust for TLS, in place of the system's.
         timeout: For how many seconds without progress to reconnect and resend. None is for ever.
@@ -51,9 +53,12 @@ def open(
         options["fingerprint"] = _canonical(fingerprint)
     if timeout is not None and not timeout >= 0:
         raise Mismatch(f"timeout must be a number of seconds or None, not {timeout!r}")
-    peer = Peer(_target.parse(target, token, cafile), math.inf if timeout is None else timeout)
+    patience = math.inf if timeout is None else timeout
+    peer = Peer(_target.parse(target, token, cafile), patience, overwrite=overwrite)
     client = Client(peer)
     try:
+        if overwrite:
+            client.close_predecessors()
         peer.epoch = client.session.call("open", **options)["epoch"]
     except BaseException:
         with contextlib.suppress(Error):
@@ -90,9 +95,11 @@ class Store(Group):
         return f"<h5writerd.Store {self._client.peer.target.name}>"
 
     def __enter__(self) -> Store:
+        self._client.in_with_block = True
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._client.in_with_block = False
         try:
             self.close()
         except Error as error:
@@ -178,10 +185,11 @@ class Store(Group):
         return Chunks(self._client.session.call("chunks")["committed"])
 
     def claim(self) -> Iterator[int]:
-        """Missing chunks, each given to one producer until it commits or that producer is gone."""
-        while (chunk := self._client.session.call("claim")["chunk"]) is not None:
-            self._client.keep_claims()
-            yield chunk
+        """Missing chunks, each given to one producer until it commits or that producer is gone.
+
+        A new loop gets the chunks again that an earlier loop left without committing them.
+        """
+        return Claimer(lambda: self._client.claims)
 
     def release(self, i: int) -> None:
         """Gives up the claim on chunk `i`, so that another producer may have it."""

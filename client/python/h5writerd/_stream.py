@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,13 @@ import numpy as np
 from h5writerd import _wire as wire
 from h5writerd._client import Client
 from h5writerd._convert import as_array, converted
-from h5writerd._errors import Mismatch, Rejected
+from h5writerd._errors import Error, Mismatch, Rejected
 from h5writerd._layout import Layout
 from h5writerd._pieces import band_length, pieces
 from h5writerd._request import Commit, Upload
+from h5writerd._threads import Mutex
 from h5writerd._types import Array
-from h5writerd._writing import writable
+from h5writerd._writing import with_fresh_layouts, writable
 
 
 class _Part:
@@ -44,7 +44,7 @@ class ChunkWriter:
         self._chunk = chunk
         self._flags = wire.REPLACE if replace else 0
         self._pad = pad
-        self._lock = threading.Lock()
+        self._mutex = Mutex(client.peer.target.name)
         self._parts: dict[int, _Part] = {}
         self._upload: Upload | None = None
         self._failure: BaseException | None = None
@@ -55,36 +55,50 @@ class ChunkWriter:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        with self._lock:
-            upload, self._upload = self._upload, None
-            assert upload is not None
-            request = None
-            try:
-                if kind is None:
-                    request = self._last_pieces(upload)
-            finally:
-                if request is None:
-                    self._client.session.discard(upload)
-            if request is not None:
-                self._commit(request)
+        self._mutex.run(self._end, (kind is None,))
 
     def write(self, name: str, slab: Any) -> None:
         """Adds a slab along the chunk's first axis, or sets a scalar. The slab may be reused."""
-        with self._lock:
-            if self._upload is None:
-                raise Rejected("write() belongs inside `with store.chunk(i) as chunk:`")
-            if self._failure is not None:
-                raise self._failure
-            layout = writable(self._client, name)
-            array = layout.check_slab(as_array(slab, layout.dtype))
-            part = self._parts.get(layout.id) or _Part(layout)
-            layout.check_length(part.length + len(array), self._chunk, pad=True)
-            self._parts[layout.id] = part
-            try:
-                self._add(self._upload, part, array)
-            except BaseException as error:
-                self._failure = error  # some of the slab may have gone out
-                raise
+        try:
+            self._mutex.run(self._write, (name, slab))
+        except Error:
+            raise
+        except BaseException as interrupt:
+            self._failure = interrupt  # the caller cannot tell whether the slab was added
+            raise
+
+    def _write(self, name: str, slab: Any) -> None:
+        if self._upload is None:
+            raise Rejected("write() belongs inside `with store.chunk(i) as chunk:`")
+        if self._failure is not None:
+            raise self._failure
+        part, array = with_fresh_layouts(self._client, self._check, name, slab)
+        try:
+            self._parts[part.layout.id] = part
+            self._add(self._upload, part, array)
+        except BaseException as error:
+            self._failure = error  # some of the slab may have gone out
+            raise
+
+    def _check(self, name: str, slab: Any) -> tuple[_Part, Array]:
+        layout = writable(self._client, name)
+        array = layout.check_slab(as_array(slab, layout.dtype))
+        part = self._parts.get(layout.id) or _Part(layout)
+        layout.check_length(part.length + len(array), self._chunk, pad=True)
+        return part, array
+
+    def _end(self, commit: bool) -> None:
+        upload, self._upload = self._upload, None
+        assert upload is not None
+        request = None
+        try:
+            if commit:
+                request = self._last_pieces(upload)
+        finally:
+            if request is None:
+                self._client.session.discard(upload)
+        if request is not None:
+            self._commit(request)
 
     def _add(self, upload: Upload, part: _Part, array: Array) -> None:
         band, kept = band_length(part.layout), part.length - part.sent
@@ -120,7 +134,8 @@ class ChunkWriter:
     def _commit(self, request: Commit) -> None:
         try:
             self._client.session.run(request)
-        except Rejected:
+        except Rejected as error:
+            self._client.doubt_layouts(error)
             # Resent without its pieces, a commit succeeds only if it had been recorded.
             if request.upload is None or self._client.session.holds(request.upload):
                 raise

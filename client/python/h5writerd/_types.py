@@ -110,7 +110,33 @@ def _foreign(encoded: bytes, size: int) -> Dtype:
     import h5py
 
     stored = h5py.h5t.decode(encoded)
-    dtype: Dtype = stored.dtype
-    if dtype.hasobject or dtype.itemsize != size:
-        raise Unsupported("numpy has no dtype with this adopted type's bytes. Read it with h5py")
+    try:
+        dtype: Dtype | None = stored.dtype
+    except (TypeError, ValueError):  # such as a float of more precision than numpy has here
+        dtype = None
+    if dtype is None or dtype.hasobject or dtype.itemsize != size or not _is_native(stored):
+        raise Unsupported(
+            "numpy has no dtype with this adopted type's bytes: it may have a bit offset, an odd "
+            "precision, padding with spaces or another machine's longdouble. Use h5py for it"
+        )
     return dtype
+
+
+def _is_native(stored: Any) -> bool:
+    """Whether h5py would hand over the bytes of an HDF5 type without converting them."""
+    from h5py import h5t
+
+    kind = stored.get_class()
+    if kind == h5t.COMPOUND:
+        return all(_is_native(stored.get_member_type(i)) for i in range(stored.get_nmembers()))
+    if kind in (h5t.ARRAY, h5t.ENUM):
+        return _is_native(stored.get_super())
+    if kind == h5t.INTEGER:
+        return bool(stored.get_precision() == 8 * stored.get_size())
+    if kind == h5t.FLOAT:
+        plain = h5t.py_create(stored.dtype)
+        return all(
+            getattr(stored, name)() == getattr(plain, name)()
+            for name in ("get_size", "get_order", "get_fields", "get_ebias", "get_norm")
+        )
+    return bool(kind != h5t.STRING or stored.get_strpad() != h5t.STR_SPACEPAD)

@@ -1,15 +1,22 @@
-"""Submitted chunks: their copies, their futures, and the thread that collects their replies."""
+"""Submitted chunks: their copies, their futures, and the thread that collects their replies.
+
+The window is the weight of the session's pending requests, so it keeps no count and no lock of its
+own. The collector completes the futures, since no interrupt can reach it halfway.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, InvalidStateError
 
 import numpy as np
 
+from h5writerd import _threads
 from h5writerd._errors import Mismatch
+from h5writerd._link import TICK
 from h5writerd._peer import log
 from h5writerd._request import Commit
 from h5writerd._session import Session
@@ -21,19 +28,30 @@ _LINGER_SECONDS = 0.1
 
 class Submitted(Commit):
     future: Future[int]
-    size = 0
     buffer: memoryview | None = None
+
+    def complete_future(self) -> None:
+        try:
+            if self.error is None:
+                self.future.set_result(self.reply)
+            else:
+                self.future.set_exception(self.error)
+        except InvalidStateError:
+            pass  # an interrupt had it queued twice
 
 
 class _Copies:
     """Copies pieces as they are first sent, so that they can be sent again."""
 
-    def __init__(self, pieces: Iterable[Piece], buffer: memoryview) -> None:
+    def __init__(self, pieces: Iterable[Piece], get_buffer: Callable[[], memoryview]) -> None:
         self._source = iter(pieces)
-        self._room = buffer
+        self._get_buffer = get_buffer
+        self._room: memoryview | None = None
         self._kept: list[Piece] = []
 
     def __iter__(self) -> Iterator[Piece]:
+        if self._room is None:  # only now has the window made room
+            self._room = self._get_buffer()
         yield from self._kept
         for piece in self._source:
             if not isinstance(piece.payload, bytes):
@@ -46,132 +64,130 @@ class _Copies:
 
 
 class Window:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, on_error: Callable[[BaseException], None]) -> None:
         self._session = session
-        self._lock = threading.Lock()
-        self._resolving = threading.RLock()
-        self._wanted = threading.Event()
-        self._open: set[Submitted] = set()
-        self._bytes = 0
+        self._pipeline = session.pipeline
+        self._on_error = on_error
         self._spare: list[memoryview] = []
-        self._answered: deque[Submitted] = deque()
-        self._error: BaseException | None = None
-        self._collecting = False
+        self._errors: deque[BaseException] = deque()  # the first that has not been raised
+        self._to_do: deque[Callable[[], None]] = deque()  # for the collector, in order
+        self._collector: int | None = None  # its thread; changed under the session's lock
 
     def submit(self, request: Submitted, size: int) -> Future[int]:
         """`size` is the most that the pieces can hold. If they are a list, they are copies."""
-        future: Future[int] = Future()
-        request.future = future
-        future.set_running_or_notify_cancel()
+        future = request.future = _threads.ChunkFuture()
         request.on_done = self._on_done
-        request.size = min(size, WINDOW_BYTES)
+        request.weight = min(size, WINDOW_BYTES) or 1
         small = isinstance(request.pieces, list)
-        self._admit(request)
+        if not small and size <= WINDOW_BYTES:
+            request.pieces = _Copies(request.pieces, lambda: self._lend_buffer(request, size))
         try:
-            if not small and size <= WINDOW_BYTES:
-                request.buffer = self._buffer(size)
-                request.pieces = _Copies(request.pieces, request.buffer)
-            self._session.start(request, hold=small)
+            self._session.start(request, hold=small, weight_limit=WINDOW_BYTES)
             if size > WINDOW_BYTES:  # too large to copy, so the caller keeps it until the reply
-                self._session.wait(lambda: request.done)
-        except BaseException as error:
-            self._session.forget(request)
-            if request in self._open:
-                request.error = error
-                self._on_done(request, report=False)
-                request.done = True
+                self._session.wait_all([request])
+        except BaseException:
+            request.abandoned = True
             raise
+        if not self._ensure_collector():
+            self._session.wait_all([request])
+            self._catch_up()
         if request.done and request.reply is None and isinstance(request.error, Mismatch):
             self.raise_error()  # a value did not convert, which a small chunk says at once too
-        self._send_unless_busy()
         return future
 
     def drain(self) -> None:
-        """Waits for what has been submitted so far."""
-        with self._lock:
-            awaited = list(self._open)
-        self._session.send_held()
-        self._session.wait_all(awaited)
-        self._resolve()
-        self._spare.clear()
+        """Waits for what has been submitted so far, and for the callbacks of its futures."""
+        self._session.wait_all(each for each in self._pipeline.pending() if each.weight)
+        self._spare = []
+        if not self._to_do and self._collector is None:
+            return
+        reached: list[bool] = []
+        self._to_do.append(lambda: reached.append(True))
+        self._session.waiters.wake()
+        while not reached:
+            if self._collector == threading.get_ident() or not self._ensure_collector():
+                self._catch_up()
+            self._session.waiters.sleep(lambda: reached, TICK)
 
     def raise_error(self) -> None:
-        if self._error is not None:
-            with self._lock:
-                error, self._error = self._error, None
-            if error is not None:
-                raise error
+        if self._errors:
+            for error in self._errors.copy():
+                try:
+                    raise error
+                finally:  # only now, so that an interrupt cannot lose it
+                    with contextlib.suppress(ValueError):  # another thread has raised it too
+                        self._errors.remove(error)
 
-    def _admit(self, request: Submitted) -> None:
-        while True:
-            with self._lock:
-                if self._bytes + request.size <= WINDOW_BYTES:
-                    self._bytes += request.size
-                    self._open.add(request)
-                    if not self._collecting:
-                        # Not a daemon thread: the interpreter then waits for it at exit, also in
-                        # a multiprocessing child, which runs no atexit handlers.
-                        threading.Thread(
-                            target=self._collect, name="h5writerd-collector", daemon=False
-                        ).start()
-                        self._collecting = True
-                    elif len(self._open) == 1:
-                        self._wanted.set()
-                    return
-            self._session.send_held()
-            self._session.wait(lambda: self._bytes + request.size <= WINDOW_BYTES)
+    # These run under the session's lock.
 
-    def _buffer(self, size: int) -> memoryview:
+    def _lend_buffer(self, request: Submitted, size: int) -> memoryview:
         """Reuses the latest buffer, since fresh pages cost more than the copy into them."""
-        with self._lock:
-            if self._spare and len(self._spare[-1]) == size:
-                return self._spare.pop()
-            self._spare.clear()
-        return np.empty(size, np.uint8).data
+        spare = self._spare
+        if spare and len(spare[-1]) != size:
+            spare.clear()
+        request.buffer = spare.pop() if spare else np.empty(size, np.uint8).data
+        return request.buffer
 
-    def _send_unless_busy(self) -> None:
-        """Small chunks gather while an earlier one is out, whose reply will send them."""
-        with self._lock:
-            idle = self._nothing_out()
-        if idle:
-            self._session.send_held()
+    def _on_done(self, request: Submitted) -> None:
+        buffer, request.buffer, request.pieces = request.buffer, None, ()
+        if request.error is not None:
+            self._on_error(request.error)
+            if not self._errors:
+                self._errors.append(request.error)
+            else:
+                log.warning("chunk %d failed too: %s", request.chunk, request.error)
+        elif buffer is not None:
+            self._spare.append(buffer)
+        if not request.abandoned:  # or nobody has its future
+            self._to_do.append(request.complete_future)
 
-    def _nothing_out(self) -> bool:
-        return self._session.held >= len(self._open)
+    def _take_post(self) -> bool:
+        if self._collector is None:
+            self._collector = threading.get_ident()
+        return self._collector == threading.get_ident()
 
-    def _on_done(self, request: Submitted, *, report: bool = True) -> None:
-        with self._lock:
-            self._answered.append(request)
-            if request.buffer is not None and request.error is None:
-                self._spare.append(request.buffer)
-            request.pieces, request.buffer = (), None
-            if report and request.error is not None:
-                if self._error is None:
-                    self._error = request.error
-                else:
-                    log.warning("chunk %d failed too: %s", request.chunk, request.error)
-            self._bytes -= request.size
-            self._open.discard(request)
+    def _leave_post_if_idle(self) -> bool:
+        if self._has_work():
+            return False
+        self._collector = None
+        return True
 
-    def _resolve(self) -> None:
-        """Completes futures. Their callbacks run here, where they are free to use the store."""
-        with self._resolving:
-            while self._answered:
-                request = self._answered.popleft()
-                if request.error is None:
-                    request.future.set_result(request.reply)
-                else:
-                    request.future.set_exception(request.error)
+    # The collector
+
+    def _has_work(self) -> bool:
+        return bool(self._to_do or self._pipeline.weight)
+
+    def _is_wanted(self) -> bool:
+        return self._has_work() or self._pipeline.closed
+
+    def _ensure_collector(self) -> bool:
+        """False if no thread can be started, in which case the caller does its work."""
+        # Not a daemon thread: the interpreter then waits for it at exit, also in a
+        # multiprocessing child, which runs no atexit handlers.
+        return self._collector is not None or _threads.start(
+            self._collect, "h5writerd-collector", daemon=False
+        )
 
     def _collect(self) -> None:
-        while True:
-            self._session.wait(lambda: self._answered or self._nothing_out())
-            self._session.send_held()
-            self._resolve()
-            self._wanted.clear()
-            if self._open or self._answered or self._wanted.wait(_LINGER_SECONDS):
-                continue
-            with self._lock:
-                if not self._open and not self._answered:
-                    self._collecting = False
-                    return
+        session, pipeline = self._session, self._pipeline
+        if not session.locked(self._take_post):
+            return  # two were started at once
+        try:
+            while self._has_work() or not session.locked(self._leave_post_if_idle):
+                session.wait(lambda: self._to_do or not pipeline.weight)
+                self._catch_up()
+                if not self._has_work():
+                    session.waiters.sleep(self._is_wanted, _LINGER_SECONDS)
+        except BaseException:
+            self._collector = None  # the next call starts another
+            raise
+
+    def _catch_up(self) -> None:
+        """Completes futures. Their callbacks run here, where they are free to use the store."""
+        while self._to_do:
+            try:
+                step = self._to_do.popleft()
+            except IndexError:  # with no collector, any caller may be here
+                break
+            step()
+        self._session.waiters.wake()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -21,47 +21,55 @@ from h5writerd._wire import Piece
 
 Arrays = Mapping[str, Any]
 _Commit = TypeVar("_Commit", bound=Commit)
+_Result = TypeVar("_Result")
+
+
+def with_fresh_layouts(client: Client, write: Callable[..., _Result], *arguments: Any) -> _Result:
+    """Calls `write` again if it failed because another client has declared a dataset anew."""
+    known = client.layouts
+    try:
+        return write(*arguments)
+    except Mismatch:
+        now = client.describe()[0]
+        if all(name in now and now[name].id == old.id for name, old in known.copy().items()):
+            raise
+    return write(*arguments)
 
 
 def put(client: Client, chunk: int | None, arrays: Arrays, replace: bool, pad: bool) -> int:
     """Commits a chunk, or appends one if `chunk` is None, and returns its number."""
-    try:
-        request, _ = _prepare(Commit, client, chunk, arrays, replace, pad)
-        stored: int = client.session.run(request).reply
-    except Mismatch:
-        # Another client may have deleted a dataset and declared it anew.
-        known = {name: layout.id for name, layout in client.layouts.copy().items()}
-        now = client.describe()[0]
-        if all(name in now and now[name].id == known[name] for name in known):
-            raise
-        request, _ = _prepare(Commit, client, chunk, arrays, replace, pad)
-        stored = client.session.run(request).reply
+    return with_fresh_layouts(client, _put, client, chunk, arrays, replace, pad)
+
+
+def _put(client: Client, chunk: int | None, arrays: Arrays, replace: bool, pad: bool) -> int:
+    request, _ = _prepare(Commit, client, chunk, arrays, replace, pad)
+    stored: int = client.session.run(request).reply
     return stored
 
 
 def put_each(client: Client, name: str, chunks: list[tuple[int, Array]]) -> None:
     """Puts chunks of one dataset, without waiting for one before sending the next."""
-    if len(chunks) == 1:
-        put(client, chunks[0][0], {name: chunks[0][1]}, False, False)
-        return
     started: list[Commit] = []
     try:
         for chunk, array in chunks:
-            started.append(_prepare(Commit, client, chunk, {name: array}, False, False)[0])
-            client.session.start(started[-1], hold=True)
-        client.session.send_held()
+            request, _ = _prepare(Commit, client, chunk, {name: array}, False, False)
+            request.weight = 1  # no copy is kept, but those that follow may gather behind it
+            started.append(request)
+            client.session.start(request, hold=True)
         client.session.wait_all(started)
     except BaseException:
         for request in started:
-            client.session.forget(request)
+            request.abandoned = True
         raise
     for request in started:
-        client.session.finish(request)
+        request.raise_error()
 
 
 def submit(client: Client, chunk: int, arrays: Arrays, replace: bool, pad: bool) -> Future[int]:
     client.window.raise_error()
-    return client.window.submit(*_prepare(Submitted, client, chunk, arrays, replace, pad))
+    return client.window.submit(
+        *with_fresh_layouts(client, _prepare, Submitted, client, chunk, arrays, replace, pad)
+    )
 
 
 def _prepare(
@@ -83,7 +91,7 @@ def _prepare(
             digest = wire.digest(data)
             form = wire.ROWS if layout.shared else wire.TILE
             ready.append(Piece(layout.id, form, digest, digest, data))
-            parts += layout.part(layout.chunk_rows)
+            parts += layout.full_part
             size += len(data)
         else:
             array = layout.check_slab(array)
