@@ -295,6 +295,12 @@ def test_a_file_that_was_never_flushed_says_so(path):
     assert "header never reached the disk" in ctl("doctor", path, status=1).stdout
 
 
+def test_discard_edits_is_only_for_stores(truncated):
+    before = truncated.read_bytes()
+    assert "is for stores" in ctl("repair", truncated, "--discard-edits", status=2).stderr
+    assert truncated.read_bytes() == before
+
+
 def test_what_is_not_a_file_is_refused(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     for command in ("doctor", "repair"):
@@ -325,6 +331,26 @@ def test_a_file_that_is_being_written_is_refused(path, mode):
         assert path.read_bytes() == before
         writer.kill()
     assert "write flag" in damage.repair(path)["problems"][0]
+
+
+PROBE = """
+import fcntl, signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGIO])
+with open(sys.argv[1], "r+b") as file:
+    fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+    print(flush=True)
+    signal.sigtimedwait([signal.SIGIO], 60)
+"""
+
+
+@pytest.mark.parametrize(("command", "suffix"), [("doctor", ""), ("repair", ".undo")])
+def test_a_probe_for_readers_is_waited_out(truncated, command, suffix):
+    ctl("repair", truncated)
+    holder = [sys.executable, "-c", PROBE, f"{truncated}{suffix}"]
+    with subprocess.Popen(holder, stdout=subprocess.PIPE) as probe:
+        if not probe.stdout.readline():
+            pytest.skip("this file system has no leases")
+        assert ctl_json(command, truncated)["problems"] == []
 
 
 def test_a_file_that_crashes_libhdf5_gives_a_report(path, monkeypatch):

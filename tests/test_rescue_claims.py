@@ -59,6 +59,16 @@ def test_rows_that_no_option_reads_are_never_intact(path):
     assert ctl_json("doctor", path)["next"] is None
 
 
+def test_a_report_on_many_unread_datasets_stays_short(path):
+    with h5py.File(path, "w") as file:
+        for i in range(50):
+            file.create_dataset(f"x{i}", data=[1, 2], scaleoffset=0)
+    text = ctl("doctor", path).stdout
+    assert "and 40 more with rows that are present, not read" in text
+    assert "(30 more, which --json lists)" in text
+    assert len(text.splitlines()) < 40
+
+
 @pytest.mark.parametrize("compression", [None, "gzip"])
 def test_a_bad_sector_is_named_and_its_tile_is_kept(path, compression):
     data = np.random.default_rng(0).integers(0, 9, (8, 4096))

@@ -133,6 +133,21 @@ def test_tiles_that_a_program_filtered_itself_are_kept(path, closed):
         assert file["x"].id.get_num_chunks() == 3
 
 
+@pytest.mark.parametrize("other", [False, True], ids=["its own values", "another tile's"])
+def test_an_entry_that_is_too_long_is_dropped_only_if_it_leads_to_another_tile(path, other):
+    with h5py.File(path, "w") as file:
+        x = file.create_dataset("x", data=DATA, compression="gzip", **GROWING)
+        tile, target = x.id.get_chunk_info(7), x.id.get_chunk_info(8 if other else 7)
+        damage.abandon(file)
+    entry = path.read_bytes().index(tile.byte_offset.to_bytes(8, "little"))
+    damage.overwrite(path, entry - 32, (target.size + 9).to_bytes(4, "little"))
+    damage.overwrite(path, entry, target.byte_offset.to_bytes(8, "little"))
+    assert damage.repair(path)["lost_rows"] == {"/x": [[7, 7]]}
+    with h5py.File(path) as file:
+        assert np.array_equal(file["x"][7], 0 * DATA[7] if other else DATA[7])
+        assert np.array_equal(file["x"][8], DATA[8])
+
+
 def test_one_bad_tile_costs_a_closed_file_only_its_rows(path):
     with h5py.File(path, "w") as file:
         x = file.create_dataset("x", data=DATA, compression="gzip", **GROWING)

@@ -91,8 +91,8 @@ void patient_drop_tiles(struct patient *patient, const struct ranges *shared)
 {
     size_t kept = 0;
     vec_foreach (tile, &patient->index.tiles) {
-        struct range space = {tile->address, tile->address + tile->size};
-        if (tile->state == TILE_BAD || (tile->state == TILE_STALE && ranges_touch(shared, space))) {
+        if (tile->state == TILE_BAD ||
+            (tile->state == TILE_STALE && ranges_contain(shared, tile->address))) {
             ranges_add(&patient->dropped, patient_tile_rows(patient, tile->number));
             patient->undecodable++;
         } else {
@@ -104,7 +104,7 @@ void patient_drop_tiles(struct patient *patient, const struct ranges *shared)
 }
 
 /* Returns the rows that have all of their tiles. */
-static struct ranges sort_tiles(struct patient *patient)
+static struct ranges count_tiles(struct patient *patient)
 {
     struct ranges *const sets[] = {[TILE_UNREAD] = &patient->unread,
                                    [TILE_UNREADABLE] = &patient->unreadable,
@@ -133,7 +133,7 @@ void patient_count_rows(const struct draft *draft, struct patient *patient)
     const struct array *array = &patient->array;
     struct ranges whole = {0};
     if (array->storage == STORAGE_TILED && array->columns > 0) {
-        whole = sort_tiles(patient);
+        whole = count_tiles(patient);
     } else {
         patient->stored_rows = array->storage == STORAGE_CONTIGUOUS
                                    ? patient_rows_on_disk(draft, patient)

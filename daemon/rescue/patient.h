@@ -53,7 +53,7 @@ const char *patient_find_refusal(const struct patient *patient);
 /* Reads the index and the contents. */
 void patient_examine(struct examination *examination, struct patient *patient);
 /* Takes out of the index the tiles that hold no values of their own: those that are not valid, and
- * stale ones within `shared`, the space that several tiles claim. */
+ * stale ones at an address in `shared`, where another tile starts too. */
 void patient_drop_tiles(struct patient *patient, const struct ranges *shared);
 /* Works out the sets of rows, and `stored_rows`, from the tiles that it has now. Call it once. */
 void patient_count_rows(const struct draft *draft, struct patient *patient);

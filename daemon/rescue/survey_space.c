@@ -9,7 +9,7 @@ static int compare_starts(const void *left, const void *right)
     return (a->start > b->start) - (a->start < b->start);
 }
 
-/* Fills in `survey->data`, and returns the part of it that is claimed more than once. */
+/* Fills in `survey->data`, and returns the addresses at which more than one tile starts. */
 static struct ranges map_data(struct survey *survey)
 {
     VEC(struct range) extents = {0};
@@ -25,7 +25,8 @@ static struct ranges map_data(struct survey *survey)
         qsort(extents.items, extents.count, sizeof(struct range), compare_starts);
     struct ranges shared = {0};
     vec_foreach (extent, &extents) {
-        ranges_add(&shared, range_overlap(*extent, (struct range){0, ranges_end(&survey->data)}));
+        if (extent > extents.items && extent[-1].start == extent->start)
+            ranges_add(&shared, (struct range){extent->start, extent->start + 1});
         ranges_add(&survey->data, *extent);
     }
     vec_free(&extents);
