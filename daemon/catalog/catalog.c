@@ -27,6 +27,7 @@ void catalog_free(struct catalog *catalog)
     vec_free(&catalog->released);
     json_decref(catalog->ids);
     json_decref(catalog->groups);
+    json_decref(catalog->origin);
     serials_free(catalog->serials);
     free(catalog->fingerprint);
     free(catalog);
@@ -133,6 +134,7 @@ void catalog_delete(struct catalog *catalog, const char *path)
             continue;
         }
         catalog_drop_from(catalog, *dataset, (struct range){0, UINT64_MAX});
+        catalog_drop_remnants(catalog, *dataset);
         json_object_del(catalog->ids, (*dataset)->schema->name);
         dataset_destroy(*dataset);
     }

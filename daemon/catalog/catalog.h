@@ -21,6 +21,7 @@ struct catalog {
     json_t *ids;                    /* a dataset's name -> its id */
     json_t *groups;                 /* path -> attributes, parents first; "" is the root */
     struct serials *serials;
+    json_t *origin;         /* what `adopt --undo` needs, which only rescue/ reads; or NULL */
     uint64_t last_release;  /* the last commit that let go of space */
     struct ranges released; /* that space, until the catalog's owner takes it */
 };
@@ -53,6 +54,9 @@ void catalog_set_slot(struct catalog *catalog, struct dataset *dataset, uint64_t
                       struct slot slot);
 void catalog_set_tile(struct catalog *catalog, struct dataset *dataset, uint64_t number,
                       struct tile tile);
+/* Add remnant rows, which no slot may have, before their tiles; and remove them all. */
+void catalog_add_remnants(struct dataset *dataset, const struct ranges *rows);
+void catalog_drop_remnants(struct catalog *catalog, struct dataset *dataset);
 /* Remove chunks, shelved ones too, from every dataset that has chunks, or from one. */
 void catalog_drop(struct catalog *catalog, struct range chunks);
 void catalog_drop_from(struct catalog *catalog, struct dataset *dataset, struct range chunks);
@@ -63,7 +67,7 @@ void catalog_forget(struct catalog *catalog);
 
 /* The declared total, or that of the fixed shapes, or TOTAL_UNKNOWN. */
 uint64_t catalog_total(const struct catalog *catalog);
-/* One more than the highest chunk that any dataset has. */
+/* One more than the highest chunk that any dataset has, if only as a remnant. */
 uint64_t catalog_chunk_end(const struct catalog *catalog);
 /* The chunks that the run is known to have: up to the total, or else to the highest. */
 struct range catalog_known_chunks(const struct catalog *catalog);

@@ -25,11 +25,37 @@ static void release_or_seal(struct catalog *catalog, struct dataset *dataset, st
     }
 }
 
+void catalog_add_remnants(struct dataset *dataset, const struct ranges *rows)
+{
+    ranges_add_all(&dataset->remnant_rows, rows);
+    ranges_add_all(&dataset->live_rows, rows);
+    ranges_add_all(&dataset->kept_rows, rows);
+}
+
+void catalog_drop_remnants(struct catalog *catalog, struct dataset *dataset)
+{
+    ranges_remove_all(&dataset->live_rows, &dataset->remnant_rows);
+    ranges_remove_all(&dataset->kept_rows, &dataset->remnant_rows);
+    vec_foreach (rows, &dataset->remnant_rows)
+        release_or_seal(catalog, dataset, *rows);
+    dataset->remnant_rows.count = 0;
+}
+
+/* The rows of the chunk that begins at `start`, if remnants give way to it, and otherwise none. */
+static struct range displace_remnants(struct dataset *dataset, uint64_t start)
+{
+    struct range rows = {start, start + dataset->schema->chunk_rows};
+    if (!ranges_touch(&dataset->remnant_rows, rows))
+        return (struct range){0, 0};
+    ranges_remove(&dataset->remnant_rows, rows);
+    return rows;
+}
+
 void catalog_set_slot(struct catalog *catalog, struct dataset *dataset, uint64_t chunk,
                       struct slot slot)
 {
     const struct slot *old = table_get(&dataset->slots, chunk);
-    struct range old_rows = old != NULL ? slot_rows(old) : (struct range){0, 0};
+    struct range old_rows = old != NULL ? slot_rows(old) : displace_remnants(dataset, slot.start);
     if (old == NULL || old->shelf != 0)
         ranges_remove(&dataset->once_complete, (struct range){chunk, chunk + 1});
     ranges_remove(&dataset->live_rows, old_rows);

@@ -25,6 +25,7 @@ void dataset_destroy(struct dataset *dataset)
     vec_free(&dataset->live_rows);
     vec_free(&dataset->kept_rows);
     vec_free(&dataset->once_complete);
+    vec_free(&dataset->remnant_rows);
     free(dataset);
 }
 

@@ -46,6 +46,9 @@ struct dataset {
     /* Chunks that were complete, and stay protected although another dataset is declared. A number
      * lingers here after its chunk has gone, until the chunk is written anew. */
     struct ranges once_complete;
+    /* Rows of missing chunks in which an adopted file held something. They count among the live and
+     * the kept rows until their chunk is committed, and need not have all their tiles. */
+    struct ranges remnant_rows;
     uint64_t stored_bytes; /* in its tiles */
     struct {
         uint64_t bytes, commits, rejections;

@@ -14,9 +14,13 @@ uint64_t catalog_total(const struct catalog *catalog)
 uint64_t catalog_chunk_end(const struct catalog *catalog)
 {
     uint64_t end = 0;
-    vec_foreach (dataset, &catalog->datasets)
+    vec_foreach (dataset, &catalog->datasets) {
+        uint64_t chunk_rows = (*dataset)->schema->chunk_rows;
         if (dataset_has_chunks(*dataset))
             end = MAX(end, ranges_end(&(*dataset)->chunks));
+        if (chunk_rows > 0)
+            end = MAX(end, divide_up(ranges_end(&(*dataset)->remnant_rows), chunk_rows));
+    }
     return end;
 }
 

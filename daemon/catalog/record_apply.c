@@ -234,6 +234,30 @@ static int apply_packed(struct catalog *catalog, const json_t *operation, struct
     return packing.damaged ? malformed(err) : result;
 }
 
+static int apply_remnants(struct catalog *catalog, const json_t *operation, struct error *err)
+{
+    struct ranges rows = {0};
+    struct dataset *dataset = dataset_of(catalog, operation);
+    bool valid = dataset != NULL && dataset_has_chunks(dataset) &&
+                 table_next(&dataset->slots, &(uint64_t){0}) == NULL &&
+                 ranges_from_json(json_array_get(operation, 2), &rows) &&
+                 ranges_end(&rows) <= schema_row_limit(dataset->schema);
+    if (valid)
+        catalog_add_remnants(dataset, &rows);
+    vec_free(&rows);
+    return valid ? 0 : malformed(err);
+}
+
+static int apply_origin(struct catalog *catalog, const json_t *operation, struct error *err)
+{
+    json_t *origin = json_array_get(operation, 1);
+    if (!json_is_object(origin))
+        return malformed(err);
+    json_decref(catalog->origin);
+    catalog->origin = json_incref(origin);
+    return 0;
+}
+
 static int apply_drop(struct catalog *catalog, const json_t *operation, struct error *err)
 {
     struct ranges chunks = {0};
@@ -339,6 +363,7 @@ int record_apply(struct catalog *catalog, const json_t *operation, struct error 
         {"attr", apply_attr},         {"set", apply_set},       {"drop", apply_drop},
         {"rollback", apply_rollback}, {"undo", apply_undo},     {"forget", apply_forget},
         {"rejected", apply_rejected}, {"left", apply_left},     {"protect", apply_protect},
+        {"remnants", apply_remnants}, {"origin", apply_origin},
     };
     const json_t *optional = unwrap_optional(operation);
     if (optional != NULL)
@@ -359,13 +384,16 @@ static bool has_its_tiles(const struct dataset *dataset)
 {
     if (dataset->schema->adopted && !dataset_has_chunks(dataset))
         return true; /* its writer may have left parts of it to the fill value */
-    vec_foreach (rows, &dataset->kept_rows) {
+    struct ranges in_chunks = ranges_copy(&dataset->kept_rows);
+    ranges_remove_all(&in_chunks, &dataset->remnant_rows);
+    bool all = true;
+    vec_foreach (rows, &in_chunks) {
         struct range wanted = schema_tiles(dataset->schema, *rows);
-        for (uint64_t number = wanted.start; number < wanted.stop; number++)
-            if (table_get(&dataset->tiles, number) == NULL)
-                return false;
+        for (uint64_t number = wanted.start; all && number < wanted.stop; number++)
+            all = table_get(&dataset->tiles, number) != NULL;
     }
-    return true;
+    vec_free(&in_chunks);
+    return all;
 }
 
 int record_check(const struct catalog *catalog, struct error *err)

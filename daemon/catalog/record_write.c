@@ -151,6 +151,9 @@ static void dump_dataset(struct dump *dump, const struct dataset *dataset)
 {
     dump_new(dump, json_pack("[sIO]", "define", (json_int_t)dataset->id, dataset->schema->json));
     dump_attrs(dump, dataset->schema->name, dataset->attrs);
+    if (dataset->remnant_rows.count > 0)
+        dump_new(dump, json_pack("[sIo]", "remnants", (json_int_t)dataset->id,
+                                 ranges_to_json(&dataset->remnant_rows)));
     struct packing packing = {0};
     const struct slot *slot;
     table_foreach (slot, chunk, &dataset->slots, 0, UINT64_MAX) {
@@ -181,6 +184,8 @@ int record_dump(const struct catalog *catalog, record_emit *emit, void *context,
                        number_json(catalog->shelves), "next_id", number_json(catalog->next_id),
                        "foreign_end", number_json(catalog->foreign_end), "last_release",
                        number_json(catalog->last_release)));
+    if (catalog->origin != NULL)
+        dump_new(&dump, json_pack("[s{}[sO]]", "set", "origin", catalog->origin));
     const char *path;
     json_t *attrs;
     json_object_foreach (catalog->groups, path, attrs) {
