@@ -116,7 +116,7 @@ static int choose_storage(struct schema *schema, struct error *err)
 int schema_plan(const json_t *definition, struct schema **schema, struct error *err)
 {
     static const char *const keys[] = {"name", "type",        "shape", "rows",
-                                       "fill", "compression", "value"};
+                                       "fill", "compression", "value", "long_double"};
     json_t *known = json_object();
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         json_object_set(known, keys[i], json_object_get(definition, keys[i]));

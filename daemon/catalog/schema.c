@@ -172,6 +172,9 @@ int schema_parse_outline(const json_t *description, struct schema **out, struct 
     else if (!failed)
         failed = type_check(schema->type, &schema->element_size, err) != 0 ||
                  parse_shape(schema, err) != 0 || parse_rows(schema, err) != 0;
+    failed = failed || value_check_long_double(schema->json, err) != 0;
+    if (!failed)
+        value_note_long_double(schema->json, schema->type);
     *out = schema;
     return failed ? schema_abandon(out, err) : 0;
 }

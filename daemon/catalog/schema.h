@@ -25,8 +25,8 @@ enum layout {
 struct schema {
     atomic_uint references;
     /* The description of docs/protocol.md without `id`, `dtype` and `length`. The keys "adopted"
-     * and "hdf5", an object of whatever else h5/ needs to republish a foreign dataset, may be
-     * there too. The members below are read from it. */
+     * and "hdf5", which h5/creation.h explains, may be there too. The members below are read from
+     * it. */
     json_t *json;
     const char *name;
     const json_t *type;

@@ -2,6 +2,8 @@
 
 #include "proto/text.h"
 
+#include <endian.h>
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -160,17 +162,50 @@ int type_check(const json_t *type, uint64_t *size, struct error *err)
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): the type's depth was checked */
-bool type_is_encoded(const json_t *type)
+static bool any_part(const json_t *type, bool (*test)(const json_t *part))
 {
-    if (!json_is_object(type))
+    if (type == NULL)
         return false;
     const json_t *fields = json_object_get(type, "fields");
     for (size_t i = 0; i < json_array_size(fields); i++)
-        if (type_is_encoded(json_object_get(json_array_get(fields, i), "type")))
+        if (any_part(json_object_get(json_array_get(fields, i), "type"), test))
             return true;
-    return json_object_get(type, "hdf5") != NULL ||
-           type_is_encoded(json_object_get(type, "array")) ||
-           type_is_encoded(json_object_get(type, "vlen"));
+    return test(type) || any_part(json_object_get(type, "array"), test) ||
+           any_part(json_object_get(type, "vlen"), test);
+}
+
+static bool is_encoded(const json_t *part)
+{
+    return json_object_get(part, "hdf5") != NULL;
+}
+
+bool type_is_encoded(const json_t *type)
+{
+    return any_part(type, is_encoded);
+}
+
+static bool is_long_double(const json_t *part)
+{
+    struct scalar scalar;
+    return scalar_parse(part, &scalar) != NULL &&
+           ((scalar.kind == 'f' && scalar.size == 16) || (scalar.kind == 'c' && scalar.size == 32));
+}
+
+void value_note_long_double(json_t *holder, const json_t *type)
+{
+    if (any_part(type, is_long_double))
+        json_object_set_new(holder, "long_double", json_integer(LDBL_MANT_DIG));
+}
+
+int value_check_long_double(const json_t *holder, struct error *err)
+{
+    const json_t *bits = json_object_get(holder, "long_double");
+    if (bits == NULL || json_integer_value(bits) == LDBL_MANT_DIG)
+        return 0;
+    return error_set(err, ERROR_UNSUPPORTED,
+                     "its longdouble is of another architecture, with a precision of %lld bits "
+                     "where this machine has %d",
+                     json_integer_value(bits), LDBL_MANT_DIG);
 }
 
 char *type_name(const json_t *type)
@@ -200,7 +235,9 @@ static void write_nan(uint8_t *element, uint64_t size, bool big_endian, bool bfl
 {
     if (size == 16) {
         static const long double nan = NAN; /* static, so that its padding is zero */
-        memcpy(element, &nan, MIN(sizeof nan, size));
+        bool swapped = big_endian != (BYTE_ORDER == BIG_ENDIAN);
+        for (size_t i = 0; i < MIN(sizeof nan, size); i++)
+            element[swapped ? size - 1 - i : i] = ((const uint8_t *)&nan)[i];
         return;
     }
     element[big_endian ? 0 : size - 1] = size == 2 && !bfloat16 ? 0x7e : 0x7f;
@@ -248,6 +285,15 @@ static bool data_is_valid(const json_t *value, uint64_t elements, uint64_t size)
     return valid;
 }
 
+/* Adopted text keeps its H5T_str_t. */
+static bool padding_is_valid(const json_t *value, uint64_t unit)
+{
+    const json_t *padding = json_object_get(value, "padding");
+    uint64_t number = 0;
+    return padding == NULL || (unit > 0 && json_is_string(json_object_get(value, "type")) &&
+                               number_parse(padding, &number) && number <= 2);
+}
+
 int value_check(const json_t *value, struct error *err)
 {
     const json_t *type = json_object_get(value, "type");
@@ -255,6 +301,10 @@ int value_check(const json_t *value, struct error *err)
     uint64_t size = 0;
     if (varying_unit(type, &unit, err) != 0 || (unit == 0 && type_check(type, &size, err) != 0))
         return -1;
+    if (value_check_long_double(value, err) != 0)
+        return -1;
+    if (!padding_is_valid(value, unit))
+        return error_set(err, ERROR_MISMATCH, "only text of varying length has a padding, 0 to 2");
     if (json_is_null(json_object_get(value, "shape")))
         return 0;
     uint64_t shape[RANK_LIMIT];

@@ -32,6 +32,12 @@ char *type_name(const json_t *type);
 /* Writes one element of a checked type: NaN for floats, otherwise zeros. */
 void type_default_fill(const json_t *type, void *element, size_t size);
 
+/* "<f16" and "<c32" are this machine's long double, whose bytes mean other numbers elsewhere. If a
+ * checked type has them, the first call notes which kind that is in the value or description that
+ * holds the type. The second fails if the holder has a note of another kind. */
+void value_note_long_double(json_t *holder, const json_t *type);
+int value_check_long_double(const json_t *holder, struct error *err);
+
 /* Checks the value of an attribute, or of a whole array that lives in the header. */
 int value_check(const json_t *value, struct error *err);
 

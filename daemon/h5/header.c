@@ -2,6 +2,7 @@
 
 #include "daemon/h5/marks.h"
 #include "daemon/h5/objects.h"
+#include "daemon/h5/types.h"
 
 /* The copies of tiles with gaps may lie past the snapshot's own end. */
 static uint64_t end_of_tiles(const struct snapshot *snapshot)
@@ -37,13 +38,43 @@ static int try_snapshot(struct snapshot *snapshot, struct error *err)
     return result == 0 ? 0 : error_wrap(err, "HDF5 cannot hold this");
 }
 
+/* libhdf5 would write an attribute's type with its size cut to 16 bits, and then parse the result.
+ * It does check a type that is stored by itself. H5Tencode uses an older, longer form. */
+static int check_type_size(const json_t *type, struct error *err)
+{
+    library_enter();
+    bool fits = true;
+    hid_t built = type_build(type);
+    size_t size = 0;
+    if (built >= 0 && H5Tencode(built, NULL, &size) >= 0 && size > UINT16_MAX) {
+        struct image image;
+        fits = image_create(&image, BLOCK, 0, err) == 0 &&
+               H5Tcommit_anon(image.file, built, H5P_DEFAULT, H5P_DEFAULT) >= 0;
+        image_finish(&image, NULL, err);
+    }
+    library_close(&built);
+    library_leave();
+    return fits ? 0
+                : error_set(err, ERROR_LIMIT,
+                            "its type is over HDF5's limit of 64 KiB for describing one. Use fewer "
+                            "fields or members, or shorter names");
+}
+
 int h5_check_attrs(json_t *attrs, struct error *err)
 {
+    const char *name;
+    json_t *value;
+    json_object_foreach (attrs, name, value) {
+        if (check_type_size(json_object_get(value, "type"), err) != 0)
+            return error_wrap(err, "attribute \"%s\"", name);
+    }
     return try_snapshot(&(struct snapshot){.groups = json_pack("{sO}", "", attrs)}, err);
 }
 
 int h5_check_schema(struct schema *schema, struct error *err)
 {
+    if (check_type_size(schema->type, err) != 0)
+        return error_wrap(err, "dataset \"%s\"", schema->name);
     struct snapshot_dataset dataset = {.schema = schema, .length = schema->shape[0]};
     struct snapshot snapshot = {.groups = json_object(), .datasets = {&dataset, 1, 1}};
     for (const char *end = schema->name; (end = strchr(end, '/')) != NULL; end++)

@@ -1,12 +1,12 @@
 /* Finds the objects of a file, and says what each one is. */
 #include "daemon/h5/reader_private.h"
 
+#include "daemon/h5/creation.h"
 #include "daemon/h5/types.h"
 #include "daemon/h5/values.h"
 #include "proto/endian.h"
 #include "proto/text.h"
 
-#define FILTER_PARAMS_LIMIT 256 /* H5Pget_filter2 gives no more */
 #define ELEMENT_SIZE_LIMIT (256 * MIB)
 
 struct listing {
@@ -86,36 +86,6 @@ static herr_t take_link(hid_t group, const char *name, const H5L_info_t *info, v
     return 0;
 }
 
-static json_t *describe_filters(hid_t creation)
-{
-    json_t *filters = json_array();
-    for (int i = 0; i < H5Pget_nfilters(creation); i++) {
-        unsigned values[FILTER_PARAMS_LIMIT];
-        size_t count = COUNT_OF(values);
-        int id = H5Pget_filter2(creation, (unsigned)i, NULL, &count, values, 0, NULL, NULL);
-        if (id < 0 || count > COUNT_OF(values)) {
-            json_decref(filters);
-            return NULL;
-        }
-        json_t *params = json_array();
-        for (size_t k = 0; k < count; k++)
-            json_array_append_new(params, json_integer(values[k]));
-        json_array_append_new(filters, json_pack("{si so}", "id", id, "params", params));
-    }
-    return filters;
-}
-
-static void describe_fill(struct h5_object *object, hid_t creation, hid_t type)
-{
-    size_t size = object->element_size;
-    object->fill = (struct buffer){memory_zeroed(size), size, size};
-    H5D_fill_value_t state = H5D_FILL_VALUE_DEFAULT;
-    if (!object->varying && H5Pfill_value_defined(creation, &state) >= 0 &&
-        state == H5D_FILL_VALUE_USER_DEFINED &&
-        H5Pget_fill_value(creation, type, object->fill.items) < 0)
-        note_failure(object);
-}
-
 static void describe_layout(struct h5_object *object, hid_t dataset, hid_t creation)
 {
     hsize_t tile[RANK_LIMIT] = {0};
@@ -140,6 +110,12 @@ static void describe_layout(struct h5_object *object, hid_t dataset, hid_t creat
     }
 }
 
+static bool attributes_are_ordered(hid_t creation)
+{
+    unsigned flags = 0;
+    return H5Pget_attr_creation_order(creation, &flags) >= 0 && flags != 0;
+}
+
 static void describe_dataset(struct h5_object *object, hid_t dataset)
 {
     SCOPED_ID type = H5Dget_type(dataset);
@@ -153,9 +129,8 @@ static void describe_dataset(struct h5_object *object, hid_t dataset)
     hsize_t shape[RANK_LIMIT];
     hsize_t limits[RANK_LIMIT];
     int rank = H5Sget_simple_extent_dims(space, shape, limits);
-    object->filters = describe_filters(creation);
     object->element_size = type_stored_size(type);
-    if (creation < 0 || rank < 0 || object->filters == NULL || object->element_size == 0 ||
+    if (creation < 0 || rank < 0 || object->element_size == 0 ||
         object->element_size > ELEMENT_SIZE_LIMIT) {
         note_failure(object);
         return;
@@ -169,8 +144,9 @@ static void describe_dataset(struct h5_object *object, hid_t dataset)
     object->type = type_describe(type);
     if (object->type == NULL)
         obstruct(object, "references");
-    else
-        describe_fill(object, creation, type);
+    if (creation_describe(creation, type, object) < 0)
+        note_failure(object);
+    object->ordered = attributes_are_ordered(creation);
     describe_layout(object, dataset, creation);
 }
 
@@ -178,7 +154,8 @@ static bool group_is_ordered(hid_t group)
 {
     SCOPED_ID creation = H5Gget_create_plist(group);
     unsigned flags = 0;
-    return H5Pget_link_creation_order(creation, &flags) >= 0 && flags != 0;
+    return (H5Pget_link_creation_order(creation, &flags) >= 0 && flags != 0) ||
+           attributes_are_ordered(creation);
 }
 
 static void examine(struct listing *listing, size_t index)
@@ -257,6 +234,7 @@ void h5_objects_free(struct h5_objects *objects)
         json_decref(object->attrs);
         json_decref(object->type);
         json_decref(object->filters);
+        json_decref(object->creation);
         vec_free(&object->fill);
     }
     vec_free(objects);

@@ -44,6 +44,17 @@ static void mark_missing(json_t *marks, const struct ranges *missing)
     free(bytes);
 }
 
+bool mark_is_ours(const char *name)
+{
+    static const char *const names[] = {MARK_STORE,    MARK_COMMIT, MARK_TOTAL,   MARK_FINGERPRINT,
+                                        MARK_COMPLETE, MARK_SHARDS, MARK_MISSING, MARK_LAYOUT};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (strcmp(name, names[i]) == 0)
+            return true;
+    }
+    return false;
+}
+
 static json_t *if_set(bool flag)
 {
     return flag ? json_true() : NULL;

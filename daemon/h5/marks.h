@@ -19,6 +19,9 @@
 /* On datasets with tiles: the JSON text of marks_layout. */
 #define MARK_LAYOUT MARK_PREFIX "layout"
 
+/* Whether an attribute is one of these, which every header writes afresh. */
+bool mark_is_ours(const char *name);
+
 /* What HDF5 cannot say of a dataset: "rows" as in its definition, and those of "grows", "shared",
  * "spans", "adopted" and "compression" that are set. */
 json_t *marks_layout(const struct schema *schema);

@@ -1,6 +1,7 @@
 #include "daemon/h5/reader_private.h"
 
 #include "daemon/h5/values.h"
+#include "proto/path.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -69,7 +70,7 @@ int h5_reader_open_path(const char *path, void (*progress)(void), struct h5_read
 {
     struct h5_reader *fresh = memory_zeroed(sizeof *fresh);
     struct stat status;
-    fresh->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    fresh->fd = path_open(path, O_RDONLY);
     if (fresh->fd < 0 || fstat(fresh->fd, &status) != 0) {
         error_format(err, ERROR_UNAVAILABLE, "%s", strerror(errno));
         h5_reader_close(fresh);

@@ -43,6 +43,8 @@ struct h5_object {
     uint64_t element_size;          /* in the file */
     uint64_t data_address;          /* contiguous: where it lies, or 0 if it was never written */
     struct buffer fill;             /* one element */
+    bool fill_lost;                 /* it has a fill value that a header of ours cannot show */
+    json_t *creation;               /* the "fill" and "fill_time" of creation.h */
 };
 
 struct h5_objects {

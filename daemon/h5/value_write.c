@@ -11,8 +11,19 @@ struct unpacked {
     VEC(char *) items; /* what elements of varying length point to */
 };
 
-static hid_t build_space(const json_t *shape)
+hid_t value_type(const json_t *value)
 {
+    hid_t type = type_build(json_object_get(value, "type"));
+    const json_t *padding = json_object_get(value, "padding");
+    if (padding == NULL || H5Tset_strpad(type, (H5T_str_t)json_integer_value(padding)) >= 0)
+        return type;
+    library_close(&type);
+    return H5I_INVALID_HID;
+}
+
+hid_t value_space(const json_t *value)
+{
+    const json_t *shape = json_object_get(value, "shape");
     if (!json_is_array(shape))
         return H5Screate(H5S_NULL);
     hsize_t sizes[RANK_LIMIT];
@@ -43,8 +54,8 @@ static void unpack_items(struct unpacked *unpacked, const json_t *items)
 
 static int unpack(const json_t *value, struct unpacked *unpacked, struct error *err)
 {
-    unpacked->type = type_build(json_object_get(value, "type"));
-    unpacked->space = build_space(json_object_get(value, "shape"));
+    unpacked->type = value_type(value);
+    unpacked->space = value_space(value);
     if (unpacked->type < 0 || unpacked->space < 0)
         return library_fail(err, ERROR_UNSUPPORTED);
     const json_t *items = json_object_get(value, "items");
@@ -84,21 +95,13 @@ int value_write_attribute(hid_t object, const char *name, const json_t *value, s
     return 0;
 }
 
-hid_t value_write_dataset(hid_t file, const char *path, hid_t link_options, const json_t *value,
-                          struct error *err)
+int value_write_dataset(hid_t dataset, const json_t *value, struct error *err)
 {
     __attribute__((cleanup(unpacked_clear))) struct unpacked unpacked = {0};
     if (unpack(value, &unpacked, err) != 0)
-        return H5I_INVALID_HID;
-    SCOPED_ID creation = H5Pcreate(H5P_DATASET_CREATE);
-    H5Pset_obj_track_times(creation, false);
-    hid_t dataset =
-        H5Dcreate2(file, path, unpacked.type, unpacked.space, link_options, creation, H5P_DEFAULT);
-    if (dataset < 0 ||
-        (unpacked.elements.count > 0 && H5Dwrite(dataset, unpacked.type, H5S_ALL, H5S_ALL,
-                                                 H5P_DEFAULT, unpacked.elements.items) < 0)) {
-        library_close(&dataset);
+        return -1;
+    if (unpacked.elements.count > 0 && H5Dwrite(dataset, unpacked.type, H5S_ALL, H5S_ALL,
+                                                H5P_DEFAULT, unpacked.elements.items) < 0)
         return library_fail(err, ERROR_UNSUPPORTED);
-    }
-    return dataset;
+    return 0;
 }

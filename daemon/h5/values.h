@@ -9,9 +9,10 @@
 json_t *value_base64(const void *bytes, size_t size);
 
 int value_write_attribute(hid_t object, const char *name, const json_t *value, struct error *err);
-/* Gives the new dataset, or a negative identifier. */
-hid_t value_write_dataset(hid_t file, const char *path, hid_t link_options, const json_t *value,
-                          struct error *err);
+/* New identifiers, or negative ones, with which to create a dataset; and the writing of it. */
+hid_t value_type(const json_t *value);
+hid_t value_space(const json_t *value);
+int value_write_dataset(hid_t dataset, const json_t *value, struct error *err);
 /* Reads an attribute or a dataset. ERROR_UNSUPPORTED says what it holds that no value can. */
 int value_read(hid_t holder, json_t **value, struct error *err);
 

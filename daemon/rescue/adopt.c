@@ -3,6 +3,7 @@
 
 #include "daemon/catalog/record.h"
 #include "daemon/rescue/adopt_backport.h"
+#include "daemon/rescue/adopt_undo.h"
 #include "daemon/rescue/child.h"
 #include "proto/text.h"
 
@@ -89,8 +90,11 @@ int rescue_read(const char *path, const struct adopt_options *options, const str
 int rescue_adopt(void *context, const char *path, const struct catalog *old,
                  struct catalog **catalog, json_t *notices, struct error *err)
 {
-    if (rescue_read(path, context, old, catalog, notices, err) == 0)
-        return 0;
+    if (rescue_read(path, context, old, catalog, notices, err) == 0) {
+        if (old != NULL || adopt_note_origin(path, *catalog, err) == 0)
+            return 0;
+        catalog_free(*catalog);
+    }
     return error_wrap(err, "%s %s, so it is left as it is", path,
                       old != NULL ? "was edited and cannot be adopted again" : "cannot be adopted");
 }

@@ -82,7 +82,7 @@ static void enter_attrs(json_t *attrs, const struct h5_object *object)
     const char *name;
     json_t *value;
     json_object_foreach (object->attrs, name, value) {
-        if (strncmp(name, MARK_PREFIX, strlen(MARK_PREFIX)) != 0)
+        if (!mark_is_ours(name))
             json_object_set(attrs, name, value);
     }
 }
@@ -98,9 +98,11 @@ static void enter_member(const struct adoption *adoption, struct member *member,
         if (lost != NULL && member->marked && table_next(&member->tiles, &(uint64_t){0}) == NULL)
             return;
         json_object_set(dataset->attrs, MARK_MISSING, lost);
-        if (member->schema->value == NULL)
-            ranges_add(&member->chunks, (struct range){0, 1});
+        if (member->schema->value != NULL)
+            return;
+        ranges_add(&member->chunks, (struct range){0, 1});
     }
+    catalog_add_remnants(dataset, &member->remnants);
     enter_slots(adoption, member, catalog, dataset);
     enter_tiles(member, catalog, dataset);
 }

@@ -5,10 +5,13 @@
 #include "daemon/h5/marks.h"
 #include "proto/text.h"
 
+#include <assert.h>
 #include <inttypes.h>
 
 /* A whole array within these limits moves into the header, where clients can read any type. */
 #define VALUE_SIZE (64 * KIB)
+#define VALUE_TILES_SIZE (2 * MIB)
+#define CHEAP_INDEX_ENTRIES 65536
 /* Each chunk costs memory, so a file with more rows gets about a quarter as many chunks. */
 #define SINGLE_ROW_LIMIT (UINT64_C(1) << 22)
 
@@ -95,20 +98,20 @@ static void pair_ragged(struct adoption *adoption)
     json_decref(paired);
 }
 
-static const struct h5_object *largest_array(const struct adoption *adoption)
+static struct member *largest_array(struct adoption *adoption)
 {
-    const struct h5_object *largest = NULL;
-    for (size_t i = 0; i < adoption->members.count; i++) {
-        const struct h5_object *object = adoption->members.items[i].object;
-        if (why_not_chunks(object) == NULL &&
-            (largest == NULL || array_size(object) > array_size(largest)))
-            largest = object;
+    struct member *largest = NULL;
+    vec_foreach (member, &adoption->members) {
+        if (why_not_chunks(member->object) == NULL &&
+            (largest == NULL || array_size(member->object) > array_size(largest->object)))
+            largest = member;
     }
     return largest;
 }
 
 static uint64_t common_multiple(uint64_t a, uint64_t b)
 {
+    assert(a > 0 && b > 0);
     uint64_t divisor = a;
     for (uint64_t rest = b; rest != 0;) {
         uint64_t next = divisor % rest;
@@ -145,36 +148,45 @@ static uint64_t choose_chunk_rows(struct adoption *adoption, const struct h5_obj
     return divide_up(largest->shape[0] / (SINGLE_ROW_LIMIT / 4), step) * step;
 }
 
-/* `repair` cuts lost rows off the end of the datasets that share a length. They come back as
- * missing chunks, or the run would look complete. */
-static void restore_lost_rows(struct adoption *adoption, const struct h5_object *largest)
+/* A run that stopped leaves few rows half stored. Where most are, the writer meant it. */
+static bool is_sparse(const struct member *member)
 {
-    struct ranges lost = {0};
-    uint64_t length = largest->shape[0];
-    mark_parse_ranges(json_object_get(largest->attrs, MARK_MISSING), &lost);
-    uint64_t planned = ranges_end(&lost);
-    vec_free(&lost);
-    vec_foreach (object, &adoption->objects) {
-        if (why_not_chunks(object) == NULL && object->shape[0] == length)
-            planned = MIN(planned, object->kind == H5_CHUNKED ? object->max_shape[0] : 0);
+    const struct h5_object *object = member->object;
+    uint64_t columns = 1;
+    for (unsigned axis = 1; axis < object->rank; axis++)
+        columns *= divide_up(object->shape[axis], object->tile[axis]);
+    uint64_t band = UINT64_MAX;
+    uint64_t in_band = 0;
+    uint64_t bands = 0;
+    uint64_t full = 0;
+    const struct tile *tile;
+    table_foreach (tile, number, &member->tiles, 0, UINT64_MAX) {
+        in_band = number / columns == band ? in_band + 1 : 1;
+        band = number / columns;
+        bands += in_band == 1;
+        full += in_band == columns;
     }
-    vec_foreach (object, &adoption->objects) {
-        if (planned > length && why_not_chunks(object) == NULL && object->shape[0] == length)
-            object->shape[0] = planned;
-    }
+    return bands - full > MAX(full, 1) && json_object_get(object->attrs, MARK_MISSING) == NULL;
 }
 
 static void decide_foreign(struct adoption *adoption)
 {
-    const struct h5_object *largest = largest_array(adoption);
+    struct member *largest = largest_array(adoption);
     if (largest == NULL)
         return;
-    restore_lost_rows(adoption, largest);
-    uint64_t rows = choose_chunk_rows(adoption, largest);
+    bool is_a_run = adoption_excludes(adoption) || adoption->options.rows != 0;
+    if (!is_a_run && is_sparse(largest)) {
+        largest->why_whole = "it is sparse (--rows 1 would give it chunks)";
+        return;
+    }
+    adoption->largest = largest;
+    uint64_t rows = choose_chunk_rows(adoption, largest->object);
     vec_foreach (member, &adoption->members) {
-        if (!joins_run(member->object, largest))
+        if (!joins_run(member->object, largest->object))
             continue;
         member->why_whole = why_not_chunks(member->object);
+        if (member->why_whole == NULL && !is_a_run && is_sparse(member))
+            member->why_whole = "it is sparse";
         if (member->why_whole == NULL)
             member->layout = json_pack("{so sb}", "rows",
                                        rows > 1 ? number_json(rows) : json_null(), "adopted", true);
@@ -188,6 +200,41 @@ static json_t *sizes_json(const uint64_t *sizes, unsigned rank)
         json_array_append_new(json,
                               sizes[axis] == UINT64_MAX ? json_null() : number_json(sizes[axis]));
     return json;
+}
+
+/* With a limit on every axis, HDF5's index has an entry for each tile that there could ever be. */
+static bool limit_is_affordable(const struct member *member)
+{
+    const struct h5_object *object = member->object;
+    double possible = 1;
+    for (unsigned axis = 0; axis < object->rank; axis++) {
+        if (object->max_shape[axis] == UINT64_MAX)
+            return true;
+        possible *= (double)divide_up(object->max_shape[axis], object->tile[axis]);
+    }
+    double stored = 0;
+    const struct tile *tile;
+    table_foreach (tile, number, &member->tiles, 0, UINT64_MAX)
+        stored++;
+    return possible <= MAX(2 * stored, CHEAP_INDEX_ENTRIES);
+}
+
+/* The "hdf5" of a description: see h5/creation.h. */
+static json_t *describe_creation(const struct member *member, bool as_value)
+{
+    const struct h5_object *object = member->object;
+    json_t *creation = json_deep_copy(object->creation);
+    if (object->kind == H5_COMPACT)
+        json_object_set_new(creation, "compact", json_true());
+    if (as_value && object->kind != H5_CHUNKED)
+        return creation;
+    json_object_set_new(creation, "max_shape", sizes_json(object->max_shape, object->rank));
+    json_object_set_new(creation, "keeps_limit", json_boolean(limit_is_affordable(member)));
+    if (as_value) {
+        json_object_set_new(creation, "tile", sizes_json(object->tile, object->rank));
+        json_object_set(creation, "filters", object->filters);
+    }
+    return creation;
 }
 
 static int describe_tiled(struct member *member, struct error *err)
@@ -205,10 +252,7 @@ static int describe_tiled(struct member *member, struct error *err)
         json_object_set(description, keys[i], json_object_get(member->layout, keys[i]));
     if (json_is_true(json_object_get(member->layout, "grows")) && !rows_are(member, "whole"))
         json_array_set_new(json_object_get(description, "shape"), 0, json_null());
-    if (json_is_true(json_object_get(member->layout, "adopted")))
-        json_object_set_new(
-            description, "hdf5",
-            json_pack("{so}", "max_shape", sizes_json(object->max_shape, object->rank)));
+    json_object_set_new(description, "hdf5", describe_creation(member, false));
     int result = schema_parse(description, &member->schema, err);
     json_decref(description);
     if (result != 0)
@@ -226,39 +270,56 @@ static int describe_value(struct adoption *adoption, struct member *member, stru
     json_t *value = NULL;
     if (h5_reader_value(adoption->reader, member->object, &value, err) != 0)
         return error_wrap(err, "/%s cannot be kept", member->object->path);
-    json_t *description = json_pack("{ss so}", "name", member->object->path, "value", value);
+    json_t *description = json_pack("{ss so so}", "name", member->object->path, "value", value,
+                                    "hdf5", describe_creation(member, true));
     int result = schema_parse(description, &member->schema, err);
     json_decref(description);
     return result;
 }
 
-static int describe(struct adoption *adoption, struct member *member, struct error *err)
+static bool suits_header(const struct member *member)
 {
     const struct h5_object *object = member->object;
+    bool was_value = member->old != NULL && member->old->schema->value != NULL;
+    double limit = (double)(was_value && object->varying ? 32 * MIB : VALUE_SIZE);
+    if (object->kind == H5_CONTIGUOUS)
+        return array_size(object) <= limit;
+    /* Every header then writes its tiles anew, through its filters. */
+    double tiles_size = (double)object->element_size;
+    for (unsigned axis = 0; axis < object->rank; axis++)
+        tiles_size *=
+            (double)(divide_up(object->shape[axis], object->tile[axis]) * object->tile[axis]);
+    return object->varying && array_size(object) <= limit && tiles_size <= VALUE_TILES_SIZE &&
+           codec_can_decode(&(struct schema){.filters = object->filters});
+}
+
+static bool has_tiles(const struct h5_object *object)
+{
+    return object->rank > 0 && object->kind != H5_COMPACT && array_size(object) > 0;
+}
+
+static int describe(struct adoption *adoption, struct member *member, struct error *err)
+{
     if (member->layout == NULL) {
-        bool has_tiles = object->rank > 0 && object->kind != H5_COMPACT && array_size(object) > 0;
-        bool was_value = member->old != NULL && member->old->schema->value != NULL;
-        bool suits_header =
-            (object->kind == H5_CONTIGUOUS || object->varying) &&
-            array_size(object) <= (double)(was_value && object->varying ? 32 * MIB : VALUE_SIZE);
-        if (!has_tiles)
+        if (!has_tiles(member->object))
             return describe_value(adoption, member, err);
-        if (suits_header && describe_value(adoption, member, err) == 0)
+        if (suits_header(member) && describe_value(adoption, member, err) == 0)
             return 0;
         error_clear(err);
         member->layout = json_pack("{ss sb}", "rows", "whole", "adopted", true);
     }
-    if (describe_tiled(member, err) != 0)
-        return -1;
-    if (h5_reader_tiles(adoption->reader, object, &member->tiles, err) != 0)
-        return error_wrap(err, "/%s", object->path);
-    return 0;
+    return describe_tiled(member, err);
 }
 
 int adopt_choose_layouts(struct adoption *adoption, struct error *err)
 {
     if (adoption->was_store && adoption->options.rows != 0)
         return error_set(err, ERROR_USAGE, "it was a store, and keeps its chunks: drop --rows");
+    vec_foreach (member, &adoption->members) {
+        if (has_tiles(member->object) &&
+            h5_reader_tiles(adoption->reader, member->object, &member->tiles, err) != 0)
+            return error_wrap(err, "/%s", member->object->path);
+    }
     if (adoption->was_store) {
         vec_foreach (member, &adoption->members)
             recall_layout(adoption, member);

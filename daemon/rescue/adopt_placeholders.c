@@ -1,5 +1,5 @@
 /* What users write in rows that are not finished: how --done knows them, and how they go on reading
- * the same once those rows are missing. */
+ * the same once an option has hidden those rows. */
 #include "daemon/rescue/adoption.h"
 
 #include "daemon/h5/codec.h"
@@ -85,7 +85,8 @@ int adopt_finished_rows(struct adoption *adoption, struct ranges *rows, struct e
         for (uint64_t row = run->start; result == 0 && row < run->stop; row++) {
             const char *element = NULL;
             double number = 0;
-            result = member_peek(adoption, done, row, &element, err);
+            result = member_read(adoption, done, (struct place){row, 0, {0, schema->element_size}},
+                                 &element, err);
             as_number(schema, element, &number);
             if (row < COUNT_OF(opening))
                 opening[row] = number;
@@ -110,18 +111,10 @@ int adopt_finished_rows(struct adoption *adoption, struct ranges *rows, struct e
     return result;
 }
 
-/* Whether the start of a chunk holds `element` throughout. What cannot be read does not. */
 static bool reads_as(struct adoption *adoption, struct member *member, uint64_t chunk,
                      const char *element)
 {
-    const struct schema *schema = member->schema;
-    struct error ignored = {0};
-    const char *row = NULL;
-    bool same = member_peek(adoption, member, chunk * schema->chunk_rows, &row, &ignored) == 0;
-    for (size_t at = 0; same && at < member_peek_size(member); at += schema->element_size)
-        same = memcmp(row + at, element, schema->element_size) == 0;
-    error_clear(&ignored);
-    return same;
+    return member_row_holds(adoption, member, chunk * member->schema->chunk_rows, element);
 }
 
 static uint64_t nth(const struct ranges *set, uint64_t position)
@@ -132,22 +125,54 @@ static uint64_t nth(const struct ranges *set, uint64_t position)
     return run->start + position;
 }
 
-/* A missing chunk may also hold real data, of a write that stopped half-way. A placeholder is what
- * most of them hold, and is either -1 or NaN, or repeats where the finished chunks differ. */
-static bool is_placeholder(struct adoption *adoption, struct member *member,
-                           const struct ranges *missing, const char *element)
+static uint64_t count_votes(struct adoption *adoption, struct member *member,
+                            const struct ranges *chunks, const char *element)
 {
-    uint64_t count = ranges_size(missing);
+    uint64_t count = ranges_size(chunks);
     uint64_t samples = MIN(count, SAMPLES);
     uint64_t votes = 0;
     for (uint64_t i = 0; i < samples; i++)
         votes +=
-            reads_as(adoption, member, nth(missing, count - 1 - i * (count / samples)), element);
-    if (2 * votes < samples)
-        return false;
-    return is_sentinel(member->schema, element) ||
-           (votes > 1 && member->chunks.count > 0 &&
-            !reads_as(adoption, member, ranges_end(&member->chunks) - 1, element));
+            reads_as(adoption, member, nth(chunks, count - 1 - i * (count / samples)), element);
+    return 2 * votes >= samples ? votes : 0;
+}
+
+/* A missing chunk may also hold real data, of a write that stopped half-way. A placeholder is what
+ * most of them hold, and is either -1 or NaN, or repeats where the finished chunks differ. Returns
+ * NULL, or one that is not the fill value, which the caller frees. */
+static char *find_placeholder(struct adoption *adoption, struct member *member,
+                              const struct ranges *missing)
+{
+    const struct schema *schema = member->schema;
+    struct place last = {
+        (ranges_end(missing) - 1) * schema->chunk_rows, 0, {0, schema->element_size}};
+    struct error ignored = {0};
+    const char *first = NULL;
+    bool differs = missing->count > 0 &&
+                   member_read(adoption, member, last, &first, &ignored) == 0 &&
+                   memcmp(first, schema->fill.items, schema->element_size) != 0;
+    error_clear(&ignored);
+    if (!differs)
+        return NULL;
+    char *element = memory_copy(first, schema->element_size);
+    uint64_t votes = count_votes(adoption, member, missing, element);
+    if ((votes > 0 && is_sentinel(schema, element)) ||
+        (votes > 1 && member->chunks.count > 0 &&
+         !reads_as(adoption, member, ranges_end(&member->chunks) - 1, element)))
+        return element;
+    free(element);
+    return NULL;
+}
+
+bool member_looks_unwritten(struct adoption *adoption, struct member *member,
+                            const struct ranges *chunks)
+{
+    if (count_votes(adoption, member, chunks, member->schema->fill.items) > 0)
+        return true;
+    char *placeholder = find_placeholder(adoption, member, chunks);
+    bool found = placeholder != NULL;
+    free(placeholder);
+    return found;
 }
 
 static int set_fill(struct adoption *adoption, struct member *member, const char *element,
@@ -155,9 +180,14 @@ static int set_fill(struct adoption *adoption, struct member *member, const char
 {
     double number = 0;
     if (as_number(member->schema, element, &number))
-        adopt_notice(adoption, "/%s: missing rows go on reading as %.17g.", member->schema->name,
-                     number);
-    json_t *description = json_copy(member->schema->json);
+        adopt_notice(adoption, "/%s: missing rows go on reading as %.17g, now its fill value.",
+                     member->schema->name, number);
+    else
+        adopt_notice(adoption, "/%s: what most missing rows hold is now its fill value.",
+                     member->schema->name);
+    json_t *description = json_deep_copy(member->schema->json);
+    json_object_del(json_object_get(description, "hdf5"), "fill");
+    json_object_del(json_object_get(description, "hdf5"), "fill_time");
     char *fill = text_base64(element, member->schema->element_size);
     json_object_set_new(description, "fill", json_string(fill));
     schema_release(member->schema);
@@ -173,19 +203,9 @@ static int keep_placeholder(struct adoption *adoption, struct member *member, st
     const struct schema *schema = member->schema;
     uint64_t count = divide_up(member->object->shape[0], schema->chunk_rows);
     struct ranges missing = ranges_gaps(&member->chunks, (struct range){0, count});
-    struct error ignored = {0};
-    const char *row = NULL;
-    int result = 0;
-    if (missing.count > 0 &&
-        member_peek(adoption, member, (ranges_end(&missing) - 1) * schema->chunk_rows, &row,
-                    &ignored) == 0 &&
-        memcmp(row, schema->fill.items, schema->element_size) != 0) {
-        char *element = memory_copy(row, schema->element_size);
-        if (is_placeholder(adoption, member, &missing, element))
-            result = set_fill(adoption, member, element, err);
-        free(element);
-    }
-    error_clear(&ignored);
+    char *element = find_placeholder(adoption, member, &missing);
+    int result = element != NULL ? set_fill(adoption, member, element, err) : 0;
+    free(element);
     vec_free(&missing);
     return result;
 }
@@ -193,14 +213,15 @@ static int keep_placeholder(struct adoption *adoption, struct member *member, st
 /* HDF5 knows only which tiles were stored, and a tile may hold rows that were never written. */
 static void doubt_last_chunk(struct adoption *adoption)
 {
-    uint64_t end = 0;
+    struct ranges common = adopt_common_chunks(adoption);
+    uint64_t end = ranges_end(&common);
+    vec_free(&common);
     bool blank = true;
     const char *witness = NULL;
     vec_foreach (member, &adoption->members) {
         const struct schema *schema = member->schema;
-        if (!member_has_chunks(member) || member->chunks.count == 0)
+        if (!member_has_chunks(member) || end == 0)
             continue;
-        end = ranges_end(&member->chunks);
         blank = blank && reads_as(adoption, member, end - 1, schema->fill.items);
         static const char minus_one[] = "\377\377\377\377\377\377\377\377";
         if (schema->rank == 1 && is_sentinel(schema, minus_one) &&
@@ -220,11 +241,11 @@ int adopt_keep_placeholders(struct adoption *adoption, struct error *err)
     if (adoption->was_store)
         return 0;
     vec_foreach (member, &adoption->members) {
-        if (member_has_chunks(member) && codec_can_decode(member->schema) &&
+        if (member->hidden.count > 0 && codec_can_decode(member->schema) &&
             keep_placeholder(adoption, member, err) != 0)
             return -1;
     }
-    if (adoption->options.done == NULL && !adoption->options.has_upto)
+    if (!adoption_excludes(adoption))
         doubt_last_chunk(adoption);
     return 0;
 }

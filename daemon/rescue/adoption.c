@@ -1,12 +1,10 @@
 #include "daemon/rescue/adoption.h"
 
-#include "daemon/h5/codec.h"
 #include "daemon/h5/header.h"
 #include "daemon/h5/marks.h"
 #include "proto/text.h"
 
 #define NAMED_OBSTACLES 8
-#define PEEKED_ELEMENTS 1024
 
 void adopt_notice(struct adoption *adoption, const char *format, ...)
 {
@@ -27,49 +25,16 @@ struct member *member_find(const struct adoption *adoption, const char *path)
     return NULL;
 }
 
-size_t member_peek_size(const struct member *member)
+struct ranges member_rows(const struct member *member, const struct ranges *chunks)
 {
-    const struct schema *schema = member->schema;
-    unsigned last = schema->rank - 1;
-    uint64_t run = last == 0 ? 1 : MIN(schema->tile[last], schema->shape[last]);
-    return MIN(run, PEEKED_ELEMENTS) * schema->element_size;
-}
-
-static int decode_tile(struct adoption *adoption, struct member *member, const struct tile *tile,
-                       struct error *err)
-{
-    const struct schema *schema = member->schema;
-    void *stored = memory_resize(NULL, tile->size);
-    member->decoded.bytes = memory_resize(member->decoded.bytes, schema->tile_size);
-    int result = h5_reader_bytes(adoption->reader, stored, tile->size, tile->address, err);
-    if (result == 0)
-        result = codec_decode(schema, tile->mask, stored, tile->size, member->decoded.bytes, err);
-    free(stored);
-    return result;
-}
-
-int member_peek(struct adoption *adoption, struct member *member, uint64_t row,
-                const char **elements, struct error *err)
-{
-    const struct schema *schema = member->schema;
-    uint64_t number = row / schema->tile[0] * schema->columns;
-    uint64_t offset = row % schema->tile[0] * schema->row_size;
-    const struct tile *tile = table_get(&member->tiles, number);
-    int result = 0;
-    if (tile == NULL || (tile->mask == schema_plain_mask(schema) && schema->tile_size > MIB)) {
-        size_t size = member_peek_size(member);
-        void *bytes = member->decoded.bytes = memory_resize(member->decoded.bytes, size);
-        member->decoded.number = UINT64_MAX;
-        schema_fill(schema, bytes, size);
-        if (tile != NULL)
-            result = h5_reader_bytes(adoption->reader, bytes, size, tile->address + offset, err);
-        offset = 0;
-    } else if (member->decoded.bytes == NULL || member->decoded.number != number) {
-        result = decode_tile(adoption, member, tile, err);
-        member->decoded.number = result == 0 ? number : UINT64_MAX;
-    }
-    *elements = (char *)member->decoded.bytes + offset;
-    return result == 0 ? 0 : error_wrap(err, "/%s", schema->name);
+    uint64_t size = member->schema->chunk_rows;
+    uint64_t length = member->object->shape[0];
+    uint64_t count = divide_up(length, size);
+    struct ranges rows = {0};
+    for (size_t i = 0; i < chunks->count && chunks->items[i].start < count; i++)
+        ranges_add(&rows, (struct range){chunks->items[i].start * size,
+                                         MIN(MIN(chunks->items[i].stop, count) * size, length)});
+    return rows;
 }
 
 static const char *obstacle_of(const struct h5_object *object)
@@ -147,7 +112,11 @@ static void adoption_clear(struct adoption *adoption)
         schema_release(member->schema);
         table_free(&member->tiles);
         vec_free(&member->stored_rows);
+        vec_free(&member->touched_rows);
         vec_free(&member->chunks);
+        vec_free(&member->excluded);
+        vec_free(&member->remnants);
+        vec_free(&member->hidden);
         vec_free(&member->places);
         free(member->decoded.bytes);
     }
@@ -165,10 +134,13 @@ int adoption_run(struct h5_reader *reader, const struct adopt_options *options,
     h5_reader_list(reader, &adoption.objects);
     gather_members(&adoption);
     *catalog = catalog_new(0);
-    bool good =
-        refuse_by_name(&adoption.objects, err) == 0 && adopt_choose_layouts(&adoption, err) == 0 &&
-        adopt_count_chunks(&adoption, err) == 0 && adopt_keep_placeholders(&adoption, err) == 0 &&
-        adopt_fill_catalog(&adoption, *catalog, err) == 0 && try_header(*catalog, err) == 0;
+    bool good = refuse_by_name(&adoption.objects, err) == 0 &&
+                adopt_choose_layouts(&adoption, err) == 0 &&
+                adopt_count_chunks(&adoption, err) == 0;
+    if (good)
+        adopt_find_remnants(&adoption);
+    good = good && adopt_keep_placeholders(&adoption, err) == 0 &&
+           adopt_fill_catalog(&adoption, *catalog, err) == 0 && try_header(*catalog, err) == 0;
     if (good) {
         adopt_report(&adoption, *catalog);
     } else {

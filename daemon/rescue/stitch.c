@@ -51,6 +51,9 @@ static int read_shard(struct shard *shard, const char *out, struct error *err)
     json_decref(notices);
     if (result != 0)
         return error_wrap(err, "%s", shard->path);
+    /* They belong to missing chunks, which another shard may have. */
+    vec_foreach (dataset, &shard->catalog->datasets)
+        catalog_drop_remnants(shard->catalog, *dataset);
     struct file_identity identity;
     rescue_identify(shard->path, &identity);
     if (!identity.marked)
