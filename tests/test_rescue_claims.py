@@ -155,6 +155,13 @@ def test_an_old_damaged_heap_is_not_read_until_all_is(path):
     assert damage.follow(report, status=1)["lost_rows"] == {"/x": [[0, 0]]}
 
 
+def test_strings_that_a_killed_writer_never_set_are_not_intact(path):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("x", (500,), TEXT)[:3] = ["a", "b", ""]
+        damage.abandon(file)
+    assert damage.repair(path)["lost_rows"] == {"/x": [[3, 499]]}
+
+
 def test_an_attribute_in_a_damaged_heap_is_named(path):
     with h5py.File(path, "w") as file:
         file.create_group("g").attrs["units"] = "metres"

@@ -144,7 +144,8 @@ void zeros_mark_wiped(struct examination *examination, struct patient *patient,
     }
 }
 
-/* Contiguous data has no index, but the file system knows which blocks were never written. */
+/* Contiguous data has no index, but the file system knows which blocks were never written.
+ * libhdf5 leaves no such holes in pointers to heaps, but clears them, so that they name nothing. */
 static void find_hole(struct draft *draft, struct patient *patient)
 {
     const struct array *array = &patient->array;
@@ -156,7 +157,7 @@ static void find_hole(struct draft *draft, struct patient *patient)
     if (zeros == ADDRESS_NONE || zeros == data.start)
         return;
     off_t hole = lseek(draft->fd, (off_t)(draft->base + zeros), SEEK_HOLE);
-    if (hole >= 0 && (uint64_t)hole < draft->base + data.stop)
+    if (patient_uses_heaps(patient) || (hole >= 0 && (uint64_t)hole < draft->base + data.stop))
         ranges_add(&patient->blank,
                    (struct range){divide_up(zeros - data.start, row_size), array->rows});
 }
