@@ -270,6 +270,53 @@ def test_what_has_to_change_is_announced(path):
     assert "not in order of creation" in said
 
 
+def odd_integer(precision, offset):
+    odd = h5t.STD_I32LE.copy()
+    odd.set_precision(precision)
+    odd.set_offset(offset)
+    odd.set_size(4)
+    return odd
+
+
+def in_a_record(field):
+    record = h5t.create(h5t.COMPOUND, field.get_size())
+    record.insert(b"n", 0, field)
+    return record
+
+
+def foreign_long_double():
+    """That of aarch64 on x86, and the other way round."""
+    wide = h5t.IEEE_F64LE.copy()
+    wide.set_size(16)
+    wide.set_precision(128)
+    mantissa = 112 if np.finfo(np.longdouble).nmant != 112 else 64
+    wide.set_fields(mantissa + 15, mantissa, 15, 0, mantissa)
+    wide.set_ebias(16383)
+    return wide
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [odd_integer(16, 5), odd_integer(20, 0), in_a_record(odd_integer(9, 3)), foreign_long_double()],
+    ids=["offset", "precision", "record", "longdouble"],
+)
+def test_numbers_that_numpy_lays_out_otherwise_are_kept_and_not_misread(path, stored):
+    plain = np.dtype([("n", "f8")] if stored.get_class() == h5t.COMPOUND else "f8")
+    values = np.full((2, 3), -1, plain)
+    with h5py.File(path, "w") as file:
+        h5d.create(file.id, b"x", stored, h5s.create_simple((2, 3))).write(h5s.ALL, h5s.ALL, values)
+    ctl("adopt", path)
+    with h5writerd.open(path) as store:
+        with pytest.raises(h5writerd.Unsupported, match="h5py"):
+            store["x"][0]
+        with pytest.raises(h5writerd.Unsupported, match="h5py"):
+            store.put(0, x=np.zeros(3, plain), replace=True)
+    found = np.zeros_like(values)
+    with h5py.File(path) as file:
+        file["x"].id.read(h5s.ALL, h5s.ALL, found)
+    assert np.array_equal(found, values)
+
+
 @pytest.mark.skipif(np.dtype(np.longdouble).itemsize != 16, reason="longdouble has another size")
 def test_a_store_of_longdouble_is_refused_by_name_on_another_architecture(path):
     with h5writerd.open(path) as store:

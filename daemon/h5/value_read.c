@@ -94,7 +94,6 @@ int value_read(hid_t holder, json_t **value, struct error *err)
         return error_set(err, ERROR_UNSUPPORTED, "nested elements of varying length");
     if (H5Tis_variable_str(type) > 0 && H5Tget_strpad(type) != H5T_STR_NULLTERM)
         json_object_set_new(*value, "padding", json_integer(H5Tget_strpad(type)));
-    value_note_long_double(*value, json_object_get(*value, "type"));
     if (read_elements(holder, type, space, *value, err) == 0)
         return 0;
     json_decref(*value);

@@ -82,6 +82,7 @@ static void enter_attrs(json_t *attrs, const struct h5_object *object)
     const char *name;
     json_t *value;
     json_object_foreach (object->attrs, name, value) {
+        value_note_long_double(value, json_object_get(value, "type"));
         if (!mark_is_ours(name))
             json_object_set(attrs, name, value);
     }
