@@ -48,6 +48,7 @@ ARRAYS = {
     "bytes": lambda: np.array([b"a", b"bcd"]),
     "records": lambda: counting(6, RECORD),
     "scalar": lambda: np.array(2.5, "<f2"),
+    "longdouble scalar": lambda: np.array(1, np.longdouble) / 3,
     "empty": lambda: counting((0, 3)),
     "many rows": lambda: counting(300_001),
     "streamed rows": lambda: counting((2, 1_200_001)),

@@ -66,7 +66,9 @@ static int import_whole(struct import *import, const json_t *existing, struct er
                               dataset_bytes_json(import->piece.items, import->piece.count));
     import->length = declared_rows(import);
     if (existing != NULL) {
-        bool same = json_equal(json_object_get(existing, "value"), value);
+        json_t *stored = json_object_get(existing, "value");
+        json_object_del(stored, "long_double");
+        bool same = json_equal(stored, value);
         json_decref(value);
         import->kept = import->length;
         return same ? 0
@@ -74,6 +76,7 @@ static int import_whole(struct import *import, const json_t *existing, struct er
                                 import->name);
     }
     import->imported = import->length;
+    value_note_long_double(value, header->type);
     return session_request(import->session,
                            json_pack("{ss s{ss ss so}}", "op", "whole", "dataset", "name",
                                      import->name, "rows", "whole", "value", value),
@@ -138,6 +141,7 @@ static int define_dataset(struct import *import, const json_t *existing, uint64_
     json_t *definition = json_pack("{ss sO so so}", "name", import->name, "type", header.type,
                                    "shape", dataset_shape_json(header.rank, header.shape), "rows",
                                    counted ? json_integer((json_int_t)rows) : json_null());
+    value_note_long_double(definition, header.type);
     if (dataset_require(import->session->client, definition, &import->dataset, err) == 0)
         return 0;
     if (existing == NULL || err->code != ERROR_MISMATCH)
@@ -287,8 +291,6 @@ static int send_missing(struct import *import, struct error *err)
 static int import_into(struct import *import, uint64_t rows, struct error *err)
 {
     const struct npy_header *header = &import->source.header;
-    if (longdouble_check_daemon(import->session, header->type, err) != 0)
-        return error_wrap(err, "%s", import->source.path);
     json_t *existing = existing_description(import);
     int result = 0;
     if (header->rank == 0 || header->data_size == 0)

@@ -1,6 +1,5 @@
 #include "client/ctl/longdouble.h"
 
-#include "client/c/dataset.h"
 #include "proto/endian.h"
 
 #include <float.h>
@@ -112,29 +111,4 @@ int longdouble_check_source(struct source *source, struct error *err)
                      "would read as other numbers here. On the machine that made it, save the "
                      "array as float64 or complex128",
                      source->path);
-}
-
-/* The default fill is the daemon's own NaN, which differs between the formats. */
-int longdouble_check_daemon(struct session *session, const json_t *type, struct error *err)
-{
-    if (!has_longdouble(type))
-        return 0;
-    json_t *reply = NULL;
-    json_t *request = json_pack("{ss s{ss ss s[i]}}", "op", "plan", "dataset", "name", "longdouble",
-                                "type", "<f16", "shape", 1);
-    if (session_request(session, request, &reply, err) != 0)
-        return -1;
-    json_t *code = json_string("<f16");
-    char nan[VALUE_SIZE];
-    type_default_fill(code, nan, sizeof nan);
-    json_t *ours = dataset_bytes_json(nan, sizeof nan);
-    bool same = json_equal(ours, json_object_get(json_object_get(reply, "dataset"), "fill"));
-    json_decref(ours);
-    json_decref(code);
-    json_decref(reply);
-    if (same)
-        return 0;
-    return error_set(err, ERROR_UNSUPPORTED,
-                     "the daemon's architecture has another format of longdouble than this one. "
-                     "Save the array as float64 or complex128");
 }

@@ -3,14 +3,10 @@
 #ifndef CTL_LONGDOUBLE_H
 #define CTL_LONGDOUBLE_H
 
-#include "client/ctl/session.h"
 #include "client/ctl/source.h"
 
 /* Refuses a source whose longdouble values are not in this machine's format. It reads until a
  * value settles that, which is usually among the first. */
 int longdouble_check_source(struct source *source, struct error *err);
-
-/* Refuses a type with longdouble in it if the daemon's machine has another format than this one. */
-int longdouble_check_daemon(struct session *session, const json_t *type, struct error *err);
 
 #endif

@@ -12,7 +12,7 @@ from h5writerd._convert import as_array, converted
 from h5writerd._dataset import Dataset
 from h5writerd._errors import Mismatch, NotFound, Unsupported
 from h5writerd._layout import as_count, normal_name
-from h5writerd._types import as_dtype, to_wire
+from h5writerd._types import as_dtype, longdouble_note, to_wire
 from h5writerd._values import base64_of
 from h5writerd._wire import Json
 
@@ -120,6 +120,7 @@ def _definition(shape: Any, dtype: Any, rows: Any, fillvalue: Any, compression: 
         raise Mismatch("chunks need an axis to lie along. For a scalar, use store[name] = value")
     definition: Json = {
         "type": to_wire(element.base),
+        **longdouble_note(element),
         "shape": [
             None if size is None and axis == 0 else as_count(size, f"axis {axis} of the shape")
             for axis, size in enumerate(sizes)

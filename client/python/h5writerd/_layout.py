@@ -14,7 +14,7 @@ from h5writerd import _codec, _values
 from h5writerd import _wire as wire
 from h5writerd._convert import is_padded
 from h5writerd._errors import Mismatch, OutOfRange
-from h5writerd._types import Array, Dtype, from_wire
+from h5writerd._types import Array, Dtype, check_longdouble, from_wire
 from h5writerd._wire import Json
 
 Shape = tuple[int, ...]
@@ -76,6 +76,7 @@ class Layout:
 
     @_cached
     def _element(self) -> Dtype:
+        check_longdouble(self.description)
         return self.value.dtype if self.in_header else from_wire(self.description["type"])
 
     @_cached

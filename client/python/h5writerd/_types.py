@@ -13,6 +13,8 @@ from h5writerd._errors import Mismatch, Unsupported
 Array = NDArray[Any]
 Dtype = np.dtype[Any]
 
+LONGDOUBLE_BITS = int(np.finfo(np.longdouble).nmant) + 1  # C's LDBL_MANT_DIG
+
 TEXT_ADVICE = (
     'Declare text with a fixed size in bytes, as dtype=h5py.string_dtype("utf-8", 200), '
     "and put str values into it"
@@ -81,6 +83,27 @@ def to_wire(dtype: Dtype) -> Any:
         members = {name: int(number) for name, number in metadata["enum"].items()}
         return {"enum": dtype.str, "members": members}
     return {"utf8": dtype.itemsize} if is_utf8(dtype) else dtype.str
+
+
+def _has_longdouble(dtype: Dtype) -> bool:
+    if dtype.base.names is not None:
+        return any(_has_longdouble(dtype.base[name]) for name in dtype.base.names)
+    return dtype.base.str[1:] in ("f16", "c32")
+
+
+def longdouble_note(dtype: Dtype) -> dict[str, int]:
+    """What goes beside a type, so that a machine with another kind of longdouble refuses it."""
+    return {"long_double": LONGDOUBLE_BITS} if _has_longdouble(dtype) else {}
+
+
+def check_longdouble(holder: dict[str, Any]) -> None:
+    """Checks that note in a description or a value."""
+    if holder.get("long_double", LONGDOUBLE_BITS) != LONGDOUBLE_BITS:
+        raise Unsupported(
+            f"{holder.get('name', 'this value')} has the longdouble of another architecture, with "
+            f"a precision of {holder['long_double']} bits where this machine has "
+            f"{LONGDOUBLE_BITS}. Use it on a machine like the daemon's"
+        )
 
 
 def from_wire(form: Any) -> Dtype:

@@ -10,7 +10,14 @@ import numpy as np
 
 from h5writerd._convert import as_array, converted
 from h5writerd._errors import Mismatch, Unsupported
-from h5writerd._types import Array, from_wire, metadata_of, to_wire
+from h5writerd._types import (
+    Array,
+    check_longdouble,
+    from_wire,
+    longdouble_note,
+    metadata_of,
+    to_wire,
+)
 from h5writerd._wire import Json
 
 
@@ -41,12 +48,15 @@ def encode(value: Any) -> Json:
         return {"type": to_wire(np.dtype(value.dtype)), "shape": None, "data": ""}
     array = value_array(value)
     if array.dtype.kind != "O":
-        return {"type": to_wire(array.dtype), "shape": list(array.shape), "data": base64_of(array)}
+        plain = {"type": to_wire(array.dtype), "shape": list(array.shape), "data": base64_of(array)}
+        return plain | longdouble_note(array.dtype)
     items = array.ravel().tolist()
     base = metadata_of(array.dtype).get("vlen", str)
     form: Any
+    note = {}
     if base not in (str, bytes):
         form = {"vlen": to_wire(np.dtype(base))}
+        note = longdouble_note(np.dtype(base))
         encoded = [base64_of(converted(as_array(item), np.dtype(base))) for item in items]
     elif all(isinstance(item, (str, bytes)) for item in items):
         ascii_only = items and all(isinstance(item, bytes) for item in items)
@@ -56,7 +66,7 @@ def encode(value: Any) -> Json:
         raise Unsupported(
             f"HDF5 has no type for this {type(value).__name__}. Store json.dumps() of it"
         )
-    return {"type": form, "shape": list(array.shape), "items": encoded}
+    return {"type": form, "shape": list(array.shape), "items": encoded, **note}
 
 
 def _text_bytes(text: str | bytes) -> bytes:
@@ -71,6 +81,7 @@ def _text_bytes(text: str | bytes) -> bytes:
 
 def decode(value: Json) -> Any:
     """An array, or h5py.Empty."""
+    check_longdouble(value)
     form, shape = value["type"], value["shape"]
     text = form in ("str", "bytes")
     if text:

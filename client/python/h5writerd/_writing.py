@@ -15,7 +15,7 @@ from h5writerd._errors import Mismatch, Rejected, Unsupported
 from h5writerd._layout import SMALL_BYTES, Layout, normal_name
 from h5writerd._pieces import Cuts, pieces
 from h5writerd._request import Commit, Message
-from h5writerd._types import Array, to_wire
+from h5writerd._types import Array, longdouble_note, to_wire
 from h5writerd._window import Submitted
 from h5writerd._wire import Piece
 
@@ -136,7 +136,8 @@ def _define_first(client: Client, arrays: Arrays) -> dict[str, Layout]:
         except Unsupported as error:
             raise Unsupported(f"dataset {name!r}: {error}") from None
         shape = [None, *array.shape]
-        definitions.append({"name": normal_name(name), "type": form, "shape": shape, "rows": None})
+        definition = {"name": normal_name(name), "type": form, "shape": shape, "rows": None}
+        definitions.append(definition | longdouble_note(array.dtype))
     try:
         client.define(definitions, first=True)
     except Rejected:
@@ -152,6 +153,7 @@ def put_whole(client: Client, name: str, value: Any) -> None:
         client.session.call("whole", dataset={**definition, "value": _values.encode(value)})
         return
     definition |= {"type": to_wire(array.dtype), "shape": list(array.shape)}
+    definition |= longdouble_note(array.dtype)
     layout = Layout({**client.session.call("plan", dataset=definition)["dataset"], "id": 0})
     cuts = Cuts([], [(layout, array, len(array))])
     client.session.run(Message({"op": "whole", "dataset": definition}, cuts))
