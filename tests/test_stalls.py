@@ -1,6 +1,6 @@
 """A TCP client waits for a daemon that is slow, and gives up on a machine that has vanished.
 
-The test of the true limits takes 80 s, and runs only if $H5WRITERD_TEST_STALLS is set.
+The limits are scaled down, unless $H5WRITERD_TEST_STALLS is set: stalls then last 80 s.
 tests/unit/test_dial.c has the quick one for the C client.
 """
 
@@ -21,17 +21,19 @@ import pytest
 import h5writerd
 import harness
 import raw
-from h5writerd import _tcp
+from h5writerd import _target, _tcp
 from raw import MIB, TOKEN
 
 WIDTH = 8 * MIB  # of int64: more than the sockets hold
 SO_ATTACH_FILTER = 26
+LONG = bool(os.environ.get("H5WRITERD_TEST_STALLS"))
 
 
 @pytest.fixture
 def served(start_daemon, path, tmp_path, monkeypatch):
     monkeypatch.setenv("H5WRITERD_TOKEN", TOKEN)
-    return start_daemon(path, "--listen", "tcp://127.0.0.1:0", *raw.token_option(tmp_path))
+    listen = "--listen", "tcp://127.0.0.1:0", *raw.token_option(tmp_path)
+    return start_daemon(path, *listen, "--greeting-timeout", 1.5)
 
 
 def connections_to(address):
@@ -52,12 +54,10 @@ def go_deaf(connection):
     connection.setsockopt(socket.SOL_SOCKET, SO_ATTACH_FILTER, program)
 
 
-@pytest.mark.parametrize("seconds", [4, 80])
+@pytest.mark.parametrize("seconds", [80 if LONG else 3])
 def test_a_streamed_chunk_outlasts_a_stall(served, c, path, monkeypatch, caplog, seconds):
     if seconds < _tcp.VANISHED_SECONDS:
         monkeypatch.setattr(_tcp, "VANISHED_SECONDS", 0.5)
-    elif not os.environ.get("H5WRITERD_TEST_STALLS"):
-        pytest.skip("set H5WRITERD_TEST_STALLS for the long stall")
     address = served.address("tcp")
     x = c.start(address, [2, WIDTH], token=TOKEN)
     c("begin", chunk=1)
@@ -81,6 +81,27 @@ def test_a_streamed_chunk_outlasts_a_stall(served, c, path, monkeypatch, caplog,
     assert (caplog.records, c.notices) == ([], [])
     with h5py.File(path) as file:
         assert file["x"][:].all()
+
+
+def test_a_new_client_waits_for_a_stalled_daemon(served, c, monkeypatch, caplog):
+    if not LONG:
+        monkeypatch.setattr(_target, "_CONNECT_SECONDS", 0.5)
+    address = served.address("tcp")
+    with raw.Wire(address) as half_greeted, ThreadPoolExecutor() as pool:
+        raw.greeted(address).close()  # so the first has been accepted
+        served.process.send_signal(signal.SIGSTOP)
+        try:
+            c.send("open", target=address, token=TOKEN)
+            opened = pool.submit(h5writerd.open, address)
+            time.sleep(80 if LONG else 2)
+        finally:
+            served.process.send_signal(signal.SIGCONT)
+        time.sleep(0.6)  # for the daemon to look at its clock again
+        assert "error" not in half_greeted.greet()
+        opened.result().close()
+    c.receive()
+    c("close")
+    assert "still no greeting" in caplog.text
 
 
 @pytest.mark.parametrize("width", [1, WIDTH // 4])

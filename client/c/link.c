@@ -11,6 +11,7 @@
 /* A payload of this size is sent from where it lies. */
 #define COPY_LIMIT (32 * KIB)
 #define READ_SIZE (64 * KIB)
+#define CONNECT_SECONDS 30.0
 #define VANISHED_SECONDS 60.0
 #define CHECK_SECONDS 1.0
 
@@ -144,7 +145,7 @@ int link_open(const struct address *address, const char *cafile, double timeout,
     made->timeout = timeout;
     bool secure = address->kind == ADDRESS_TLS;
     if ((secure && dial_tls(address->name, cafile, &made->tls, err) != 0) ||
-        dial_socket(address, timeout, &made->fd, err) != 0 ||
+        dial_socket(address, MIN(timeout, CONNECT_SECONDS), &made->fd, err) != 0 ||
         (secure && shake_hands(made, err) != 0)) {
         link_close(made);
         return -1;
@@ -157,7 +158,7 @@ int link_open_store(const struct runtime_entry *entry, double timeout, struct li
                     struct error *err)
 {
     int fd = -1;
-    if (dial_store(entry, timeout, &fd, err) != 0)
+    if (dial_store(entry, MIN(timeout, CONNECT_SECONDS), &fd, err) != 0)
         return -1;
     *link = memory_copy(&(struct link){.fd = fd, .timeout = timeout}, sizeof **link);
     return 0;

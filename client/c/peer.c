@@ -104,7 +104,6 @@ static int authenticate(struct peer *peer, struct link *link, json_t **answer, s
                    : -1;
     if (!token_parse_hex(json_string_value(json_object_get(*answer, "challenge")), &challenge))
         return error_set(err, ERROR_DENIED, "the peer did not ask for the token");
-    link_set_timeout(link, peer->timeout); /* the welcome may have to wait for a stalled disk */
     json_t *auth = json_pack("{ss ss}", "op", "auth", "proof",
                              token_proof(peer->token, "client", nonce.text, challenge.text).text);
     int result = exchange(link, auth, answer, err);
@@ -138,7 +137,10 @@ static int greet(struct peer *peer, struct link *link, struct error *err)
 static int reach(struct peer *peer, struct link **link, struct error *err)
 {
     *link = NULL;
-    double timeout = MIN(peer->timeout, GREETING_SECONDS);
+    /* A stalled disk holds up the greeting. A producer that comes back tries again and again, but a
+     * new one has only this try. */
+    bool patient = peer->welcome == NULL && !json_is_true(json_object_get(peer->hello, "observer"));
+    double timeout = patient ? peer->timeout : MIN(peer->timeout, GREETING_SECONDS);
     int result = peer->entry.store != NULL
                      ? link_open_store(&peer->entry, timeout, link, err)
                      : link_open(&peer->address, peer->cafile, timeout, link, err);

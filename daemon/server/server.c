@@ -175,13 +175,20 @@ static void on_settle(uv_prepare_t *prepare)
         uv_idle_stop(&server->hurry);
 }
 
+static void renew_greeting_time(struct connection *connection)
+{
+    connection->since = clock_now();
+}
+
 static void on_tick(uv_timer_t *timer)
 {
     struct server *server = timer->data;
     double last = server->ticked;
     server->ticked = clock_now();
-    if (server->ticked - last > STALL_SECONDS) /* peers may have spoken while we stood still */
+    if (server->ticked - last > STALL_SECONDS) { /* peers may have spoken while we stood still */
+        visit_all(&server->strangers, renew_greeting_time);
         return;
+    }
     visit_all(&server->leavers, connection_check_time);
     visit_all(&server->strangers, connection_check_time);
     visit_all(&server->clients, connection_check_time);

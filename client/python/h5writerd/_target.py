@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import errno
 import hmac
+import logging
+import math
 import os
 import secrets
 import socket
@@ -20,6 +22,8 @@ from h5writerd import _wire as wire
 from h5writerd._errors import TRANSIENT, Denied, Rejected, Unsupported, from_reply
 from h5writerd._link import TICK, Link, Lost, TlsLink
 from h5writerd._wire import Json
+
+log = logging.getLogger("h5writerd")
 
 _CONNECT_SECONDS = 10.0
 _SOCKET_PATH_LIMIT = 107
@@ -100,11 +104,15 @@ def dial(target: Target, serial: int, hello: Json, patience: float) -> tuple[Lin
         link = _connect_store(target.name, path) if target.is_path else _connect_unix(path)
         with _closed_on_failure(link):
             # A local daemon may listen while it is still recovering.
-            return link, _exchange(link, serial, hello, patience)
-    with _closed_on_failure(_connect_tcp(target, min(patience, _CONNECT_SECONDS))) as link:
+            return link, _exchange(link, serial, hello, _Deadline(target, patience))
+    briefly = min(patience, _CONNECT_SECONDS)
+    with _closed_on_failure(_connect_tcp(target, briefly)) as link:
+        # A stalled disk holds up the greeting. A client that comes back tries again and again, but
+        # a new one has only this try.
+        deadline = _Deadline(target, briefly if "store_id" in hello else patience)
         if isinstance(link, TlsLink):
-            _shake_hands(link, target, min(patience, _CONNECT_SECONDS))
-        return link, _authenticate(link, target, serial, hello, patience)
+            _shake_hands(link, target, deadline)
+        return link, _authenticate(link, target, serial, hello, deadline)
 
 
 @contextmanager
@@ -174,9 +182,9 @@ def _connect_tcp(target: Target, patience: float) -> Link:
     raise Lost(cause)
 
 
-def _shake_hands(link: TlsLink, target: Target, patience: float) -> None:
+def _shake_hands(link: TlsLink, target: Target, deadline: _Deadline) -> None:
     try:
-        link.shake_hands(_Deadline(patience))
+        link.shake_hands(deadline)
     except ssl.SSLCertVerificationError as error:
         cure = "Check the host name, and pass the certificate of its issuer as cafile"
         if error.verify_code in _STRICT_CERTIFICATE_RULES:
@@ -202,12 +210,12 @@ def _tls_context(target: Target) -> ssl.SSLContext:
         raise Denied(f"cafile {target.cafile}: no PEM certificate can be read: {error}") from None
 
 
-def _authenticate(link: Link, target: Target, serial: int, hello: Json, patience: float) -> Json:
+def _authenticate(
+    link: Link, target: Target, serial: int, hello: Json, deadline: _Deadline
+) -> Json:
     """Each side proves that it has the token, without sending it."""
     nonce = secrets.token_hex(32)
-    # A daemon sends its challenge at once. Its welcome may have to wait for a stalled disk.
-    briefly = min(patience, _CONNECT_SECONDS)
-    challenge = _exchange(link, serial, {**hello, "nonce": nonce}, briefly).get("challenge")
+    challenge = _exchange(link, serial, {**hello, "nonce": nonce}, deadline).get("challenge")
     if not target.token:
         raise Denied(f"{target.name} needs a token. Pass token=, or set H5WRITERD_TOKEN")
 
@@ -215,24 +223,33 @@ def _authenticate(link: Link, target: Target, serial: int, hello: Json, patience
         key = target.token.encode(errors="surrogateescape")
         return hmac.new(key, f"{side}:{nonce}:{challenge}".encode(), "sha256").hexdigest()
 
-    welcome = _exchange(link, serial + 1, {"op": "auth", "proof": proof("client")}, patience)
+    welcome = _exchange(link, serial + 1, {"op": "auth", "proof": proof("client")}, deadline)
     if not hmac.compare_digest(str(welcome.get("proof")).encode(), proof("daemon").encode()):
         raise Denied(f"{target.name} could not prove that it has the token. Check the address")
     return welcome
 
 
 class _Deadline:
-    def __init__(self, seconds: float) -> None:
+    """For a greeting. It tells the user if the wait grows long."""
+
+    def __init__(self, target: Target, seconds: float) -> None:
+        self._name = target.name
         self._seconds = seconds
-        self._end = time.monotonic() + seconds
+        self._began = time.monotonic()
+        self._warns_after = _CONNECT_SECONDS
 
     def __call__(self, _: Link) -> None:
-        if time.monotonic() > self._end:
+        waited = time.monotonic() - self._began
+        if waited > self._seconds:
             raise Lost(f"no greeting within {self._seconds:g} s")
+        if waited > self._warns_after:
+            self._warns_after = math.inf
+            log.warning(
+                "%s: still no greeting. The daemon is held up, or the address is wrong", self._name
+            )
 
 
-def _exchange(link: Link, serial: int, message: Json, patience: float) -> Json:
-    check = _Deadline(patience)
+def _exchange(link: Link, serial: int, message: Json, check: _Deadline) -> Json:
     try:
         link.send([wire.message_frame(serial, wire.encode(message))], check)
     except Lost:
