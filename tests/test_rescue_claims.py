@@ -159,6 +159,7 @@ def test_strings_that_a_killed_writer_never_set_are_not_intact(path):
     with h5py.File(path, "w") as file:
         file.create_dataset("x", (500,), TEXT)[:3] = ["a", "b", ""]
         damage.abandon(file)
+    path.write_bytes(path.read_bytes())  # without the holes that the copy made
     assert damage.repair(path)["lost_rows"] == {"/x": [[3, 499]]}
 
 

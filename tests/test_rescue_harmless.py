@@ -4,13 +4,14 @@ $H5WRITERD_TEST_DAMAGE_SEEDS=2000 tries that many damaged files.
 """
 
 import os
+import random
 import zlib
 
 import h5py
 import numpy as np
 import pytest
 
-from harness import ctl_json
+from harness import ctl, ctl_json
 from rescue import damage
 
 SEEDS = int(os.environ.get("H5WRITERD_TEST_DAMAGE_SEEDS", "12"))
@@ -207,3 +208,48 @@ def test_repair_is_not_advised_where_it_would_refuse(path):
     report = ctl_json("doctor", path, status=1)
     assert report["next"] is None
     assert "Move it away" in report["notes"][0]
+
+
+def write_mixed(path, chance):
+    with h5py.File(path, "w", libver=chance.choice([None, "latest"]), rdcc_nbytes=0) as file:
+        options = {"dtype": "f4", "chunks": (chance.choice([1, 3]), 128), "maxshape": (None, 256)}
+        plain = file.create_dataset("plain", (60, 256), **options)
+        packed = file.create_dataset("packed", (60, 256), compression="gzip", **options)
+        whole = file.create_dataset("whole", DATA.shape, "f4")
+        for i in range(48):
+            plain[i] = packed[i] = whole[i] = DATA[i]
+        if chance.random() < 0.5:
+            damage.abandon(file)
+
+
+def right_rows(path):
+    found = {}
+    for name in ("/plain", "/packed", "/whole"):
+        try:
+            with h5py.File(path) as file:
+                x = file[name]
+                found[name] = {
+                    i for i in range(48) if np.array_equal(damage.read_row(x, i), DATA[i])
+                }
+        except (OSError, KeyError, RuntimeError):
+            found[name] = set()
+    return found
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_following_all_advice_loses_no_row_that_could_be_read(path, seed):
+    chance = random.Random(seed)
+    write_mixed(path, chance)
+    size = path.stat().st_size
+    start = chance.randrange(4096, size)
+    damage.overwrite(path, start, bytes(min(chance.choice([64, 4096, size]), size - start)))
+    readable = right_rows(path)
+    report = damage.parse(ctl("doctor", path, "--json", status=None))
+    for _ in range(4):
+        if not isinstance(report.get("next"), str):
+            break
+        report = damage.follow(report, status=None)
+        for name, rows in right_rows(path).items():
+            assert rows >= readable[name], (name, report)
+    else:
+        pytest.fail("the advice goes in circles")
