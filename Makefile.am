@@ -25,7 +25,8 @@ libcatalog_la_SOURCES = daemon/catalog/catalog.c daemon/catalog/catalog.h \
 libh5_la_SOURCES =
 libh5_la_LIBADD = $(HDF5_LIBS) $(CODEC_LIBS)
 
-libstore_la_SOURCES = daemon/store/build.c daemon/store/build.h daemon/store/check.c \
+libstore_la_SOURCES = daemon/store/advice.c daemon/store/room.c \
+	daemon/store/build.c daemon/store/build.h daemon/store/check.c \
 	daemon/store/check.h daemon/store/commit.c daemon/store/create.c daemon/store/create.h \
 	daemon/store/define.c daemon/store/diagnose.c daemon/store/diagnose.h \
 	daemon/store/examine.c daemon/store/examine.h daemon/store/file.c daemon/store/file.h \
@@ -117,7 +118,7 @@ MOSTLYCLEANFILES = h5writer.pc $(unit_DATA) $(nodist_man1_MANS) $(nodist_complet
 ## Tests
 
 TESTS = tests/unit/test_address tests/unit/test_catalog tests/unit/test_child \
-	tests/unit/test_crash tests/unit/test_header tests/unit/test_manifest_damage \
+	tests/unit/test_crash tests/unit/test_header tests/unit/test_io_system tests/unit/test_manifest_damage \
 	tests/unit/test_proto tests/unit/test_token
 check_PROGRAMS = $(TESTS) $(BENCH_HELPERS)
 
@@ -131,6 +132,8 @@ tests_unit_test_child_LDADD = librescue.la $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_unit_test_crash_LDADD = libsim.la $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_unit_test_crash_SOURCES = tests/unit/test_crash.c $(SIM_TRACE)
 tests_unit_test_header_LDADD = libh5.la libcatalog.la libproto.la $(CMOCKA_LIBS)
+tests_unit_test_io_system_LDADD = $(STORE_LIBS) $(CMOCKA_LIBS)
+tests_unit_test_io_system_LDFLAGS = -Wl,--wrap=fcntl,--wrap=pwrite,--wrap=pread,--wrap=sync_file_range
 tests_unit_test_manifest_damage_LDADD = libsim.la $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_unit_test_manifest_damage_SOURCES = tests/unit/test_manifest_damage.c $(SIM_TRACE)
 tests_unit_test_proto_LDADD = libproto.la $(CMOCKA_LIBS)

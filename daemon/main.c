@@ -67,7 +67,8 @@ static int open_store(const struct options *options, struct store **store, struc
                                    .overwrite = options->overwrite,
                                    .repair = options->repair,
                                    .identify = rescue_identify,
-                                   .adopt = rescue_adopt};
+                                   .adopt = rescue_adopt,
+                                   .would_adopt = rescue_would_adopt};
     service_status("Opening the store, and recovering it if need be");
     service_expect_delay(true);
     int result = store_open(&wanted, store, err);

@@ -1,7 +1,9 @@
 """Chunks whose every value follows from a version number, and stock h5py as their judge."""
 
+import re
 import shutil
 import subprocess
+import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,7 +12,7 @@ import numpy as np
 import pytest
 
 import h5writerd
-from harness import wait_for
+from harness import run, wait_for
 
 WIDTH = 1 << 16  # 256 KiB of logits
 
@@ -122,3 +124,15 @@ def compact(store, path):
         if manifest_of(path).stat().st_ino != inode:
             return
     pytest.fail("the manifest was not compacted")
+
+
+def traced_bytes(path, *command):
+    """Runs a command, and gives how many bytes of the file all its processes read and wrote."""
+    with tempfile.TemporaryDirectory() as logs:
+        calls = "trace=read,pread64,write,pwrite64"
+        run("strace", "-ff", "-qq", "-s0", "-P", path, "-e", calls, "-o", f"{logs}/log", *command)
+        text = "".join(each.read_text() for each in Path(logs).iterdir())
+    return [
+        sum(map(int, re.findall(rf"^p?{verb}.* = (\d+)$", text, re.MULTILINE)))
+        for verb in ("read", "write")
+    ]

@@ -12,7 +12,12 @@ from pathlib import Path
 MIB = 1 << 20
 SHUTDOWN = 0x8004587D  # the ioctl of `xfs_io -x -c shutdown`, which ext4 has too
 WITHOUT_LOG_FLUSH = struct.pack("I", 2)
-MKFS = {"ext4": ["mkfs.ext4", "-q", "-m0", "-b4096"], "xfs": ["mkfs.xfs", "-q"]}
+MKFS = {
+    "ext4": ["mkfs.ext4", "-q", "-m0", "-b4096"],
+    "xfs": ["mkfs.xfs", "-q"],
+    "ext3": ["mkfs.ext3", "-q", "-m0", "-b4096"],
+    "btrfs": ["mkfs.btrfs", "-q"],
+}
 
 
 class NoLoopMountsError(Exception):
@@ -64,7 +69,7 @@ class LoopDisk:
 
 @contextlib.contextmanager
 def loop_disk(folder: Path, kind: str = "ext4", size: int = 320 * MIB) -> Iterator[LoopDisk]:
-    """Mount a new sparse image of ext4 or xfs, which needs 300 MiB, in `folder`."""
+    """Mount a new sparse image in `folder`. One of xfs needs 300 MiB."""
     if os.geteuid() != 0:
         raise NoLoopMountsError("loop mounts need root")
     if shutil.which(MKFS[kind][0]) is None:

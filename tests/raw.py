@@ -1,10 +1,12 @@
 """docs/protocol.md spoken by hand, for what the real clients would never send, or never so."""
 
+import contextlib
 import hmac
 import json
 import secrets
 import socket
 import struct
+import threading
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -150,6 +152,31 @@ def greeted(address, **more):
     wire.welcome = wire.greet(**more)
     assert "error" not in wire.welcome, wire.welcome
     return wire
+
+
+@contextlib.contextmanager
+def relay(socket_path, on_reply):
+    """Gives the address of a relay for one client, which holds each reply while `on_reply` runs."""
+
+    def forward_requests(client, daemon):
+        with contextlib.suppress(OSError):
+            while data := client.recv(MIB):
+                daemon.send(data)
+            daemon.socket.shutdown(socket.SHUT_WR)
+
+    def serve():
+        with listener.accept()[0] as client, Wire(f"unix://{socket_path}") as daemon:
+            threading.Thread(target=forward_requests, args=(client, daemon), daemon=True).start()
+            with contextlib.suppress(EOFError, ConnectionError):
+                while True:
+                    serial, reply = daemon.receive()
+                    on_reply(reply)
+                    client.sendall(frame(MESSAGE, serial, json.dumps(reply).encode()))
+
+    path = f"{socket_path}.relay"
+    with socket.create_server(path, family=socket.AF_UNIX) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        yield f"unix://{path}"
 
 
 def token_option(folder):

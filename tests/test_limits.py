@@ -45,7 +45,7 @@ def test_with_few_descriptors_it_serves_or_refuses_to_start(path, tmp_path, monk
 
 
 @needs_plain_build
-@pytest.mark.parametrize("mebibytes", [10, 60])
+@pytest.mark.parametrize("mebibytes", [10, 60, 100])
 def test_with_little_address_space_it_serves_or_names_the_cause(
     path, tmp_path, monkeypatch, mebibytes
 ):

@@ -3,12 +3,17 @@
 $H5WRITERD_TEST_POWER_CUTS and $H5WRITERD_TEST_FULL_DISKS give the number of each, in all.
 """
 
+import contextlib
 import itertools
 import multiprocessing
 import os
 import random
+import re
+import shutil
 import time
 
+import h5py
+import numpy as np
 import pytest
 
 import h5writerd
@@ -16,8 +21,9 @@ import ledger
 from harness import ctl, wait_for
 from loop import MIB, MKFS, NoLoopMountsError, loop_disk
 
-POWER_CUTS = int(os.environ.get("H5WRITERD_TEST_POWER_CUTS", "8")) // len(MKFS)
-FULL_DISKS = int(os.environ.get("H5WRITERD_TEST_FULL_DISKS", "2")) // len(MKFS)
+CAN_CUT_POWER = ["ext4", "xfs"]
+POWER_CUTS = int(os.environ.get("H5WRITERD_TEST_POWER_CUTS", "8")) // len(CAN_CUT_POWER)
+FULL_DISKS = int(os.environ.get("H5WRITERD_TEST_FULL_DISKS", "4")) // len(MKFS)
 CHUNKS = 24
 PRODUCERS = 2
 CUTS_PER_STORE = 10
@@ -65,6 +71,7 @@ def cut_power_under_load(disk, daemon, acknowledged, rng):
     return promised
 
 
+@pytest.mark.parametrize("disk", CAN_CUT_POWER, indirect=True)
 def test_no_acknowledged_chunk_is_lost_in_a_power_cut(disk, start_daemon):
     rng = random.Random(1)
     path = disk.path / "run.h5"
@@ -91,9 +98,10 @@ def test_no_acknowledged_chunk_is_lost_in_a_power_cut(disk, start_daemon):
 def leave_room(disk, size):
     """Fills the file system but for about that many bytes, and returns the file that does."""
     ballast = disk.path / "ballast"
-    usage = os.statvfs(disk.path)
-    with open(ballast, "wb") as file:
-        os.posix_fallocate(file.fileno(), 0, usage.f_bavail * usage.f_frsize - size)
+    with open(ballast, "ab", buffering=0) as file, contextlib.suppress(OSError):
+        while (excess := shutil.disk_usage(disk.path).free - size) > 0:
+            os.posix_fallocate(file.fileno(), ballast.stat().st_size, max(excess * 9 // 10, 4096))
+            os.fsync(file.fileno())
     return ballast
 
 
@@ -139,3 +147,57 @@ def test_a_store_recovers_on_a_disk_that_is_still_full(disk, start_daemon):
     daemon.kill()
     assert ctl("resume", "--store", path).stdout == f"{refused}\n"
     assert ledger.read(path) == ledger.written(range(refused))
+
+
+@pytest.mark.parametrize("room", [0, 3 * MIB])
+def test_small_chunks_are_rejected_on_a_disk_that_fills_up_meanwhile(disk, start_daemon, room):
+    path = disk.path / "run.h5"
+    daemon = start_daemon(path)
+    with h5writerd.open(daemon.address(), timeout=5) as store:
+        store.require_dataset("x", (None, 8192), "i4")
+        store.put(0, x=np.full(8192, 0))
+        store.flush()
+        ballast = leave_room(disk, room)
+        with pytest.raises(h5writerd.NoSpace, match="Free some space"):
+            for refused in range(1, 10_000):
+                store.put(refused, x=np.full(8192, refused))
+        ballast.unlink()
+        wait_for(lambda: shutil.disk_usage(disk.path).free > 50 * MIB, "the room to come back")
+        store.put(refused, x=np.full(8192, refused))
+    daemon.stop()
+    with h5py.File(path) as file:
+        assert np.array_equal(file["x"][:, -1], np.arange(refused + 1))
+
+
+@pytest.mark.parametrize("victim", ["file", "manifest"])
+def test_a_limit_on_file_size_is_a_rejection_that_names_it(start_daemon, path, victim):
+    daemon = start_daemon(path, prefix=["prlimit", f"--fsize={3 * MIB}"])
+    with h5writerd.open(daemon.address(), timeout=2) as store:
+        ledger.declare(store, 100)
+        with pytest.raises(h5writerd.NoSpace, match="ulimit -f") as refusal:
+            for i in range(100):
+                if victim == "file":
+                    store.put(i, ledger.arrays(i))
+                else:
+                    store.attrs["a"] = np.full(MIB // 8, i, "u1")
+        assert "Free some space" not in str(refusal.value)
+    daemon.stop()
+    assert ledger.read(path) == ledger.written(range(i if victim == "file" else 0))
+
+
+@pytest.mark.parametrize("command", [["resume", "--from", "1"], ["undo"]])
+def test_a_change_that_the_file_cannot_show_is_no_success(start_daemon, path, command):
+    ledger.write(path, range(3))
+    with h5writerd.open(path) as store:
+        store.attrs["to make the header large"] = np.zeros(MIB // 2, "u1")
+    if command == ["undo"]:
+        ctl("resume", "--from", 1, "--store", path)
+    before = ledger.read(path)
+    with h5py.File(path):  # so that no old header makes room for the new one
+        daemon = start_daemon(path, prefix=["prlimit", f"--fsize={path.stat().st_size}"])
+        said = ctl(*command, "--store", path, status=1).stderr
+        daemon.kill()
+    assert ledger.read(path) == before
+    assert re.search("h5py still sees the file as it was.*h5writerctl resume", said)
+    ctl("resume", "--store", path)
+    assert ledger.read(path) == ledger.written(range(3 if command == ["undo"] else 1))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import h5writerd
+import ledger
 from harness import ctl, ctl_json
 from rescue import damage
 
@@ -77,3 +78,19 @@ def test_adopt_treats_the_rows_that_repair_named_as_missing(path):
         assert np.array_equal(store["x"][:4], DATA[:4, :64])
         with pytest.raises(h5writerd.Incomplete):
             store["x"][6]
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_only_rows_of_a_store_that_were_read_count_as_intact(path, copies):
+    rows = copies * len(DATA)
+    with h5writerd.open(path) as store:
+        store.require_dataset("x", (rows, DATA.shape[1]), "f4")[:] = np.tile(DATA, (copies, 1))
+    with h5py.File(path) as file:
+        ledger.flip(path, file["x"].id.get_chunk_info_by_coord((7, 0)).byte_offset)
+    if copies > 1:
+        report = ctl_json("doctor", path)
+        assert report["datasets"]["/x"]["intact"] == 0
+        assert report["unchecked_rows"] == {"/x": [[0, rows - 1]]}
+    report = ctl_json("doctor", path, *["--read-all"] * (copies > 1), status=1)
+    assert report["datasets"]["/x"]["intact"] == rows - 1
+    assert report["lost_rows"] == {"/x": [[7, 7]]} and report["unchecked_rows"] == {}

@@ -13,6 +13,7 @@ import pytest
 
 import h5writerd
 import ledger
+import raw
 from harness import DAEMON, ctl, ctl_json
 
 
@@ -87,6 +88,53 @@ def test_verify_names_a_flipped_byte_and_that_chunk_alone_is_redone(path):
     ledger.write(path, [3])
     ctl("verify", "--store", path)
     assert ledger.read(path) == ledger.written(range(10))
+
+
+@pytest.mark.parametrize("replaced_after", [1, 2])
+def test_verify_keeps_a_damaged_chunk_that_is_replaced_while_it_runs(daemon, path, replaced_after):
+    ledger.write(daemon.address(), range(4))
+    for chunk in (1, 2):
+        ledger.flip(path, ledger.offset_of(path, chunk))
+    sightings = []
+
+    def replace_once_seen(reply):
+        if reply.get("bad"):
+            sightings.append(reply)
+            if len(sightings) == replaced_after:
+                with h5writerd.open(daemon.address()) as store:
+                    store.put(1, ledger.arrays(11), replace=True)
+
+    with raw.relay(daemon.socket_path, replace_once_seen) as address:
+        report = ctl_json("verify", "--drop-bad", "--connect", address, status=1)
+    assert ledger.read(path) == {0: 0, 1: 11, 3: 3}
+    assert report["dropped"] == [[2, 2]]
+
+
+@pytest.mark.parametrize("removal", ["rollback", "drop"])
+def test_an_empty_span_lies_within_its_dataset(path, removal):
+    with h5writerd.open(path) as store:
+        store.require_dataset("tokens", (None,), "i4", rows="ragged")
+        store.put(1, tokens=np.arange(5))
+        store.put(0, tokens=np.arange(0))
+        if removal == "drop":
+            store.drop(1)
+    if removal == "rollback":
+        ctl("resume", "--from", 1, "--store", path)
+    with h5py.File(path) as file:
+        start, stop = file["tokens_spans"][0]
+        assert 0 <= start == stop <= len(file["tokens"])
+
+
+def test_status_counts_the_bytes_of_whole_arrays(path):
+    with h5writerd.open(path) as store:
+        store["small"] = np.arange(10, dtype="i8")
+        store["words"] = ["one", "four"]
+    status = ctl_json("status", "--store", path)
+    assert {name: each["bytes"] for name, each in status["datasets"].items()} == {
+        "small": 80,
+        "words": 7,
+    }
+    assert status["bytes"] == 87 and ctl_json("verify", "--store", path)["bad"] == []
 
 
 def test_missing_lists_the_gaps(path):

@@ -2,13 +2,13 @@
 
 import json
 import os
-import re
 import shutil
 import stat
 import sys
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pytest
 import xxhash
 
@@ -155,18 +155,6 @@ def test_a_copy_made_while_serving_names_the_chunks_that_it_lacks(daemon, path):
     assert ledger.read(backup) == ledger.written([0])
 
 
-def repair_traced(path):
-    """Repairs the file, and gives how many bytes of it all processes read and wrote."""
-    log = path.with_name("calls")
-    calls = "trace=read,pread64,write,pwrite64"
-    run("strace", "-ff", "-qq", "-s0", "-P", path, "-e", calls, "-o", log, CTL, "repair", path)
-    text = "".join(each.read_text() for each in path.parent.glob("calls.*"))
-    return [
-        sum(map(int, re.findall(rf"^p?{verb}.* = (\d+)$", text, re.MULTILINE)))
-        for verb in ("read", "write")
-    ]
-
-
 @ledger.needs_strace
 @pytest.mark.parametrize("stopped", [True, False])
 def test_repair_restores_a_zeroed_start_without_moving_the_data(path, start_daemon, stopped):
@@ -183,11 +171,25 @@ def test_repair_restores_a_zeroed_start_without_moving_the_data(path, start_daem
         h5py.File(path)
     assert "h5writerctl repair" in run(DAEMON, "--store", path, status=DAMAGED).stderr
 
-    read, written = repair_traced(path)
+    read, written = ledger.traced_bytes(path, CTL, "repair", path)
     print(f"of {size} bytes of logits, repair read {read} and wrote {written}")
     assert 0 < read < size / 4 and 0 < written < 4 * ledger.WIDTH
     assert ledger.read(path) == ledger.written(range(count))
     assert offsets == [ledger.offset_of(path, chunk) for chunk in range(0, count, 40)]
+
+
+@ledger.needs_strace
+@pytest.mark.parametrize("chunk_size", [1 << 20, 8 << 20])
+def test_repair_of_200_mib_reads_and_writes_less_than_a_tenth(path, chunk_size):
+    size = 200 << 20
+    with h5writerd.open(path) as store:
+        store.require_dataset("x", (size // chunk_size, chunk_size), "u1")
+        for i in store.missing():
+            store.submit(i, x=np.full(chunk_size, i, "u1"))
+    ledger.overwrite(path, 0, bytes(4096))
+    assert sum(ledger.traced_bytes(path, CTL, "repair", path)) < size / 10
+    with h5py.File(path) as file:
+        assert (file["x"][20] == 20).all()
 
 
 def test_repair_will_not_publish_over_data_that_is_not_ours(path):

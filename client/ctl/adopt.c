@@ -79,6 +79,7 @@ static int open_and_close(const char *path, struct attempt *attempt, struct requ
         .identify = rescue_identify,
         .adopt = adopt,
         .adopt_context = attempt,
+        .would_adopt = rescue_would_adopt,
         .take_foreign = true,
     };
     struct store *store = NULL;

@@ -64,6 +64,7 @@ static int run(const struct invocation *call, struct error *err)
     if (result == 0) {
         explain_rollback(call, status, from);
         (call->json ? output_json : print_next)(status);
+        result = summary_warn_if_unshown(call, status);
     }
     json_decref(status);
     return result;

@@ -1,6 +1,7 @@
 #include "client/ctl/summary.h"
 
 #include "client/ctl/output.h"
+#include "client/ctl/session.h"
 #include "proto/text.h"
 
 #include <inttypes.h>
@@ -43,4 +44,17 @@ char *summary_missing(const json_t *status)
                      : text_format("next: %" PRIu64, reply_count(status, "next"));
     free(missing);
     return line;
+}
+
+int summary_warn_if_unshown(const struct invocation *call, const json_t *status)
+{
+    struct error why = {0};
+    if (error_from_json(json_object_get(status, "publish_error"), &why) == 0)
+        return 0;
+    char *command = session_command(call, "resume");
+    output_note("The change is committed, but h5py still sees the file as it was: %s. Then run: %s",
+                why.message, command);
+    free(command);
+    error_clear(&why);
+    return 1;
 }

@@ -2,6 +2,7 @@
 #ifndef CTL_SUMMARY_H
 #define CTL_SUMMARY_H
 
+#include "client/ctl/command.h"
 #include "client/ctl/progress.h"
 
 #include <jansson.h>
@@ -12,5 +13,9 @@ char *summary_title(const json_t *status, bool served, unsigned width);
 char *summary_progress(const json_t *status, struct progress *progress, unsigned width);
 /* What is missing, or that nothing is. */
 char *summary_missing(const json_t *status);
+
+/* For the reply to a change: if the file could not be made to show it, says so. Gives the exit
+ * status. */
+int summary_warn_if_unshown(const struct invocation *call, const json_t *status);
 
 #endif

@@ -20,7 +20,18 @@ static void print_restored(const json_t *status)
 
 static int run(const struct invocation *call, struct error *err)
 {
-    return session_run(call, json_pack("{ss}", "op", "undo"), print_restored, err);
+    struct session *session = NULL;
+    json_t *status = NULL;
+    if (session_open(call, NULL, SESSION_START, &session, err) != 0)
+        return -1;
+    int result = session_request(session, json_pack("{ss}", "op", "undo"), &status, err);
+    session_close(session);
+    if (result == 0) {
+        (call->json ? output_json : print_restored)(status);
+        result = summary_warn_if_unshown(call, status);
+    }
+    json_decref(status);
+    return result;
 }
 
 const struct command undo_command = {

@@ -11,6 +11,7 @@
 #define REQUESTS_AHEAD 4
 #define REQUEST_BYTES (32 * MIB)
 #define REQUEST_CHUNKS 65536
+#define DROP_ATTEMPTS 8
 
 struct subject {
     const char *name;
@@ -35,6 +36,7 @@ struct check {
     struct progress progress;
     uint64_t done, bytes, summed;
     struct ranges bad; /* chunks of the run, in any dataset */
+    struct ranges dropped;
     bool damaged;
 };
 
@@ -59,23 +61,37 @@ static int collect(struct check *check, struct probe *probe, struct error *err)
     return 0;
 }
 
+static uint64_t bytes_per_chunk(const struct subject *subject)
+{
+    return reply_count(subject->status, "bytes") /
+           MAX(reply_count(subject->status, "committed"), 1);
+}
+
+static uint64_t chunks_per_request(const struct subject *subject)
+{
+    return MIN(MAX(REQUEST_BYTES / MAX(bytes_per_chunk(subject), 1), 1), REQUEST_CHUNKS);
+}
+
+static json_t *verify_request(const struct subject *subject, uint64_t chunk, uint64_t count)
+{
+    return json_pack("{ss sO sI sI}", "op", "verify", "dataset",
+                     json_object_get(subject->status, "id"), "chunk", (json_int_t)chunk, "count",
+                     (json_int_t)count);
+}
+
 static int check_range(struct check *check, struct subject *subject, struct range chunks,
                        struct error *err)
 {
-    uint64_t chunk_size =
-        reply_count(subject->status, "bytes") / MAX(reply_count(subject->status, "committed"), 1);
-    uint64_t step = MIN(MAX(REQUEST_BYTES / MAX(chunk_size, 1), 1), REQUEST_CHUNKS);
+    uint64_t step = chunks_per_request(subject);
     for (uint64_t chunk = chunks.start; chunk < chunks.stop; chunk += step) {
         struct probe *probe = &check->probes[check->turn++ % REQUESTS_AHEAD];
         uint64_t count = MIN(step, chunks.stop - chunk);
         if (collect(check, probe, err) != 0)
             return -1;
         probe->subject = subject;
-        probe->share = count * chunk_size;
+        probe->share = count * bytes_per_chunk(subject);
         client_send_message(check->session->client, &probe->request,
-                            json_pack("{ss sO sI sI}", "op", "verify", "dataset",
-                                      json_object_get(subject->status, "id"), "chunk",
-                                      (json_int_t)chunk, "count", (json_int_t)count));
+                            verify_request(subject, chunk, count));
         client_poll(check->session->client);
     }
     return 0;
@@ -83,9 +99,8 @@ static int check_range(struct check *check, struct subject *subject, struct rang
 
 static int check_subject(struct check *check, struct subject *subject, struct error *err)
 {
-    if (subject->whole) /* one without bytes of its own lies in the header, which has a checksum */
-        return check_range(check, subject,
-                           (struct range){0, reply_count(subject->status, "bytes") > 0}, err);
+    if (subject->whole)
+        return check_range(check, subject, (struct range){0, 1}, err);
     json_t *reply = NULL;
     struct ranges committed = {0};
     int result = session_request(
@@ -119,7 +134,7 @@ static int check_all(struct check *check, struct error *err)
     return result;
 }
 
-static void print_json(const struct check *check, bool dropped)
+static void print_json(const struct check *check)
 {
     json_t *bad = json_array();
     vec_foreach (subject, &check->subjects)
@@ -130,7 +145,7 @@ static void print_json(const struct check *check, bool dropped)
     json_t *result =
         json_pack("{sO sI sI so so}", "store", json_object_get(check->status, "store"), "bytes",
                   (json_int_t)check->bytes, "summed", (json_int_t)check->summed, "bad", bad,
-                  "dropped", dropped ? ranges_to_json(&check->bad) : json_array());
+                  "dropped", ranges_to_json(&check->dropped));
     output_json(result);
     json_decref(result);
 }
@@ -148,7 +163,7 @@ static void print_damage(const struct subject *subject)
     }
 }
 
-static void print_text(const struct check *check, bool dropped)
+static void print_text(const struct check *check)
 {
     const char *store = json_string_value(json_object_get(check->status, "store"));
     vec_foreach (subject, &check->subjects)
@@ -159,22 +174,73 @@ static void print_text(const struct check *check, bool dropped)
     if (check->summed > 0)
         output_line("%" PRIu64 " adopted chunk%s got a first checksum, for later checks to use.",
                     check->summed, output_plural(check->summed));
-    if (check->bad.count == 0)
-        return;
-    char *text =
-        dropped ? ranges_text(&check->bad) : session_command(check->call, "verify --drop-bad");
-    if (dropped)
-        output_line("Dropped from every dataset, for the producer to write again: %s.", text);
-    else
-        output_line("To have them written again, run: %s", text);
-    free(text);
+    struct ranges kept = ranges_copy(&check->bad);
+    ranges_remove_all(&kept, &check->dropped);
+    char *kept_text = ranges_text(&kept);
+    char *dropped = ranges_text(&check->dropped);
+    char *command = session_command(check->call, "verify --drop-bad");
+    if (check->dropped.count > 0)
+        output_line("Dropped from every dataset, for the producer to write again: %s.", dropped);
+    if (kept.count > 0 && option_given(check->call, "drop-bad"))
+        output_line("Kept, since they changed meanwhile or passed a second check: %s. To check "
+                    "them again, run: %s",
+                    kept_text, command);
+    else if (kept.count > 0)
+        output_line("To have them written again, run: %s", command);
+    free(command);
+    free(dropped);
+    free(kept_text);
+    vec_free(&kept);
+}
+
+/* Checks the chunks again, and drops the bad ones unless a producer has touched them since. Sets
+ * `*again` if one has. */
+static int drop_if_still_bad(struct check *check, const struct subject *subject,
+                             struct range chunks, bool *again, struct error *err)
+{
+    json_t *verdict = NULL;
+    json_t *reply = NULL;
+    if (session_request(check->session, verify_request(subject, chunks.start, range_size(chunks)),
+                        &verdict, err) != 0)
+        return -1;
+    struct ranges bad = {0};
+    ranges_from_json(json_object_get(verdict, "bad"), &bad);
+    int result = 0;
+    if (bad.count > 0) {
+        json_t *drop = json_pack("{ss so sO sO*}", "op", "drop", "chunks", ranges_to_json(&bad),
+                                 "dataset", json_object_get(subject->status, "id"),
+                                 "unchanged_since", json_object_get(verdict, "commit"));
+        result = session_request(check->session, drop, &reply, err);
+    }
+    ranges_from_json(json_object_get(reply, "dropped"), &check->dropped);
+    ranges_remove_all(&bad, &check->dropped);
+    *again = bad.count > 0;
+    vec_free(&bad);
+    json_decref(reply);
+    json_decref(verdict);
+    return result;
+}
+
+static int drop_range(struct check *check, const struct subject *subject, struct range chunks,
+                      struct error *err)
+{
+    uint64_t step = chunks_per_request(subject);
+    for (uint64_t first = chunks.start; first < chunks.stop; first += step) {
+        struct range some = {first, MIN(first + step, chunks.stop)};
+        bool again = true;
+        for (int attempt = 0; again && attempt < DROP_ATTEMPTS; attempt++)
+            if (drop_if_still_bad(check, subject, some, &again, err) != 0)
+                return -1;
+    }
+    return 0;
 }
 
 static int drop_bad(struct check *check, struct error *err)
 {
-    json_t *drop = json_pack("{ss so}", "op", "drop", "chunks", ranges_to_json(&check->bad));
-    if (session_request(check->session, drop, NULL, err) != 0)
-        return -1;
+    vec_foreach (subject, &check->subjects)
+        for (size_t i = 0; !subject->whole && i < subject->bad.count; i++)
+            if (drop_range(check, subject, subject->bad.items[i], err) != 0)
+                return -1;
     return session_request(check->session, json_pack("{ss}", "op", "flush"), NULL, err);
 }
 
@@ -184,16 +250,16 @@ static int run(const struct invocation *call, struct error *err)
     if (session_open(call, NULL, SESSION_START, &check.session, err) != 0)
         return -1;
     int result = check_all(&check, err);
-    bool drops = result == 0 && option_given(call, "drop-bad") && check.bad.count > 0;
-    if (drops)
+    if (result == 0 && option_given(call, "drop-bad") && check.bad.count > 0)
         result = drop_bad(&check, err);
     session_close(check.session);
     if (result == 0)
-        (call->json ? print_json : print_text)(&check, drops);
+        (call->json ? print_json : print_text)(&check);
     vec_foreach (subject, &check.subjects)
         vec_free(&subject->bad);
     vec_free(&check.subjects);
     vec_free(&check.bad);
+    vec_free(&check.dropped);
     json_decref(check.status);
     return result == 0 ? check.damaged : -1;
 }

@@ -61,6 +61,7 @@ void catalog_set_slot(struct catalog *catalog, struct dataset *dataset, uint64_t
     ranges_remove(&dataset->live_rows, old_rows);
     ranges_remove(&dataset->kept_rows, old_rows);
     slot.flags |= SLOT_USED;
+    dataset->highest_start = MAX(dataset->highest_start, slot.start);
     table_set(&dataset->slots, chunk, &slot);
     ranges_add(&dataset->kept_rows, slot_rows(&slot));
     if (slot.shelf == 0) {

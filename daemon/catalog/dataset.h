@@ -49,7 +49,8 @@ struct dataset {
     /* Rows of missing chunks in which an adopted file held something. They count among the live and
      * the kept rows until their chunk is committed, and need not have all their tiles. */
     struct ranges remnant_rows;
-    uint64_t stored_bytes; /* in its tiles */
+    uint64_t highest_start; /* of any slot that it has or had */
+    uint64_t stored_bytes;  /* in its tiles */
     struct {
         uint64_t bytes, commits, rejections;
         double commit_seconds;

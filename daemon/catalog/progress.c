@@ -30,6 +30,19 @@ struct range catalog_known_chunks(const struct catalog *catalog)
     return (struct range){0, total != TOTAL_UNKNOWN ? total : catalog_chunk_end(catalog)};
 }
 
+/* The span of an empty chunk stays within the dataset, also if the rows before it have gone. */
+static uint64_t ragged_length(const struct dataset *dataset)
+{
+    uint64_t length = ranges_end(&dataset->live_rows);
+    if (dataset->highest_start <= length)
+        return length;
+    const struct slot *slot;
+    table_foreach (slot, chunk, &dataset->slots, 0, UINT64_MAX)
+        if (slot->shelf == 0)
+            length = MAX(length, slot->start);
+    return length;
+}
+
 uint64_t catalog_length(const struct dataset *dataset, uint64_t total)
 {
     const struct schema *schema = dataset->schema;
@@ -37,6 +50,8 @@ uint64_t catalog_length(const struct dataset *dataset, uint64_t total)
         return schema->shape[0];
     if (schema->spans && total != TOTAL_UNKNOWN)
         return MIN(total, schema_row_limit(schema));
+    if (schema->layout == LAYOUT_RAGGED)
+        return ragged_length(dataset);
     return ranges_end(&dataset->live_rows);
 }
 

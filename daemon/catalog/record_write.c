@@ -12,7 +12,7 @@ static int append(const char *bytes, size_t size, void *text)
 void record_write(struct buffer *text, const json_t *operation)
 {
     if (json_dump_callback(operation, append, text, JSON_COMPACT) != 0)
-        abort();
+        memory_exhausted();
     buffer_add(text, ",", 1);
 }
 

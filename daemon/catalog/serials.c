@@ -52,7 +52,7 @@ static struct client *require_client(struct serials *serials, uint64_t id)
     client->id = id;
     client->unrecorded_from = UINT64_MAX;
     if (tsearch(client, &serials->tree, compare_clients) == NULL)
-        abort();
+        memory_exhausted();
     TAILQ_INSERT_TAIL(&serials->clients, client, link);
     return client;
 }

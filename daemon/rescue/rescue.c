@@ -117,7 +117,7 @@ int rescue_doctor(const char *path, const struct rescue_options *options, json_t
     char *writer = writers_find(fd);
     if (stores_include(path)) {
         *report = report_new();
-        stores_doctor(path, writer, *report);
+        stores_doctor(path, options, writer, *report);
     } else if (writer != NULL) {
         *report = report_new();
         report_writer(*report, path, writer);
@@ -174,7 +174,7 @@ int rescue_repair(const char *path, const struct rescue_options *options, json_t
                   struct error *err)
 {
     if (stores_include(path))
-        return stores_repair(path, report, err);
+        return stores_repair(path, options, report, err);
     int denial;
     int fd = open_to_repair(path, &denial, err);
     if (fd < 0)

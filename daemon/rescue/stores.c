@@ -2,6 +2,7 @@
 
 #include "daemon/rescue/adopt.h"
 #include "daemon/rescue/report.h"
+#include "daemon/rescue/store_rows.h"
 #include "daemon/store/examine.h"
 #include "proto/text.h"
 
@@ -38,7 +39,7 @@ static bool is_served(const char *path)
     return served;
 }
 
-static struct store_options options_for(const char *path)
+static struct store_options options_for(const char *path, const struct rescue_options *options)
 {
     signal(SIGIO, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
@@ -47,98 +48,71 @@ static struct store_options options_for(const char *path)
                                   .memory = MINIMUM_MEMORY,
                                   .repair = true,
                                   .identify = rescue_identify,
-                                  .adopt = rescue_adopt};
-}
-
-static struct ranges rows_dropped(const struct dataset *dataset, const json_t *drops)
-{
-    struct ranges chunks = {0}, rows = {0};
-    size_t i;
-    const json_t *drop;
-    json_array_foreach (drops, i, drop) {
-        const json_t *id = json_array_get(drop, 1);
-        if (json_is_null(id) ? dataset_has_chunks(dataset) : json_integer_value(id) == dataset->id)
-            ranges_from_json(json_array_get(drop, 2), &chunks);
-    }
-    vec_foreach (range, &chunks) {
-        const struct slot *slot;
-        table_foreach (slot, chunk, &dataset->slots, range->start, range->stop)
-            if (slot->shelf == 0)
-                ranges_add(&rows, slot_rows(slot));
-    }
-    vec_free(&chunks);
-    return rows;
-}
-
-static void report_losses(json_t *report, const struct catalog *catalog, const json_t *drops)
-{
-    uint64_t total = catalog_total(catalog);
-    vec_foreach (each, &catalog->datasets) {
-        const struct dataset *dataset = *each;
-        if (dataset->schema->value != NULL)
-            continue;
-        char *path = text_format("/%s", dataset->schema->name);
-        uint64_t rows = catalog_length(dataset, total);
-        struct ranges lost = rows_dropped(dataset, drops);
-        struct ranges unwritten = ranges_gaps(&dataset->live_rows, (struct range){0, rows});
-        report_dataset(report, path, rows, ranges_size(&dataset->live_rows) - ranges_size(&lost));
-        report_rows(report, "lost_rows", path, &lost);
-        report_rows(report, "unwritten_rows", path, &unwritten);
-        vec_free(&lost);
-        vec_free(&unwritten);
-        free(path);
-    }
+                                  .discard_edits = options->discard_edits,
+                                  .adopt = rescue_adopt,
+                                  .would_adopt = rescue_would_adopt};
 }
 
 /* Reports what a start that may rebuild the header would find, or fails as that would. */
-static int examine(const char *path, json_t *report, struct error *err)
+static int examine(const char *path, const struct rescue_options *options, json_t *report,
+                   struct error *err)
 {
-    struct store_options options = options_for(path);
+    struct store_options start = options_for(path, options);
     struct catalog *catalog;
     json_t *drops = json_array();
-    int result = store_examine(&options, &catalog, json_object_get(report, "problems"), drops, err);
-    if (result == 0)
-        report_losses(report, catalog, drops);
-    if (result == 0 && report_count(report, "problems") > 0)
+    int result = store_examine(&start, &catalog, json_object_get(report, "problems"), drops, err);
+    if (result == 0 && report_count(report, "problems") > 0) {
         report_add(report, "fixes", "Bring the header and the manifest up to date.");
-    if (catalog != NULL)
-        catalog_free(catalog);
+        report_next_repair(report, path, options);
+    }
+    if (result == 0 && catalog != NULL)
+        result = store_rows_report(path, catalog, drops, options->read_all, report, err);
+    else if (result == 0)
+        report_add(report, "notes",
+                   "Another program has edited it, so its data was not read. Its next start adopts "
+                   "it as it is.");
+    catalog_free(catalog);
     json_decref(drops);
     return result;
 }
 
-void stores_doctor(const char *path, const char *writer, json_t *report)
+void stores_doctor(const char *path, const struct rescue_options *options, const char *writer,
+                   json_t *report)
 {
     struct error err = {0};
     if (is_served(path)) {
-        report_add(report, "notes", "It is a store that a daemon is serving.");
+        report_add(report, "notes", "It is a store that a daemon is serving, so it was not read.");
         report_next(report, "status --store", path);
     } else if (writer != NULL) {
         report_writer(report, path, writer);
-    } else if (examine(path, report, &err) != 0) {
+    } else if (examine(path, options, report, &err) != 0) {
         report_hopeless(report, "%s", err.message);
     } else {
-        report_add(report, "notes", "It is a store. Only verify reads all of its data.");
-        report_next(report, report_count(report, "fixes") > 0 ? "repair" : "verify --store", path);
+        report_add(report, "notes", "It is a store.");
+        if (report_count(report, "fixes") == 0)
+            report_next(report, "verify --store", path);
     }
     error_clear(&err);
 }
 
-int stores_repair(const char *path, json_t **report, struct error *err)
+int stores_repair(const char *path, const struct rescue_options *options, json_t **report,
+                  struct error *err)
 {
     if (is_served(path))
         return error_set(err, ERROR_BUSY,
                          "%s is a store that a daemon is serving, so it needs no repair", path);
     /* A start recovers, and a clean stop publishes. */
-    struct store_options options = options_for(path);
+    struct store_options start = options_for(path, options);
+    start.examined = true;
     struct store *store;
     struct request *finished;
     *report = report_new();
-    if (examine(path, *report, err) != 0 || store_open(&options, &store, err) != 0 ||
+    if (examine(path, options, *report, err) != 0 || store_open(&start, &store, err) != 0 ||
         store_close(store, &finished, err) != 0) {
         json_decref(*report);
         return -1;
     }
-    report_next(*report, "resume --store", path);
+    bool damaged = report_count(*report, "beyond_repair") > 0;
+    report_next(*report, damaged ? "verify --store" : "resume --store", path);
     return 0;
 }

@@ -2,14 +2,16 @@
 #ifndef RESCUE_STORES_H
 #define RESCUE_STORES_H
 
-#include "proto/error.h"
+#include "daemon/rescue/rescue.h"
 
 #include <stdbool.h>
 
 /* Whether the file has a manifest. */
 bool stores_include(const char *path);
 /* `writer` is as writers_find gives it. */
-void stores_doctor(const char *path, const char *writer, json_t *report);
-int stores_repair(const char *path, json_t **report, struct error *err);
+void stores_doctor(const char *path, const struct rescue_options *options, const char *writer,
+                   json_t *report);
+int stores_repair(const char *path, const struct rescue_options *options, json_t **report,
+                  struct error *err);
 
 #endif

@@ -125,6 +125,9 @@ void build_header(struct store *store, struct build *build)
         error_clear(err); /* the estimate is generous, so the spare may still do */
         result = 0;
     }
+    if (result == 0)
+        result =
+            room_check(store, plan.view_size + plan.metadata_size + 2 * URGENT_ROOM_MARGIN, err);
     while (result == 0 && (result = try_build(store, build, &plan, err)) == 0 &&
            build->header.end == 0)
         result = ensure_room(store, build, plan.view_size + build->metadata_size, err);

@@ -82,6 +82,14 @@ void column_reader_free(struct column_reader *reader)
     error_clear(&reader->error);
 }
 
+/* Takes over the error of a chunk that is bad. */
+static void note_error(struct verdict *verdict, struct error *err)
+{
+    if (err->code == ERROR_STORAGE && verdict->unreadable.code == ERROR_NONE)
+        error_format(&verdict->unreadable, err->code, "%s", err->message);
+    error_clear(err);
+}
+
 static void judge(struct verdict *verdict, uint64_t chunk, struct slot *slot, uint64_t digest)
 {
     struct range one = {chunk, chunk + 1};
@@ -115,8 +123,8 @@ static void hash_column(struct column_reader *reader, uint64_t column,
         else
             XXH3_64bits_update(hashing->state, bytes, size);
         verdict->bytes += size;
+        note_error(verdict, &err);
     }
-    error_clear(&err);
 }
 
 static void check_shared(struct file *file, struct dataset *dataset, struct range chunks,
@@ -144,45 +152,47 @@ static void check_shared(struct file *file, struct dataset *dataset, struct rang
     column_reader_free(&reader);
 }
 
-static bool hash_stored(struct file *file, const struct tile *tile, uint64_t *hash)
+static bool hash_stored(struct file *file, const struct tile *tile, uint64_t *hash,
+                        struct verdict *verdict)
 {
     struct error err = {0};
     bool readable = file_hash(file, tile->address, tile->size, hash, &err) == 0;
-    error_clear(&err);
+    note_error(verdict, &err);
     return readable;
 }
 
-bool check_tile(struct file *file, const struct tile *tile)
+bool check_tile(struct file *file, const struct tile *tile, struct verdict *verdict)
 {
     uint64_t hash = 0;
-    return hash_stored(file, tile, &hash) && hash == tile->hash;
+    return hash_stored(file, tile, &hash, verdict) && hash == tile->hash;
 }
 
 static bool hash_decoded(struct file *file, const struct schema *schema, const struct tile *tile,
-                         uint64_t *hash)
+                         uint64_t *hash, struct verdict *verdict)
 {
     struct error err = {0};
     char *plain = memory_blocks(schema->tile_size);
     bool readable = tile_load(file, schema, tile, plain, &err) == 0;
     *hash = readable ? XXH3_64bits(plain, schema->tile_size) : 0;
     free(plain);
-    error_clear(&err);
+    note_error(verdict, &err);
     return readable;
 }
 
 /* Checks an own tile, or gives it its first hash. Adds its plain hash to `digest`, unless NULL. */
 static bool check_own_tile(struct file *file, const struct schema *schema, struct tile *tile,
-                           XXH3_state_t *digest)
+                           XXH3_state_t *digest, struct verdict *verdict)
 {
     uint64_t hash = 0;
-    if (!hash_stored(file, tile, &hash) ||
+    if (!hash_stored(file, tile, &hash, verdict) ||
         ((tile->flags & TILE_UNCHECKED) == 0 && hash != tile->hash))
         return false;
     tile->hash = hash;
     tile->flags &= (uint16_t)~TILE_UNCHECKED;
     if (digest == NULL)
         return true;
-    if (tile->mask != schema_plain_mask(schema) && !hash_decoded(file, schema, tile, &hash))
+    if (tile->mask != schema_plain_mask(schema) &&
+        !hash_decoded(file, schema, tile, &hash, verdict))
         return false;
     char bytes[sizeof hash];
     store64(bytes, hash);
@@ -203,7 +213,7 @@ static void check_own(struct file *file, struct dataset *dataset, uint64_t chunk
     struct tile *tile;
     table_foreach (tile, number, &dataset->tiles, numbers.start, numbers.stop) {
         unchecked = unchecked || (tile->flags & TILE_UNCHECKED) != 0;
-        sound = check_own_tile(file, schema, tile, digest) && sound;
+        sound = check_own_tile(file, schema, tile, digest, verdict) && sound;
         verdict->bytes += tile->size;
     }
     if (!sound || unchecked)
@@ -228,4 +238,5 @@ void verdict_free(struct verdict *verdict)
 {
     vec_free(&verdict->bad);
     vec_free(&verdict->summed);
+    error_clear(&verdict->unreadable);
 }

@@ -28,13 +28,14 @@ struct verdict {
     struct ranges bad;    /* chunks that cannot be read, or do not match */
     struct ranges summed; /* chunks that had no checksums, and now have them in `dataset` */
     uint64_t bytes;
+    struct error unreadable; /* the first read that failed, which may not fail again */
 };
 
 /* Checks the chunks of a range, shelved ones too. */
 void check_chunks(struct file *file, struct dataset *dataset, struct range chunks,
                   struct verdict *verdict);
 /* Whether an own tile that has a hash matches it. */
-bool check_tile(struct file *file, const struct tile *tile);
+bool check_tile(struct file *file, const struct tile *tile, struct verdict *verdict);
 void verdict_free(struct verdict *verdict);
 
 #endif

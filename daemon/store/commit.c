@@ -28,13 +28,12 @@ static void record_doubt_if_cut(struct store *store)
 
 int commit_check_files(struct store *store, struct error *err)
 {
-    if (file_check(&store->data, space_length(store->space), err) != 0) {
+    struct io_stat now;
+    if (file_check(&store->data, space_length(store->space), &now, err) != 0) {
         record_doubt_if_cut(store);
         return store_fail(store, err);
     }
-    return file_check(&store->manifest.file, store->manifest.size, err) == 0
-               ? 0
-               : store_fail(store, err);
+    return manifest_check(&store->manifest, err) == 0 ? 0 : store_fail(store, err);
 }
 
 int commit_group(struct store *store, struct error *err)
@@ -68,10 +67,9 @@ int commit_group(struct store *store, struct error *err)
 static int check_untouched(struct store *store, struct error *err)
 {
     struct io_stat now;
-    if (file_check(&store->data, store->data.opened.size, err) != 0)
+    if (file_check(&store->data, store->data.opened.size, &now, err) != 0)
         return -1;
-    if (store->io->stat(store->io, store->data.fd, &now) == 0 &&
-        now.modified != store->data.opened.modified)
+    if (now.modified != store->data.opened.modified)
         return error_set(err, ERROR_STORAGE,
                          "%s was changed by another program while it was served", store->path);
     return 0;
@@ -81,6 +79,8 @@ int commit_begin_writing(struct store *store, struct error *err)
 {
     if (atomic_load(&store->writing))
         return 0;
+    if (store_failure(store) != NULL) /* I6: an earlier try may have failed in its sync */
+        return error_copy(err, store_failure(store));
     if (!store->data.writable || !store->manifest.file.writable)
         return error_set(err, ERROR_REFUSED,
                          "%s is read-only. To change the store, make it and its manifest writable",
@@ -90,6 +90,7 @@ int commit_begin_writing(struct store *store, struct error *err)
     /* On a full disk the line may still fit in what an earlier run set aside. */
     if (manifest_reserve(&store->manifest, HISTORY_SIZE_LIMIT, true, err) != 0)
         error_clear(err);
+    store->cannot_reserve = store->manifest.cannot_reserve;
     struct buffer open = {0};
     history_write_open(&open, store->mode, store->data.opened.inode);
     int result = manifest_append(&store->manifest, store->catalog->commit, &open, err);
@@ -110,6 +111,10 @@ int commit_prepare(struct store *store, uint64_t size, bool urgent, struct error
         return -1;
     uint64_t results = store->group.unrecorded_results + 1;
     size += store->group.operations.count + results * RECORD_SIZE_LIMIT;
+    uint64_t margin = urgent ? URGENT_ROOM_MARGIN : ROOM_MARGIN;
+    if (store->cannot_reserve &&
+        room_check(store, size + ranges_size(&store->group.new_tiles) + margin, err) != 0)
+        return -1;
     if (manifest_reserve(&store->manifest, size, urgent, err) == 0)
         return 0;
     error_clear(err);
@@ -158,7 +163,8 @@ void commit_compact(struct store *store)
     history_write_header(&last, &store->publisher.live);
     store->compact_after = 0;
     uint64_t inode = manifest->file.opened.inode;
-    if (manifest_rewrite(manifest, store->catalog, &last, &err) != 0) {
+    if (manifest_rewrite(manifest, store->catalog, store->publisher.live.commit, &last, &err) !=
+        0) {
         if (manifest->file.opened.inode != inode) { /* it is unknown which one a crash would keep */
             store_fail(store, &err);
         } else {

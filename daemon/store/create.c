@@ -2,6 +2,7 @@
 
 #include "daemon/catalog/record.h"
 #include "proto/hash.h"
+#include "proto/log.h"
 #include "proto/text.h"
 
 /* I8: only the manifest of a store that never held anything is written over. */
@@ -64,12 +65,28 @@ static int create_files(struct store *store, struct file *file, struct error *er
         history_write_header(&last, &header);
         history_write_stop(&last, &file->opened);
         store->manifest.next_line = 1;
-        if (manifest_rewrite(&store->manifest, catalog, &last, err) != 0 ||
+        if (manifest_rewrite(&store->manifest, catalog, header.commit, &last, err) != 0 ||
             file_rename(file, store->path, false, err) != 0)
             result = -1;
     }
     vec_free(&last);
     catalog_free(catalog);
+    return result;
+}
+
+/* `like` is the file that it stands in for, or NULL. */
+static int create_under_other_name(struct store *store, const struct io_stat *like,
+                                   struct error *err)
+{
+    char *temporary = text_format("%s.creating", store->path);
+    struct file file = {0};
+    int result = file_create(&file, store->io, temporary, IO_DIRECT, err);
+    if (result == 0 && like != NULL)
+        file_copy_access(&file, like);
+    if (result == 0 && (result = create_files(store, &file, err)) != 0)
+        (void)store->io->remove(store->io, temporary);
+    file_close(&file);
+    free(temporary);
     return result;
 }
 
@@ -80,17 +97,35 @@ int create_store(struct store *store, struct error *err)
     struct io_stat found;
     if (store->io->stat_path(store->io, store->path, &found) == 0)
         return 0; /* another daemon came and went while the manifest was set aside */
-    char *temporary = text_format("%s.creating", store->path);
-    struct file file = {0};
-    int result = file_create(&file, store->io, temporary, IO_DIRECT, err);
-    if (result == 0 && (result = create_files(store, &file, err)) != 0)
-        (void)store->io->remove(store->io, temporary);
-    file_close(&file);
-    free(temporary);
-    return result;
+    return create_under_other_name(store, NULL, err);
 }
 
-static int install_adopted(struct store *store, struct catalog *catalog, struct error *err)
+/* A manifest names the data, so a new one for an old file is as private as that file. */
+static void match_new_manifest_to_data(struct store *store)
+{
+    if (store->manifest.file.opened.size == 0)
+        file_copy_access(&store->manifest.file, &store->data.opened);
+}
+
+int create_replacement(struct store *store, struct error *err)
+{
+    if (!store->data.writable || !store->manifest.file.writable)
+        return error_set(err, ERROR_REFUSED,
+                         "%s is read-only, so it was not overwritten. Make it writable first",
+                         store->data.writable ? store->manifest.file.path : store->path);
+    struct io_stat old = store->data.opened;
+    int result = store->io->remove(store->io, store->path);
+    if (result != 0)
+        return error_set(err, ERROR_REFUSED, "%s: cannot overwrite it: %s", store->path,
+                         strerror(-result));
+    match_new_manifest_to_data(store);
+    file_close(&store->data); /* which frees its room */
+    log_line("%s was not a sound store, and is overwritten", store->path);
+    return create_under_other_name(store, &old, err);
+}
+
+static int install_adopted(struct store *store, struct catalog *catalog, uint32_t mode,
+                           struct error *err)
 {
     struct file *data = &store->data;
     struct ranges used = catalog_used_space(catalog);
@@ -104,9 +139,10 @@ static int install_adopted(struct store *store, struct catalog *catalog, struct 
         file_set_length(data, catalog->foreign_end, err) != 0 || file_sync(data, err) != 0)
         return -1;
     struct buffer last = {0};
-    history_write_open(&last, data->opened.mode & 07777, data->opened.inode);
+    history_write_open(&last, mode, data->opened.inode);
     history_write_header(&last, &header);
-    int result = manifest_rewrite(&store->manifest, catalog, &last, err);
+    match_new_manifest_to_data(store);
+    int result = manifest_rewrite(&store->manifest, catalog, header.commit, &last, err);
     vec_free(&last);
     return result;
 }
@@ -123,8 +159,11 @@ static void keep_protection(struct catalog *catalog, const struct catalog *old)
 }
 
 int create_adopted(struct store *store, const struct store_options *options,
-                   const struct catalog *old, struct error *err)
+                   const struct history *history, struct error *err)
 {
+    const struct catalog *old = history != NULL ? history->catalog : NULL;
+    bool crashed = history != NULL && !history->stopped;
+    uint32_t mode = crashed ? history->mode : store->data.opened.mode & 07777;
     if (!store->data.writable || !store->manifest.file.writable)
         return error_set(
             err, ERROR_REFUSED, "%s %s, but it is read-only. Make it writable first", store->path,
@@ -138,13 +177,13 @@ int create_adopted(struct store *store, const struct store_options *options,
         catalog->epoch = old != NULL ? old->epoch + 1 : 0;
         if (old != NULL)
             keep_protection(catalog, old);
-        result = install_adopted(store, catalog, err);
+        result = install_adopted(store, catalog, mode, err);
         catalog_free(catalog);
     }
     if (result == 0 && old != NULL)
-        store_notice(store,
-                     "%s was edited since its last clean stop, and is adopted as it is now%s",
-                     store->path, old->shelves > 0 ? ". What `undo` could restore is gone" : "");
+        store_notice(store, "%s was edited since its %s, and is adopted as it is now%s",
+                     store->path, crashed ? "daemon died" : "last clean stop",
+                     old->shelves > 0 ? ". What `undo` could restore is gone" : "");
     for (size_t i = 0; result == 0 && i < json_array_size(notices); i++)
         store_notice(store, "%s", json_string_value(json_array_get(notices, i)));
     json_decref(notices);

@@ -1,4 +1,4 @@
-/* The two ways in which a manifest is born. Both leave it locked, for a start to replay. */
+/* The ways in which a manifest is born. Each leaves it locked, for a start to replay. */
 #ifndef STORE_CREATE_H
 #define STORE_CREATE_H
 
@@ -6,8 +6,10 @@
 
 /* Makes an empty store where there is no file, setting aside the manifest of a deleted one. */
 int create_store(struct store *store, struct error *err);
-/* Writes a manifest for the open file as it is. `old` is its former catalog, or NULL. */
+/* Makes an empty store in place of the open file and its manifest. */
+int create_replacement(struct store *store, struct error *err);
+/* Writes a manifest for the open file as it is. `history` is that of its former one, or NULL. */
 int create_adopted(struct store *store, const struct store_options *options,
-                   const struct catalog *old, struct error *err);
+                   const struct history *history, struct error *err);
 
 #endif

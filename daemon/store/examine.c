@@ -30,6 +30,10 @@ static int examine(const struct store_options *options, struct file *data,
     if (manifest->torn_size > 0)
         add_problem(problems, text_format("%s ends in a torn line", manifest->file.path));
     json_array_extend(drops, diagnosis.drops);
+    if (diagnosis.edited) {
+        catalog_free(history->catalog);
+        history->catalog = NULL;
+    }
     diagnosis_free(&diagnosis);
     return result;
 }
@@ -50,7 +54,7 @@ int store_examine(const struct store_options *options, struct catalog **catalog,
         open_to_read(&data, options->io, path, IO_DIRECT, err) != 0) {
         result = -1;
     } else if (history_read(&manifest, &history, err) != 0) {
-        result = err->code == ERROR_CORRUPT ? diagnose_advise_adopt(path, err) : -1;
+        result = err->code == ERROR_CORRUPT ? advise_on_wrong_manifest(options, path, err) : -1;
     } else {
         result = examine(options, &data, &manifest, &history, problems, drops, err);
         *catalog = history.catalog;

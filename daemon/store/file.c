@@ -7,12 +7,27 @@
 
 #define PORTION (4 * MIB)
 
+static const char *cure_for_lack_of_room(int result)
+{
+    switch (-result) {
+    case ENOSPC:
+        return "Free some space";
+    case EDQUOT:
+        return "Free some space, or have the quota raised";
+    case EFBIG:
+        return "Restart the daemon with a higher `ulimit -f`, or move the store to a file system "
+               "that takes larger files";
+    default:
+        return NULL;
+    }
+}
+
 int file_error(const char *path, const char *action, int result, struct error *err)
 {
-    enum error_code code = ERROR_STORAGE;
-    if (result == -ENOSPC || result == -EDQUOT || result == -EFBIG)
-        code = ERROR_NO_SPACE;
-    return error_set(err, code, "%s: cannot %s: %s", path, action, strerror(-result));
+    const char *cure = cure_for_lack_of_room(result);
+    error_format(err, cure != NULL ? ERROR_NO_SPACE : ERROR_STORAGE, "%s: cannot %s: %s", path,
+                 action, strerror(-result));
+    return cure != NULL ? error_advise(err, "%s", cure) : -1;
 }
 
 int file_open(struct file *file, struct io *io, const char *path, unsigned flags)
@@ -42,6 +57,13 @@ int file_create(struct file *file, struct io *io, const char *path, unsigned fla
     if (result == 0 || result == -ENOENT)
         result = file_open(file, io, path, flags | IO_WRITE | IO_CREATE);
     return result == 0 ? 0 : file_error(path, "create it", result, err);
+}
+
+void file_copy_access(struct file *file, const struct io_stat *like)
+{
+    if (like->user != file->opened.user || like->group != file->opened.group)
+        (void)file->io->set_owner(file->io, file->fd, like->user, like->group);
+    (void)file->io->set_mode(file->io, file->path, like->mode & 0777);
 }
 
 void file_close(struct file *file)
@@ -163,10 +185,9 @@ int file_rename(struct file *file, const char *path, bool replace, struct error 
     return 0;
 }
 
-int file_check(struct file *file, uint64_t size, struct error *err)
+int file_check(struct file *file, uint64_t size, struct io_stat *now, struct error *err)
 {
-    struct io_stat now;
-    int result = file->io->stat_path(file->io, file->path, &now);
+    int result = file->io->stat_path(file->io, file->path, now);
     if (result == -ENOENT)
         return error_set(
             err, ERROR_STORAGE,
@@ -174,16 +195,16 @@ int file_check(struct file *file, uint64_t size, struct error *err)
             file->path);
     if (result != 0)
         return file_error(file->path, "find it", result, err);
-    if (now.device != file->opened.device || now.inode != file->opened.inode)
+    if (now->device != file->opened.device || now->inode != file->opened.inode)
         return error_set(err, ERROR_STORAGE,
                          "%s was replaced by another file while it was served. Put the original "
                          "back if you have it",
                          file->path);
-    if (now.size < size)
+    if (now->size < size)
         return error_set(err, ERROR_STORAGE,
                          "%s was cut short while it was served, from %s to %s. The next start "
                          "names what is lost",
-                         file->path, text_size(size).text, text_size(now.size).text);
+                         file->path, text_size(size).text, text_size(now->size).text);
     return 0;
 }
 

@@ -24,6 +24,8 @@ int file_open_best(struct file *file, struct io *io, const char *path, unsigned 
 /* Makes an empty file, in place of any that an earlier attempt left. */
 int file_create(struct file *file, struct io *io, const char *path, unsigned flags,
                 struct error *err);
+/* Gives a file the owner, group and permissions of `like`, as far as we may. */
+void file_copy_access(struct file *file, const struct io_stat *like);
 void file_close(struct file *file);
 
 /* Bytes past the end of the file read as zeros. In a direct file, file_read needs whole blocks,
@@ -39,8 +41,9 @@ int file_sync(struct file *file, struct error *err);
 int file_sync_folder(const struct file *file, struct error *err);
 int file_rename(struct file *file, const char *path, bool replace, struct error *err);
 
-/* I6: fails unless the path still names this file, and the file still has `size` bytes. */
-int file_check(struct file *file, uint64_t size, struct error *err);
+/* I6: fails unless the path still names this file, and the file still has `size` bytes.
+ * Says in `*now` how it found the file. */
+int file_check(struct file *file, uint64_t size, struct io_stat *now, struct error *err);
 /* The first of PATH.SUFFIX-1, PATH.SUFFIX-2, ... that does not exist. The caller frees it. */
 char *file_unused_path(const struct file *file, const char *suffix);
 

@@ -23,8 +23,8 @@ struct io_stat {
 };
 
 struct io_disk {
-    uint64_t free_bytes;
-    bool remote; /* NFS or SMB */
+    uint64_t free_bytes; /* UINT64_MAX if the file system does not say */
+    bool remote;         /* NFS or SMB */
 };
 
 /* A call that can fail returns a negative errno. Any thread may make any call. */
@@ -53,7 +53,8 @@ struct io {
     int (*sync)(struct io *io, int fd);
     int (*set_length)(struct io *io, int fd, uint64_t length);
     /* Sets disk blocks aside for a range, or gives them back. Neither changes the length. A failed
-     * `reserve` may keep what it got. A punched range reads as zeros. */
+     * `reserve` may keep what it got. It gives -EOPNOTSUPP where a later write could still
+     * lack room. A punched range reads as zeros. */
     int (*reserve)(struct io *io, int fd, uint64_t offset, uint64_t size);
     int (*punch)(struct io *io, int fd, uint64_t offset, uint64_t size);
     void (*drop_cache)(struct io *io, int fd);

@@ -6,9 +6,12 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <linux/magic.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <time.h>
@@ -16,14 +19,15 @@
 
 #define UNUSED __attribute__((unused))
 
-/* Descriptors that were wanted direct on a file system that refuses O_DIRECT carry this bit. */
+/* Descriptors that are to bypass the page cache carry this bit. Where O_DIRECT does not work, their
+ * reads and writes go through the cache, and their pages are dropped at once. */
 enum {
-    EMULATED = 1 << 30
+    UNCACHED = 1 << 30
 };
 
 static int real(int fd)
 {
-    return fd & ~EMULATED;
+    return fd & ~UNCACHED;
 }
 
 static int checked(int result)
@@ -93,7 +97,7 @@ static int system_stat_disk(UNUSED struct io *io, int fd, struct io_disk *disk)
     if (fstatfs(real(fd), &found) != 0)
         return -errno;
     uint32_t type = (uint32_t)found.f_type;
-    disk->free_bytes = found.f_bavail * (uint64_t)found.f_frsize;
+    disk->free_bytes = found.f_blocks > 0 ? found.f_bavail * (uint64_t)found.f_frsize : UINT64_MAX;
     disk->remote = type == NFS_SUPER_MAGIC || type == SMB_SUPER_MAGIC || type == CIFS_SUPER_MAGIC ||
                    type == SMB2_SUPER_MAGIC;
     return 0;
@@ -145,7 +149,8 @@ static int system_open(UNUSED struct io *io, const char *path, unsigned flags)
     int fd = checked(open(path, mode, 0666));
     if (fd < 0 || (flags & IO_DIRECT) == 0)
         return fd;
-    return fcntl(fd, F_SETFL, O_DIRECT) == 0 ? fd : fd | EMULATED;
+    (void)fcntl(fd, F_SETFL, O_DIRECT);
+    return fd | UNCACHED;
 }
 
 static void system_close(UNUSED struct io *io, int fd)
@@ -158,40 +163,85 @@ static void forget_pages(int fd, uint64_t offset, size_t size)
     (void)posix_fadvise(real(fd), (off_t)offset, (off_t)size, POSIX_FADV_DONTNEED);
 }
 
+static bool uses_cache_unwanted(int fd)
+{
+    return (fd & UNCACHED) != 0 && (fcntl(real(fd), F_GETFL) & O_DIRECT) == 0;
+}
+
+/* After a failed read or write: a disk whose sectors are larger than our blocks refuses O_DIRECT
+ * only then. True if the call is worth another try. */
+static bool fell_back_to_cache(int fd)
+{
+    return errno == EINVAL && (fd & UNCACHED) != 0 && fcntl(real(fd), F_SETFL, 0) == 0;
+}
+
 static ssize_t system_read(UNUSED struct io *io, int fd, void *bytes, size_t size, uint64_t offset)
 {
     ssize_t done = TEMP_FAILURE_RETRY(pread(real(fd), bytes, size, (off_t)offset));
+    if (done < 0 && fell_back_to_cache(fd))
+        done = TEMP_FAILURE_RETRY(pread(real(fd), bytes, size, (off_t)offset));
     if (done < 0)
         return -errno;
-    if ((fd & EMULATED) != 0)
+    if (uses_cache_unwanted(fd))
         forget_pages(fd, offset, size);
     return done;
+}
+
+/* The kernel reports a write-back error once for each open file, to whoever asks first. A writer
+ * that waits for its pages may thus take the report that a sync on another thread should have had.
+ * So the error is kept here, and a sync lets the waits under way end before it looks (I6). */
+static pthread_rwlock_t write_back_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+static atomic_bool write_back_failed;
+
+static bool write_back(int fd, uint64_t offset, size_t size)
+{
+    const unsigned wait =
+        SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+    pthread_rwlock_rdlock(&write_back_lock);
+    bool failed =
+        sync_file_range(real(fd), (off_t)offset, (off_t)size, wait) != 0 && errno != ENOSYS;
+    if (failed)
+        atomic_store(&write_back_failed, true);
+    pthread_rwlock_unlock(&write_back_lock);
+    return !failed;
+}
+
+static bool any_write_back_failed(void)
+{
+    pthread_rwlock_wrlock(&write_back_lock);
+    bool failed = atomic_load(&write_back_failed);
+    pthread_rwlock_unlock(&write_back_lock);
+    return failed;
 }
 
 static ssize_t system_write(UNUSED struct io *io, int fd, const void *bytes, size_t size,
                             uint64_t offset)
 {
     ssize_t done = TEMP_FAILURE_RETRY(pwrite(real(fd), bytes, size, (off_t)offset));
+    if (done < 0 && fell_back_to_cache(fd))
+        done = TEMP_FAILURE_RETRY(pwrite(real(fd), bytes, size, (off_t)offset));
     if (done < 0)
         return -errno;
-    if ((fd & EMULATED) != 0) {
-        /* Only clean pages can be dropped. This may consume the one report of any write-back error
-         * in the file, so whatever it reports must stop the store as a failed sync does. */
-        if (sync_file_range(real(fd), (off_t)offset, done,
-                            SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE |
-                                SYNC_FILE_RANGE_WAIT_AFTER) != 0 &&
-            errno != ENOSYS)
+    if (uses_cache_unwanted(fd)) {
+        if (!write_back(fd, offset, (size_t)done)) /* only clean pages can be dropped */
             return -EIO;
         forget_pages(fd, offset, (size_t)done);
     }
     return done;
 }
 
+static bool is_read_only(int fd)
+{
+    return (fcntl(real(fd), F_GETFL) & O_ACCMODE) == O_RDONLY;
+}
+
 static int system_sync(UNUSED struct io *io, int fd)
 {
     int result = checked(fdatasync(real(fd)));
+    if (result == 0 && (fd & UNCACHED) != 0 && any_write_back_failed())
+        return -EIO;
     /* A file system that cannot be written, such as squashfs, has no sync and needs none. */
-    return result == -EINVAL && (fcntl(real(fd), F_GETFL) & O_ACCMODE) == O_RDONLY ? 0 : result;
+    return result == -EINVAL && is_read_only(fd) ? 0 : result;
 }
 
 static int system_set_length(UNUSED struct io *io, int fd, uint64_t length)
@@ -205,10 +255,24 @@ static int allocate(int fd, int mode, uint64_t offset, uint64_t size)
         fallocate(real(fd), mode | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size)));
 }
 
+static bool copies_on_write(int fd)
+{
+    const uint32_t zfs = 0x2fc12fc1;
+    const uint32_t bcachefs = 0xca451a4e;
+    struct statfs found;
+    if (fstatfs(real(fd), &found) != 0)
+        return false;
+    uint32_t type = (uint32_t)found.f_type;
+    return type == BTRFS_SUPER_MAGIC || type == zfs || type == bcachefs;
+}
+
 static int system_reserve(UNUSED struct io *io, int fd, uint64_t offset, uint64_t size)
 {
-    int result = allocate(fd, 0, offset, size);
-    return result == -EOPNOTSUPP ? 0 : result; /* a full disk then shows at the write */
+    /* The kernel holds a write to this limit, but not blocks that are only set aside. */
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + size > limit.rlim_cur)
+        return -EFBIG;
+    return copies_on_write(fd) ? -EOPNOTSUPP : allocate(fd, 0, offset, size);
 }
 
 static int system_punch(UNUSED struct io *io, int fd, uint64_t offset, uint64_t size)
@@ -234,16 +298,17 @@ static int system_lock(UNUSED struct io *io, int fd, bool exclusive, pid_t *hold
     return result;
 }
 
-static bool is_read_only(int fd)
-{
-    return (fcntl(real(fd), F_GETFL) & O_ACCMODE) == O_RDONLY;
-}
-
-/* A classic POSIX lock would end when this process closes any other descriptor of the file. */
+/* A classic POSIX lock would end when this process closes any other descriptor of the file. The
+ * kind that is used here does not tell who holds it, so its length does. */
 static int system_lock_range(UNUSED struct io *io, int fd)
 {
-    struct flock first_byte = {.l_type = is_read_only(fd) ? F_RDLCK : F_WRLCK, .l_len = 1};
-    return checked(fcntl(real(fd), F_OFD_SETLK, &first_byte));
+    struct flock range = {.l_type = is_read_only(fd) ? F_RDLCK : F_WRLCK, .l_len = getpid()};
+    int result = checked(fcntl(real(fd), F_OFD_SETLK, &range));
+    /* Some file systems turn flock into a lock on all of the file, so that we meet our own. */
+    if (result == -EWOULDBLOCK && fcntl(real(fd), F_OFD_GETLK, &range) == 0 &&
+        range.l_type != F_UNLCK && range.l_len == 0)
+        return -EOPNOTSUPP;
+    return result;
 }
 
 /* A write lease is granted only to the sole open description of a file. */

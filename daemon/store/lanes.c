@@ -119,12 +119,30 @@ static void *work(void *argument)
     return NULL;
 }
 
-void lanes_start(struct store *store)
+static int start_thread(struct store *store, enum store_lane lane, const char *name,
+                        struct error *err)
+{
+    struct worker *worker = memory_copy(&(struct worker){store, lane}, sizeof *worker);
+    pthread_t thread;
+    int result = pthread_create(&thread, NULL, work, worker);
+    if (result != 0) {
+        free(worker);
+        return error_set(err, ERROR_REFUSED,
+                         "%s: cannot start a thread: %s. Raise the limit on address space (`ulimit "
+                         "-v`) or on processes (`ulimit -u`)",
+                         store->path, strerror(result));
+    }
+    pthread_setname_np(thread, name);
+    vec_push(&store->threads, thread);
+    return 0;
+}
+
+int lanes_start(struct store *store, struct error *err)
 {
     static const struct {
         const char *name;
         int threads;
-    } plan[LANE_COUNT] = {[LANE_WRITE] = {"write", 4},
+    } plan[LANE_COUNT] = {[LANE_WRITE] = {"write", WRITER_THREADS},
                           [LANE_COMMIT] = {"commit", 1},
                           [LANE_BUILD] = {"build", 1},
                           [LANE_READ] = {"read", 4}};
@@ -132,17 +150,12 @@ void lanes_start(struct store *store)
     sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before); /* signals are the owner's */
-    for (int lane = 0; lane < LANE_COUNT; lane++) {
-        for (int i = 0; i < plan[lane].threads; i++) {
-            struct worker worker = {store, (enum store_lane)lane};
-            pthread_t thread;
-            if (pthread_create(&thread, NULL, work, memory_copy(&worker, sizeof worker)) != 0)
-                abort();
-            pthread_setname_np(thread, plan[lane].name);
-            vec_push(&store->threads, thread);
-        }
-    }
+    int result = 0;
+    for (int lane = 0; lane < LANE_COUNT; lane++)
+        for (int i = 0; result == 0 && i < plan[lane].threads; i++)
+            result = start_thread(store, (enum store_lane)lane, plan[lane].name, err);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return result;
 }
 
 void lanes_stop(struct store *store)

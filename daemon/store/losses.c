@@ -3,7 +3,10 @@
 
 #include "daemon/store/check.h"
 
-#define SAMPLES 16
+/* A sample is enough to tell our file from another, and small enough for a quick repair. */
+#define FEWEST_SAMPLES 2
+#define MOST_SAMPLES 16
+#define SAMPLE_BYTES (8 * MIB)
 
 /* The rows of a tile that lie past `length`. A plain shared tile may keep its first ones. */
 static struct range rows_cut_off(const struct schema *schema, uint64_t number,
@@ -17,7 +20,21 @@ static struct range rows_cut_off(const struct schema *schema, uint64_t number,
     return rows;
 }
 
-static struct ranges lost_chunks(struct file *data, struct dataset *dataset, uint64_t since)
+/* A read that failed once may work the next time, so it is no ground for dropping a chunk. */
+static int refuse_unreadable(const struct verdict *verdict, struct error *err)
+{
+    if (verdict->unreadable.code == ERROR_NONE)
+        return 0;
+    return error_set(err, ERROR_STORAGE,
+                     "%s. Nothing was changed. Try again. If the error stays, copy the file and "
+                     "its manifest to a sound disk with ddrescue; a start there names the chunks "
+                     "that are lost",
+                     verdict->unreadable.message);
+}
+
+/* Gives the chunks that a dataset has lost as `verdict->bad`. */
+static void find_lost_chunks(struct file *data, struct dataset *dataset, uint64_t since,
+                             struct verdict *verdict)
 {
     struct ranges cut = {0};
     struct ranges suspect = {0};
@@ -27,21 +44,17 @@ static struct ranges lost_chunks(struct file *data, struct dataset *dataset, uin
         if (tile->changed > since)
             ranges_add(&suspect, schema_tile_rows(dataset->schema, number));
     }
-    struct ranges lost = dataset_chunks_in(dataset, &cut);
+    verdict->bad = dataset_chunks_in(dataset, &cut);
     struct ranges doubtful = dataset_chunks_in(dataset, &suspect);
-    ranges_remove_all(&doubtful, &lost);
-    vec_foreach (chunks, &doubtful) {
-        struct verdict verdict = {0};
-        struct dataset *excerpt = dataset_excerpt(dataset, *chunks);
-        check_chunks(data, excerpt, *chunks, &verdict);
-        ranges_add_all(&lost, &verdict.bad);
+    ranges_remove_all(&doubtful, &verdict->bad);
+    for (size_t i = 0; i < doubtful.count && verdict->unreadable.code == ERROR_NONE; i++) {
+        struct dataset *excerpt = dataset_excerpt(dataset, doubtful.items[i]);
+        check_chunks(data, excerpt, doubtful.items[i], verdict);
         dataset_destroy(excerpt);
-        verdict_free(&verdict);
     }
     vec_free(&cut);
     vec_free(&suspect);
     vec_free(&doubtful);
-    return lost;
 }
 
 static void add_drop(json_t *drops, json_t *dataset, const struct ranges *chunks)
@@ -52,14 +65,20 @@ static void add_drop(json_t *drops, json_t *dataset, const struct ranges *chunks
         json_decref(dataset);
 }
 
-char *losses_find(struct file *data, struct catalog *catalog, uint64_t since, json_t *drops)
+int losses_find(struct file *data, struct catalog *catalog, uint64_t since, json_t *drops,
+                char **description, struct error *err)
 {
     struct ranges started = catalog_started_chunks(catalog);
     struct ranges everywhere = {0};
     struct buffer text = {0};
-    vec_foreach (at, &catalog->datasets) {
-        struct dataset *dataset = *at;
-        struct ranges lost = lost_chunks(data, dataset, since);
+    int result = 0;
+    for (size_t i = 0; result == 0 && i < catalog->datasets.count; i++) {
+        struct dataset *dataset = catalog->datasets.items[i];
+        struct verdict verdict = {0};
+        find_lost_chunks(data, dataset, since, &verdict);
+        result = refuse_unreadable(&verdict, err);
+        struct ranges lost = ranges_copy(&verdict.bad);
+        verdict_free(&verdict);
         add_drop(drops, number_json(dataset->id), &lost);
         if (!dataset_has_chunks(dataset) && lost.count > 0)
             buffer_printf(&text, "the whole array \"%s\", ", dataset->schema->name);
@@ -85,11 +104,13 @@ char *losses_find(struct file *data, struct catalog *catalog, uint64_t since, js
     vec_free(&committed);
     vec_free(&everywhere);
     vec_free(&started);
-    return text.items;
+    *description = text.items;
+    return result;
 }
 
 /* 1 if the first tile or the shared rows of a chunk match, -1 if not, and 0 if that is unknown. */
-static int sample(struct file *data, struct dataset *dataset, uint64_t chunk)
+static int sample(struct file *data, struct dataset *dataset, uint64_t chunk,
+                  struct verdict *verdict)
 {
     const struct slot *slot = table_get(&dataset->slots, chunk);
     const struct tile *tile =
@@ -98,32 +119,37 @@ static int sample(struct file *data, struct dataset *dataset, uint64_t chunk)
         tile->address + tile->size > data->opened.size)
         return 0;
     if (!dataset->schema->shared)
-        return check_tile(data, tile) ? 1 : -1;
-    struct verdict verdict = {0};
-    check_chunks(data, dataset, (struct range){chunk, chunk + 1}, &verdict);
-    int vote = verdict.bad.count == 0 ? 1 : -1;
-    verdict_free(&verdict);
-    return vote;
+        return check_tile(data, tile, verdict) ? 1 : -1;
+    check_chunks(data, dataset, (struct range){chunk, chunk + 1}, verdict);
+    return ranges_contain(&verdict->bad, chunk) ? -1 : 1;
 }
 
-bool losses_sample_matches(struct file *data, struct catalog *catalog)
+int losses_sample(struct file *data, struct catalog *catalog, bool *matches, struct error *err)
 {
     struct dataset *largest = NULL;
     vec_foreach (dataset, &catalog->datasets)
         if (largest == NULL || (*dataset)->stored_bytes > largest->stored_bytes)
             largest = *dataset;
-    if (largest == NULL)
-        return true;
+    *matches = true;
+    if (largest == NULL || largest->chunks.count == 0)
+        return 0;
     uint64_t count = ranges_size(&largest->chunks);
-    uint64_t step = MAX(divide_up(count, SAMPLES), 8); /* a small share of a small store too */
+    uint64_t each =
+        largest->schema->shared ? largest->stored_bytes / count : largest->schema->tile_size;
+    uint64_t samples = MIN(MAX(SAMPLE_BYTES / MAX(each, 1), FEWEST_SAMPLES), MOST_SAMPLES);
+    uint64_t step = MAX(divide_up(count, samples), 8); /* a small share of a small store too */
     uint64_t skip = 0;
+    struct verdict verdict = {0};
     int votes = 0;
     vec_foreach (chunks, &largest->chunks) {
         for (; skip < range_size(*chunks); skip += step)
-            votes += sample(data, largest, chunks->start + skip);
+            votes += sample(data, largest, chunks->start + skip, &verdict);
         skip -= range_size(*chunks);
     }
     if (votes < 0 && count > 1) /* one bad chunk does not make the file another's */
-        votes += sample(data, largest, ranges_end(&largest->chunks) - 1);
-    return votes >= 0;
+        votes += sample(data, largest, ranges_end(&largest->chunks) - 1, &verdict);
+    *matches = votes >= 0;
+    int result = refuse_unreadable(&verdict, err);
+    verdict_free(&verdict);
+    return result;
 }

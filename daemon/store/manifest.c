@@ -52,6 +52,60 @@ int manifest_lock(struct manifest *manifest, struct io *io, const char *path, bo
     return error_set(err, ERROR_BUSY, "%s keeps being replaced by another process", path);
 }
 
+static int skip_line(void *context, uint64_t commit, const json_t *operations, struct error *err)
+{
+    (void)context, (void)commit, (void)operations, (void)err;
+    return 0;
+}
+
+/* Tells a change in place from a mere `touch`. */
+static bool still_has_its_lines(const struct manifest *manifest, const struct io_stat *now)
+{
+    struct manifest again = {.file = manifest->file};
+    again.file.opened = *now;
+    struct error ignored = {0};
+    bool same = manifest_replay(&again, skip_line, NULL, &ignored) == 0 &&
+                again.store_id == manifest->store_id && again.next_line == manifest->next_line &&
+                again.size == manifest->size;
+    error_clear(&ignored);
+    return same;
+}
+
+int manifest_check(struct manifest *manifest, struct error *err)
+{
+    struct io_stat now;
+    if (file_check(&manifest->file, manifest->size, &now, err) != 0)
+        return -1;
+    if (now.size != manifest->size + manifest->torn_size ||
+        (now.modified != manifest->modified && !still_has_its_lines(manifest, &now)))
+        return error_set(err, ERROR_STORAGE,
+                         "%s was changed by another program while it was served. End that program",
+                         manifest->file.path);
+    manifest->modified = now.modified;
+    return 0;
+}
+
+static uint64_t modified_now(const struct manifest *manifest)
+{
+    struct io_stat now = {0};
+    (void)manifest->file.io->stat(manifest->file.io, manifest->file.fd, &now);
+    return now.modified;
+}
+
+static int reserve_up_to(struct manifest *manifest, uint64_t start, uint64_t end)
+{
+    struct file *file = &manifest->file;
+    bool untouched = modified_now(manifest) == manifest->modified;
+    int result = file->io->reserve(file->io, file->fd, start, end - start);
+    if (untouched)
+        manifest->modified = modified_now(manifest);
+    manifest->cannot_reserve = result == -EOPNOTSUPP;
+    if (result != 0 && !manifest->cannot_reserve)
+        return result;
+    manifest->reserved = end;
+    return 0;
+}
+
 int manifest_reserve(struct manifest *manifest, uint64_t size, bool urgent, struct error *err)
 {
     struct file *file = &manifest->file;
@@ -64,11 +118,9 @@ int manifest_reserve(struct manifest *manifest, uint64_t size, bool urgent, stru
     int result = 0;
     for (size_t i = 0; i < COUNT_OF(ends) && (ends[i] > needed || (urgent && needed > start));
          i++) {
-        result = file->io->reserve(file->io, file->fd, start, block_ceil(ends[i]) - start);
-        if (result == 0) {
-            manifest->reserved = block_ceil(ends[i]);
+        result = reserve_up_to(manifest, start, block_ceil(ends[i]));
+        if (result == 0)
             return 0;
-        }
     }
     return urgent && needed <= start ? 0 : file_error(file->path, "grow", result, err);
 }
@@ -79,6 +131,9 @@ static int write_sealed(struct manifest *manifest, struct buffer *line, struct e
     int result = file_write(&manifest->file, line->items, line->count, manifest->size, err);
     if (result == 0)
         manifest->size += line->count;
+    else if (err->code == ERROR_NO_SPACE) /* the store may go on, so leave no half of a line */
+        (void)manifest->file.io->set_length(manifest->file.io, manifest->file.fd, manifest->size);
+    manifest->modified = modified_now(manifest);
     vec_free(line);
     return result;
 }
@@ -112,9 +167,8 @@ static int sync_lines(struct manifest *manifest, struct error *err)
 int manifest_append(struct manifest *manifest, uint64_t commit, const struct buffer *operations,
                     struct error *err)
 {
-    /* I6: the write would hide that the file was cut short. */
-    if (file_check(&manifest->file, manifest->size, err) != 0 ||
-        write_line(manifest, commit, operations, err) != 0)
+    /* I6: the write would hide what someone else has done to the file. */
+    if (manifest_check(manifest, err) != 0 || write_line(manifest, commit, operations, err) != 0)
         return -1;
     return sync_lines(manifest, err);
 }
@@ -139,23 +193,48 @@ static int write_first_line(struct manifest *manifest, struct error *err)
     return write_sealed(manifest, &line, err);
 }
 
-int manifest_rewrite(struct manifest *manifest, const struct catalog *catalog,
+/* A tile counts as changed by the commit of its line, and a start after a crash reads the tiles
+ * that changed after the commit which the file shows. So only those get a later commit. */
+static int write_catalog(struct rewrite *rewrite, const struct catalog *catalog, uint64_t shown,
+                         struct error *err)
+{
+    rewrite->commit = shown;
+    if (record_dump(catalog, emit_line, rewrite, err) != 0)
+        return -1;
+    rewrite->commit = catalog->commit;
+    return record_dump_tiles_since(catalog, shown, emit_line, rewrite, err);
+}
+
+/* Makes an empty file that belongs to the manifest's owner, also if the daemon is root's. */
+static int create_like(const struct manifest *manifest, const char *path, struct file *file,
+                       struct error *err)
+{
+    struct io *io = manifest->file.io;
+    struct io_stat like;
+    int result = io->stat(io, manifest->file.fd, &like);
+    if (result != 0)
+        return file_error(manifest->file.path, "find it", result, err);
+    if (file_create(file, io, path, 0, err) != 0)
+        return -1;
+    file_copy_access(file, &like);
+    return 0;
+}
+
+int manifest_rewrite(struct manifest *manifest, const struct catalog *catalog, uint64_t shown,
                      const struct buffer *last, struct error *err)
 {
     struct io *io = manifest->file.io;
     struct rewrite rewrite = {
-        {.store_id = catalog->store_id, .next_line = MAX(manifest->next_line, 1)}, catalog->commit};
+        {.store_id = catalog->store_id, .next_line = MAX(manifest->next_line, 1)}, 0};
     struct manifest *fresh = &rewrite.manifest;
     char *path = text_format("%s.new", manifest->file.path);
-    bool failed = file_create(&fresh->file, io, path, 0, err) != 0;
-    if (!failed && io->set_mode(io, path, manifest->file.opened.mode & 0777) == 0)
-        fresh->file.opened.mode = manifest->file.opened.mode;
     /* Locked before it has its name, so that no second daemon can get in between. */
-    failed = failed || lock_file(&fresh->file, err) != 0 || write_first_line(fresh, err) != 0 ||
-             record_dump(catalog, emit_line, &rewrite, err) != 0 ||
-             write_line(fresh, catalog->commit, last, err) != 0 ||
-             manifest_reserve(fresh, 0, false, err) != 0 || sync_lines(fresh, err) != 0 ||
-             file_rename(&fresh->file, manifest->file.path, true, err) != 0;
+    bool failed = create_like(manifest, path, &fresh->file, err) != 0 ||
+                  lock_file(&fresh->file, err) != 0 || write_first_line(fresh, err) != 0 ||
+                  write_catalog(&rewrite, catalog, shown, err) != 0 ||
+                  write_line(fresh, catalog->commit, last, err) != 0 ||
+                  manifest_reserve(fresh, 0, false, err) != 0 || sync_lines(fresh, err) != 0 ||
+                  file_rename(&fresh->file, manifest->file.path, true, err) != 0;
     if (failed)
         (void)io->remove(io, path);
     free(path);
@@ -173,7 +252,7 @@ int manifest_cut_tail(struct manifest *manifest, char **saved, struct error *err
     struct file copy = {0};
     char *tail = memory_resize(NULL, manifest->torn_size);
     bool failed = file_read(&manifest->file, tail, manifest->torn_size, manifest->size, err) != 0 ||
-                  file_create(&copy, manifest->file.io, *saved, 0, err) != 0 ||
+                  create_like(manifest, *saved, &copy, err) != 0 ||
                   file_write(&copy, tail, manifest->torn_size, 0, err) != 0;
     free(tail);
     file_close(&copy);
@@ -188,5 +267,6 @@ int manifest_cut_tail(struct manifest *manifest, char **saved, struct error *err
     if (failed || file_set_length(&manifest->file, manifest->size, err) != 0)
         return -1;
     manifest->torn_size = 0;
+    manifest->modified = modified_now(manifest);
     return 0;
 }

@@ -96,6 +96,7 @@ int serve_set_attrs(struct store *store, struct request *request, struct error *
         if (json_equal(given, json_object_get(attrs, name)))
             continue;
         json_t *value = json_deep_copy(given); /* the message is another thread's to free */
+        value_note_long_double(value, json_object_get(value, "type"));
         json_array_append_new(operations, json_pack("[ssso]", "attr", path, name, value));
         if (!json_is_null(value))
             json_object_set(added, name, value);

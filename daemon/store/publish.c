@@ -29,10 +29,12 @@ double publish_due_at(struct store *store)
     if (publisher->build != NULL || !is_behind(store) || !atomic_load(&store->writing) ||
         store_failure(store) != NULL)
         return INFINITY;
-    if (publisher->waiters.head != NULL || publisher->hurry)
+    if (publisher->waiters.head != NULL || publisher->pace == PACE_HURRIED)
         return 0;
+    if (publisher->pace == PACE_GIVEN_UP)
+        return INFINITY;
     if (publisher->postponed.code != ERROR_NONE)
-        return publisher->last_start + RETRY_INTERVAL;
+        return publisher->failed_at + RETRY_INTERVAL;
     struct space_report report = space_report(store->space);
     if (report.dead_headers > waste_limit(&report)) {
         double look_again = fmax(publisher->last_start, publisher->looked_at) + 1;
@@ -91,8 +93,9 @@ static void fail_waiters(struct store *store, const struct error *err)
 
 static bool complete_waiter(struct store *store, struct request *request);
 
-/* An error would tell the client that a change which is committed was not made (I5). */
-static void release_changes(struct store *store)
+/* An error would tell the client that a change which is committed was not made (I5), so the
+ * reply only mentions it. */
+static void release_changes(struct store *store, const struct error *why)
 {
     request_queue waiters = store->publisher.waiters;
     store->publisher.waiters.head = NULL;
@@ -104,6 +107,7 @@ static void release_changes(struct store *store)
         if (request->private.trims == TRIM_MOVES)
             request->private.trims = TRIM_CUTS;
         complete_waiter(store, request);
+        json_object_set_new(request->reply, "publish_error", error_to_json(why));
         request_finish(store, request);
     }
 }
@@ -117,9 +121,11 @@ static void postpone(struct store *store, const struct error *why)
                  store->path, why->message);
     if (is_news)
         log_line("%s", postponed->message);
-    store->publisher.hurry = false;
+    store->publisher.failed_at = store_now(store);
+    if (store->publisher.pace == PACE_HURRIED)
+        store->publisher.pace = PACE_GIVEN_UP;
     if (store_failure(store) == NULL)
-        release_changes(store);
+        release_changes(store, why);
     fail_waiters(store, store_failure(store) != NULL ? store_failure(store) : postponed);
 }
 
@@ -289,9 +295,9 @@ void publish_advance(struct store *store)
 
 int publish_now(struct store *store, struct error *err)
 {
-    store->publisher.hurry = true;
+    store->publisher.pace = PACE_HURRIED;
     lanes_drain(store);
-    store->publisher.hurry = false;
+    store->publisher.pace = PACE_STEADY;
     if (store_failure(store) != NULL)
         return error_copy(err, store_failure(store));
     if (is_behind(store) && store->publisher.postponed.code != ERROR_NONE)

@@ -133,6 +133,17 @@ static int check_protected(const struct catalog *catalog, const struct put *put,
     return 0;
 }
 
+/* Shared tiles are written with the group, when it is too late to reject the put. */
+static int check_room_for_tiles(struct store *store, const struct put *put, struct error *err)
+{
+    if (!store->cannot_reserve)
+        return 0;
+    uint64_t size = ranges_size(&store->group.new_tiles);
+    vec_foreach (part, &put->parts)
+        size += part->moves.count * part->dataset->schema->tile_size;
+    return room_check(store, size + ROOM_MARGIN, err);
+}
+
 static int store_parts(struct store *store, struct put *put, struct error *err)
 {
     uint64_t record_size = 0;
@@ -143,6 +154,8 @@ static int store_parts(struct store *store, struct put *put, struct error *err)
     vec_foreach (part, &put->parts)
         if (part_prepare(store, part, err) != 0)
             return -1;
+    if (check_room_for_tiles(store, put, err) != 0)
+        return -1;
     store->catalog->commit++;
     vec_foreach (part, &put->parts)
         if (part_store(store, part, put->chunk, err) != 0)
@@ -177,10 +190,10 @@ static void explain_no_space(struct store *store, const struct request *request,
     struct ranges complete = catalog_complete_chunks(store->catalog);
     char *safe = ranges_text(&complete);
     error_format(err, ERROR_NO_SPACE,
-                 "no space for chunk %" PRIu64 " (needs %s, %s free; %s). Safe chunks: %s. Free "
-                 "some space and send it again",
+                 "no space for chunk %" PRIu64 " (needs %s, %s free). Safe chunks: %s. %s, and "
+                 "send it again",
                  chunk, text_size(request->upload != NULL ? request->upload->size : 0).text,
-                 text_size(disk.free_bytes).text, strrchr(err->message, ':') + 2, safe);
+                 text_size(disk.free_bytes).text, safe, err->message);
     free(safe);
     vec_free(&complete);
 }

@@ -208,7 +208,8 @@ static void end_verify(struct store *store, struct job *started)
         for (uint64_t chunk = chunks->start; chunk < chunks->stop; chunk++)
             summed += keep_sums(store, job->excerpt, chunk);
     json_object_update_new(job->request->reply,
-                           json_pack("{so so so}", "bytes", number_json(job->verdict.bytes), "bad",
+                           json_pack("{so so so so}", "commit", number_json(job->pin), "bytes",
+                                     number_json(job->verdict.bytes), "bad",
                                      ranges_to_json(&job->verdict.bad), "summed",
                                      number_json(summed)));
     queue_push(&store->group.answered, job->request);

@@ -135,6 +135,37 @@ static int change_chunks(struct store *store, struct request *request, json_t *o
     return result;
 }
 
+static bool changed_after(const struct dataset *dataset, const struct slot *slot, uint64_t commit)
+{
+    struct range numbers = schema_tiles(dataset->schema, slot_rows(slot));
+    const struct tile *tile;
+    table_foreach (tile, number, &dataset->tiles, numbers.start, numbers.stop)
+        if (tile->changed > commit)
+            return true;
+    return false;
+}
+
+/* Leaves in `chunks` those that the request's dataset still has as they were at its commit. */
+static int keep_unchanged(struct store *store, const struct request *request, struct ranges *chunks,
+                          struct error *err)
+{
+    struct dataset *dataset = NULL;
+    uint64_t commit = 0;
+    if (request_number(request, "unchanged_since", &commit, err) != 0 ||
+        request_dataset(store, request, &dataset, err) != 0)
+        return -1;
+    struct ranges unchanged = {0};
+    vec_foreach (range, chunks) {
+        const struct slot *slot;
+        table_foreach (slot, chunk, &dataset->slots, range->start, range->stop)
+            if (slot->shelf == 0 && slot->rows > 0 && !changed_after(dataset, slot, commit))
+                ranges_add(&unchanged, (struct range){chunk, chunk + 1});
+    }
+    vec_free(chunks);
+    *chunks = unchanged;
+    return 0;
+}
+
 int serve_drop(struct store *store, struct request *request, struct error *err)
 {
     struct ranges chunks = {0};
@@ -146,7 +177,9 @@ int serve_drop(struct store *store, struct request *request, struct error *err)
         result = error_set(err, ERROR_MISMATCH,
                            "chunk %" PRIu64 " is out of range, since the run has %" PRIu64,
                            ranges_end(&chunks) - 1, total);
-    else
+    else if (json_object_get(request->message, "unchanged_since") != NULL)
+        result = keep_unchanged(store, request, &chunks, err);
+    if (result == 0)
         result = change_chunks(store, request, json_pack("[sno]", "drop", ranges_to_json(&chunks)),
                                false, err);
     vec_free(&chunks);
@@ -184,12 +217,18 @@ int serve_undo(struct store *store, struct request *request, struct error *err)
 int serve_trim(struct store *store, struct request *request, struct error *err)
 {
     if (store->catalog->shelves == 0)
-        return 0;
+        return commit_begin_writing(store, err);
     return request_change(store, request, json_pack("[[s]]", "forget"), true, err);
 }
 
 int reply_trim(struct store *store, struct request *request, struct error *err)
 {
-    request->private.trims = TRIM_MOVES;
-    return commit_begin_writing(store, err);
+    /* I5: a repeat succeeds as the first did, even if the store cannot be written now. */
+    json_object_set_new(request->reply, "freed", number_json(0));
+    if (commit_begin_writing(store, err) == 0)
+        request->private.trims = TRIM_MOVES;
+    else if (store_failure(store) != NULL)
+        return -1;
+    error_clear(err);
+    return 0;
 }

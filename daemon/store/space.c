@@ -167,6 +167,8 @@ static int reserve(struct space *space, struct range blocks)
     for (size_t i = 0; result == 0 && i < lacking.count; i++) {
         struct range run = lacking.items[i];
         result = io->reserve(io, space->file->fd, run.start, range_size(run));
+        if (result == -EOPNOTSUPP) /* see room.c */
+            result = 0;
         if (result == 0)
             ranges_remove(&space->unreserved, run);
         else /* ext4 keeps what it got, and XFS cannot reserve it again */

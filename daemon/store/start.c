@@ -11,17 +11,6 @@
 #include <inttypes.h>
 #include <sys/stat.h>
 
-static int refuse_foreign(const char *path, struct error *err)
-{
-    char *word = text_shell_word(path);
-    error_format(err, ERROR_REFUSED,
-                 "%s is not a store: it has no manifest. Nothing was changed. Choose another path, "
-                 "or run `h5writerctl adopt %s` to turn an HDF5 file into a store",
-                 path, word);
-    free(word);
-    return -1;
-}
-
 /* Gives `*found` a mode of 0 if the path is absent. */
 static int look_for(struct store *store, const char *path, struct io_stat *found, struct error *err)
 {
@@ -48,35 +37,53 @@ static int claim(struct store *store, const struct store_options *options,
         return -1;
     if (data.mode == 0 && !options->create)
         return error_set(err, ERROR_UNAVAILABLE, "there is no store at %s", store->path);
-    if (data.mode != 0 && manifest.mode == 0 && !options->take_foreign)
-        return refuse_foreign(store->path, err);
+    if (data.mode != 0 && manifest.mode == 0 && !options->take_foreign && !options->overwrite)
+        return advise_on_foreign_file(options, store->path, err);
     if (manifest_lock(&store->manifest, store->io, manifest_path, true, err) != 0 ||
         look_for(store, store->path, &data, err) != 0)
         return -1;
     return data.mode == 0 && options->create ? create_store(store, err) : 0;
 }
 
-/* After a kill the file is still without write permission; `mode` is what it had before. */
-static int open_data(struct store *store, uint32_t mode, struct error *err)
+static int lock_data(struct store *store, struct error *err)
 {
     struct io *io = store->io;
-    struct file *data = &store->data;
-    file_close(data);
-    int result = file_open_best(data, io, store->path, IO_DIRECT);
-    if (result == 0 && !data->writable && (mode & S_IWUSR) != 0 &&
-        io->set_mode(io, store->path, mode) == 0) {
-        file_close(data);
-        result = file_open_best(data, io, store->path, IO_DIRECT);
-    }
-    if (result != 0)
-        return file_error(store->path, "open it", result, err);
-    pid_t holder = 0;
-    result = io->lock(io, data->fd, false, &holder);
+    int fd = store->data.fd;
+    int result = io->lock(io, fd, false, &(pid_t){0});
     if (result == -EWOULDBLOCK)
         return error_set(err, ERROR_BUSY,
                          "%s is open for writing in another process, such as h5py. Close it there",
                          store->path);
-    return result == 0 ? 0 : file_error(store->path, "lock it", result, err);
+    if (result != 0)
+        return file_error(store->path, "lock it", result, err);
+    /* The manifest's lock misses a daemon that knows the file by another name. On a share, a
+     * byte-range lock would also keep libhdf5's readers out. */
+    struct io_disk disk = {0};
+    (void)io->stat_disk(io, fd, &disk);
+    if (!disk.remote && io->lock_range(io, fd) == -EWOULDBLOCK)
+        return error_set(err, ERROR_BUSY,
+                         "%s is already served under another name, such as a hard link. Use that "
+                         "name, or end its daemon with `h5writerctl stop`",
+                         store->path);
+    return 0;
+}
+
+static int open_and_lock_data(struct store *store, struct error *err)
+{
+    file_close(&store->data);
+    int result = file_open_best(&store->data, store->io, store->path, IO_DIRECT);
+    return result == 0 ? lock_data(store, err) : file_error(store->path, "open it", result, err);
+}
+
+/* After a kill the file is still without write permission; `mode` is what it had before. */
+static int open_data(struct store *store, uint32_t mode, struct error *err)
+{
+    if (open_and_lock_data(store, err) != 0)
+        return -1;
+    if (!store->data.writable && (mode & S_IWUSR) != 0 &&
+        store->io->set_mode(store->io, store->path, mode) == 0)
+        return open_and_lock_data(store, err);
+    return 0;
 }
 
 /* I7: what a killed daemon left only in the page cache must be durable before anything builds on
@@ -89,7 +96,8 @@ static int settle(struct file *file, struct error *err)
     return 0;
 }
 
-static int read_state(struct store *store, struct history *history, struct error *err)
+static int read_state(struct store *store, const struct store_options *options,
+                      struct history *history, struct error *err)
 {
     struct manifest *manifest = &store->manifest;
     *manifest = (struct manifest){.file = manifest->file};
@@ -100,8 +108,10 @@ static int read_state(struct store *store, struct history *history, struct error
     int result = store->io->stat(store->io, manifest->file.fd, &manifest->file.opened);
     if (result != 0)
         return file_error(manifest->file.path, "find it", result, err);
+    manifest->modified = manifest->file.opened.modified;
     if (history_read(manifest, history, err) != 0)
-        return err->code == ERROR_CORRUPT ? diagnose_advise_adopt(store->path, err) : -1;
+        return err->code == ERROR_CORRUPT ? advise_on_wrong_manifest(options, store->path, err)
+                                          : -1;
     if (open_data(store, history->stopped ? 0 : history->mode, err) != 0)
         return -1;
     return settle(&store->data, err);
@@ -166,7 +176,7 @@ static int adopt_foreign(struct store *store, const struct store_options *option
                          struct error *err)
 {
     if (!options->take_foreign || options->adopt == NULL)
-        return refuse_foreign(store->path, err);
+        return advise_on_foreign_file(options, store->path, err);
     return open_data(store, 0, err) == 0 ? create_adopted(store, options, NULL, err) : -1;
 }
 
@@ -181,9 +191,9 @@ static int load(struct store *store, const struct store_options *options, struct
     int result = 0;
     do {
         diagnosis_free(&diagnosis);
-        if (read_state(store, &history, err) != 0 ||
+        if (read_state(store, options, &history, err) != 0 ||
             diagnose(options, &store->data, manifest, &history, &diagnosis, err) != 0 ||
-            (diagnosis.edited && create_adopted(store, options, history.catalog, err) != 0))
+            (diagnosis.edited && create_adopted(store, options, &history, err) != 0))
             result = -1;
     } while (result == 0 && diagnosis.edited);
     if (result == 0)
@@ -191,6 +201,23 @@ static int load(struct store *store, const struct store_options *options, struct
     diagnosis_free(&diagnosis);
     history_free(&history);
     return result;
+}
+
+/* A sound store is kept, for its client to empty in one commit. */
+static int load_or_replace(struct store *store, const struct store_options *options,
+                           struct error *err)
+{
+    struct store_options plain = {.path = options->path, .io = options->io};
+    if (load(store, &plain, err) == 0)
+        return 0;
+    bool unsound =
+        err->code == ERROR_CORRUPT || err->code == ERROR_REFUSED || err->code == ERROR_UNSUPPORTED;
+    if (!unsound || store->catalog != NULL)
+        return -1;
+    error_clear(err);
+    if (open_data(store, 0, err) != 0 || create_replacement(store, err) != 0)
+        return -1;
+    return load(store, &plain, err);
 }
 
 static int open_store(struct store *store, const struct store_options *options, struct error *err)
@@ -202,11 +229,15 @@ static int open_store(struct store *store, const struct store_options *options, 
                          "%s: cannot reach its folder: %s", options->path, strerror(-result));
     char *manifest_path = text_format("%s" MANIFEST_SUFFIX, store->path);
     bool claimed = claim(store, options, manifest_path, err) == 0;
-    result = claimed ? load(store, options, err) : -1;
+    if (claimed)
+        result =
+            options->overwrite ? load_or_replace(store, options, err) : load(store, options, err);
+    else
+        result = -1;
     struct io_stat left;
-    if (result != 0 && err->code != ERROR_BUSY && (options->create || options->take_foreign) &&
-        store->manifest.file.path != NULL && io->stat_path(io, manifest_path, &left) == 0 &&
-        left.size == 0)
+    if (result != 0 && (claimed || err->code != ERROR_BUSY) &&
+        (options->create || options->take_foreign) && store->manifest.file.path != NULL &&
+        io->stat_path(io, manifest_path, &left) == 0 && left.size == 0)
         (void)io->remove(io, manifest_path);
     free(manifest_path);
     struct io_disk disk;
@@ -225,8 +256,12 @@ int store_open(const struct store_options *options, struct store **out, struct e
         store_free(store);
         return -1;
     }
-    if (!options->stepped)
-        lanes_start(store);
+    if (!options->stepped && lanes_start(store, err) != 0) {
+        struct error ignored = {0};
+        (void)store_close(store, &(struct request *){NULL}, &ignored);
+        error_clear(&ignored);
+        return -1;
+    }
     *out = store;
     return 0;
 }

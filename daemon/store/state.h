@@ -48,10 +48,14 @@ struct publisher {
     bool recorded;       /* the second of those */
     struct range spare;  /* room for the next header, set aside while the disk has some */
     uint64_t metadata_size;
-    double last_start, looked_at, debt, debt_at; /* for pacing */
+    double last_start, failed_at, looked_at, debt, debt_at; /* for pacing */
     struct error postponed;
     request_queue waiters;
-    bool hurry; /* for a start or a stop */
+    enum {
+        PACE_STEADY,
+        PACE_HURRIED,  /* for a start or a stop, which tries once */
+        PACE_GIVEN_UP, /* that try has failed */
+    } pace;
 };
 
 struct store {
@@ -79,6 +83,8 @@ struct store {
 
     /* Set by the commit thread once the manifest says that the file is being written. */
     atomic_bool writing;
+    bool cannot_reserve; /* fixed from then on: see room.c */
+    _Atomic double room_is_ample_until;
 
     /* The commit thread's. */
     struct manifest manifest;
@@ -95,10 +101,12 @@ struct store {
     } counted;
 };
 
+#define WRITER_THREADS 4
+
 /* lanes.c */
 struct store *store_new(const struct store_options *options);
 void store_free(struct store *store);
-void lanes_start(struct store *store);
+int lanes_start(struct store *store, struct error *err);
 void lanes_stop(struct store *store);
 /* Without threads: works until every lane is idle. */
 void lanes_drain(struct store *store);
@@ -128,6 +136,13 @@ int commit_change(struct store *store, json_t *operations, bool urgent, struct e
 void commit_release(struct store *store);
 /* Rewrites the manifest if it has outgrown its catalog. */
 void commit_compact(struct store *store);
+
+/* room.c */
+/* What must stay free for a header and the manifest; and for the changes that free space. */
+#define ROOM_MARGIN MIB
+#define URGENT_ROOM_MARGIN (64 * KIB)
+/* Fails if the file system sets no blocks aside, and has less than `size` free. Any thread. */
+int room_check(struct store *store, uint64_t size, struct error *err);
 
 static inline double store_now(struct store *store)
 {

@@ -27,6 +27,23 @@ json_t *status_shape(const struct dataset *dataset, uint64_t total)
     return shape;
 }
 
+static uint64_t decoded_size(const json_t *base64)
+{
+    size_t digits = json_is_string(base64) ? strcspn(json_string_value(base64), "=") : 0;
+    return digits * 3 / 4;
+}
+
+/* In its tiles, or else in the header. */
+static uint64_t dataset_bytes(const struct dataset *dataset)
+{
+    const json_t *value = dataset->schema->value;
+    const json_t *items = json_object_get(value, "items");
+    uint64_t bytes = dataset->stored_bytes + decoded_size(json_object_get(value, "data"));
+    for (size_t i = 0; i < json_array_size(items); i++)
+        bytes += decoded_size(json_array_get(items, i));
+    return bytes;
+}
+
 static json_t *dataset_status(const struct dataset *dataset, uint64_t total)
 {
     char *dtype = type_name(dataset->schema->type);
@@ -34,7 +51,7 @@ static json_t *dataset_status(const struct dataset *dataset, uint64_t total)
                                status_shape(dataset, total), "dtype", dtype, "rows",
                                json_deep_copy(json_object_get(dataset->schema->json, "rows")),
                                "committed", number_json(ranges_size(&dataset->chunks)), "bytes",
-                               number_json(dataset->stored_bytes));
+                               number_json(dataset_bytes(dataset)));
     free(dtype);
     return status;
 }
@@ -72,7 +89,7 @@ int reply_status(struct store *store, struct request *request, struct error *err
     json_t *datasets = json_object();
     vec_foreach (dataset, &catalog->datasets) {
         json_object_set_new(datasets, (*dataset)->schema->name, dataset_status(*dataset, total));
-        bytes += (*dataset)->stored_bytes;
+        bytes += dataset_bytes(*dataset);
     }
     json_t *notices = json_deep_copy(store->notices);
     publish_explain(store, notices);

@@ -24,19 +24,22 @@ struct store_options {
     bool create;               /* if there is no file */
     bool overwrite;            /* make a new store in place of whatever is not a sound one */
     bool repair;               /* publish over a damaged header, if a sample of the data is ours */
+    bool examined;             /* store_examine has just taken that sample */
+    bool discard_edits;        /* publish over another program's edit too */
     bool stepped;              /* start no threads: the owner calls store_step */
     uint64_t compaction_floor; /* a manifest smaller than this is left alone; 0 for the default */
 
-    /* The two calls that parse a file which we may not have written. store_open makes them before
-     * it starts any thread. Either may be NULL: no file is then readable, or adopted.
+    /* The calls that parse a file which we may not have written. store_open makes them before it
+     * starts any thread. Each may be NULL: no file is then readable, or adopted.
      *
      * `adopt` gives a catalog of the file as it is: for a file without a manifest if `take_foreign`
-     * is set, with `old` NULL, and for a store that was edited after a clean stop. It adds lines
+     * is set, with `old` NULL, and for a store that another program has edited. It adds lines
      * for the user to `notices`. The store sets the id, commit, epoch and foreign_end. */
     void (*identify)(const char *path, struct file_identity *identity);
     int (*adopt)(void *context, const char *path, const struct catalog *old,
                  struct catalog **catalog, json_t *notices, struct error *err);
     void *adopt_context;
+    int (*would_adopt)(const char *path, struct error *err); /* asked before advising it */
     bool take_foreign;
 };
 

@@ -154,7 +154,8 @@ static void run_write(struct store *store, struct job *job)
 {
     struct write_job *write = (struct write_job *)job;
     struct error err = {0};
-    if (file_write(&store->data, write->bytes, write->size, write->address, &err) != 0 &&
+    if (room_check(store, WRITER_THREADS * BUFFER_SIZE + ROOM_MARGIN, &err) == 0 &&
+        file_write(&store->data, write->bytes, write->size, write->address, &err) != 0 &&
         err.code != ERROR_NO_SPACE)
         store_fail(store, &err);
     end_job(write->upload, write, &err);
