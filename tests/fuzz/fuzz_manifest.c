@@ -10,7 +10,7 @@ static struct disk *new_store(void)
     struct disk *disk = disk_new(1);
     struct store *store;
     struct error err = {0};
-    int failed = driver_open(disk, &store, &err) || driver_close(store, &err);
+    int failed = driver_open(disk, &store, &err) || driver_close(disk, store, &err);
     assert(!failed);
     return disk;
 }
@@ -42,7 +42,7 @@ static void start_twice(struct disk *disk, bool repair)
     disk->capacity = 64 * MIB / BLOCK;
     if (store_open(&options, &store, &err) == 0) {
         json_decref(driver_ask(disk, store, json_pack("{ss}", "op", "status")));
-        if (driver_close(store, &err) == 0) {
+        if (driver_close(disk, store, &err) == 0) {
             int failed = store_open(&options, &store, &err);
             assert(!failed);
             driver_abandon(disk, store);

@@ -13,7 +13,7 @@ static uint64_t number_at(const json_t *array, size_t at)
     return (uint64_t)json_integer_value(json_array_get(array, at));
 }
 
-static struct upload *send_pieces(struct store *store, const json_t *pieces)
+static struct upload *send_pieces(struct disk *disk, struct store *store, const json_t *pieces)
 {
     static const char zeros[128 * KIB];
     struct upload *upload = upload_new(store);
@@ -22,7 +22,7 @@ static struct upload *send_pieces(struct store *store, const json_t *pieces)
         size_t size = MIN(MAX(number_at(given, 2), 1), sizeof zeros);
         struct piece piece = {(uint32_t)number_at(given, 0), number_at(given, 1) % 3,
                               XXH3_64bits(zeros, size)};
-        driver_send(store, upload, piece, zeros, size, SIZE_MAX);
+        driver_send(disk, store, upload, piece, zeros, size, SIZE_MAX);
     }
     return upload;
 }
@@ -46,7 +46,7 @@ static void ask(struct disk *disk, struct store *store, json_t *message, uint64_
                               .epoch =
                                   (uint64_t)json_integer_value(json_object_get(welcome, "epoch"))};
     if (json_object_get(message, "pieces") != NULL)
-        request.upload = send_pieces(store, json_object_get(message, "pieces"));
+        request.upload = send_pieces(disk, store, json_object_get(message, "pieces"));
     if (json_array_size(json_object_get(message, "commit")) >= 2)
         request.commit = commit_of(json_object_get(message, "commit"));
     else
@@ -74,8 +74,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             json_decref(message);
         }
     }
-    disk->capacity = 64 * GIB / BLOCK;
-    failed = driver_close(store, &err) || driver_open(disk, &store, &err);
+    disk->capacity = DISK_CAPACITY;
+    failed = driver_close(disk, store, &err) || driver_open(disk, &store, &err);
     assert(!failed);
     driver_abandon(disk, store);
     error_clear(&err);

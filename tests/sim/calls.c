@@ -1,6 +1,7 @@
 /* The calls of `struct io` on a simulated disk. */
 #include "tests/sim/dice.h"
 #include "tests/sim/disk.h"
+#include "tests/sim/tally.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -9,6 +10,8 @@
 
 /* As on ext4. */
 #define LENGTH_LIMIT (16384 * GIB)
+/* Several times what the longest start, stop or step of any workload needs. */
+#define CALL_LIMIT 10000
 
 static struct disk *disk_of(struct io *io)
 {
@@ -33,25 +36,40 @@ static struct inode *inode_to_change(struct io *io, int fd)
     return inode_of(io, fd);
 }
 
-/* Lets the test crash here, and says whether the call is to fail. */
-static bool fails(struct io *io, enum disk_call kind, const char *name)
+static void count_call(struct disk *disk)
 {
-    struct disk *disk = disk_of(io);
-    if (disk->watch != NULL && kind != CALL_READ && !disk->dead)
-        disk->watch(disk->watch_context, name);
-    disk->clock += 1e-4;
-    if (disk->dead || !(disk->fault.calls & kind))
-        return disk->dead;
+    disk->calls++;
+    assert(disk->calls < CALL_LIMIT && "the store hangs");
+}
+
+static bool fault_strikes(struct disk *disk, unsigned kind)
+{
+    if (!(disk->fault.calls & kind))
+        return false;
     if (disk->fault.countdown > 0 && --disk->fault.countdown == 0)
         return disk->fault.struck = true;
     return disk->fault.struck && disk->fault.lasting;
 }
 
-static void change_file(struct io *io, struct inode *inode, struct change change)
+/* Lets the test crash here, takes the call's time, and says whether it is to fail. */
+static bool fails(struct io *io, unsigned kind, const char *name)
 {
-    change_apply(&change, &inode->seen);
-    vec_push(&inode->changes, change);
-    inode->stat.modified = (uint64_t)(disk_of(io)->clock * 1e9);
+    struct disk *disk = disk_of(io);
+    count_call(disk);
+    if (disk->watch != NULL && kind != CALL_READ && !disk->dead)
+        disk->watch(disk->watch_context, name);
+    disk->clock += 1e-4 + disk->delay;
+    if (disk->dead)
+        return true;
+    if (disk->delay > 0)
+        tally_add(MET_SLOW_CALL);
+    if (!fault_strikes(disk, kind))
+        return false;
+    if (disk->fault.error == ENOSPC)
+        tally_add(MET_NO_SPACE_IN_WRITE);
+    else
+        tally_add(kind == CALL_READ ? MET_READ_ERROR : MET_IO_ERROR);
+    return true;
 }
 
 static void change_folder(struct io *io, const char *name, const char *from, uint64_t inode)
@@ -99,6 +117,8 @@ static int sim_set_mode(struct io *io, const char *path, uint32_t mode)
 
 static int sim_set_owner(struct io *io, int fd, uint32_t user, uint32_t group)
 {
+    if (fails(io, CALL_MODE, "set_owner"))
+        return -EIO;
     inode_of(io, fd)->stat.user = user;
     inode_of(io, fd)->stat.group = group;
     return 0;
@@ -226,19 +246,24 @@ static ssize_t sim_read(struct io *io, int fd, void *bytes, size_t size, uint64_
 
 static ssize_t sim_write(struct io *io, int fd, const void *bytes, size_t size, uint64_t offset)
 {
-    if (fails(io, CALL_WRITE, "write"))
-        return -EIO;
+    bool direct = (descriptor_of(io, fd)->flags & IO_DIRECT) != 0;
+    if (fails(io, direct ? CALL_WRITE | CALL_DIRECT_WRITE : CALL_WRITE, "write"))
+        return disk_of(io)->dead ? -EIO : -disk_of(io)->fault.error;
     if (size == 0)
         return 0;
     if (offset + size > LENGTH_LIMIT)
         return -EFBIG;
     struct inode *inode = inode_to_change(io, fd);
     size = allocate(io, inode, offset, transfer_size(io, fd, bytes, size, offset));
-    if (size == 0)
+    if (size == 0) {
+        disk_of(io)->fault.struck |= disk_of(io)->cannot_reserve;
         return -ENOSPC;
-    change_file(io, inode, (struct change){CHANGE_WRITE, offset, size, memory_copy(bytes, size)});
+    }
+    inode_change(disk_of(io), inode,
+                 (struct change){CHANGE_WRITE, offset, size, memory_copy(bytes, size)});
     if (offset + size > inode->seen.length)
-        change_file(io, inode, (struct change){.kind = CHANGE_GROW, .offset = offset + size});
+        inode_change(disk_of(io), inode,
+                     (struct change){.kind = CHANGE_GROW, .offset = offset + size});
     return (ssize_t)size;
 }
 
@@ -275,7 +300,7 @@ static int sim_set_length(struct io *io, int fd, uint64_t length)
     struct inode *inode = inode_to_change(io, fd);
     if (length <= inode->seen.length)
         ranges_remove(&inode->allocated, (struct range){divide_up(length, BLOCK), UINT64_MAX});
-    change_file(io, inode, (struct change){.kind = CHANGE_LENGTH, .offset = length});
+    inode_change(disk_of(io), inode, (struct change){.kind = CHANGE_LENGTH, .offset = length});
     return 0;
 }
 
@@ -283,6 +308,10 @@ static int sim_reserve(struct io *io, int fd, uint64_t offset, uint64_t size)
 {
     if (fails(io, CALL_OTHER, "reserve"))
         return -EIO;
+    if (disk_of(io)->cannot_reserve) {
+        tally_add(MET_CANNOT_RESERVE);
+        return -EOPNOTSUPP;
+    }
     return allocate(io, inode_to_change(io, fd), offset, size) == size ? 0 : -ENOSPC;
 }
 
@@ -294,7 +323,8 @@ static int sim_punch(struct io *io, int fd, uint64_t offset, uint64_t size)
     struct range whole = {divide_up(offset, BLOCK), (offset + size) / BLOCK};
     if (whole.start < whole.stop)
         ranges_remove(&inode->allocated, whole);
-    change_file(io, inode, (struct change){.kind = CHANGE_PUNCH, .offset = offset, .size = size});
+    inode_change(disk_of(io), inode,
+                 (struct change){.kind = CHANGE_PUNCH, .offset = offset, .size = size});
     return 0;
 }
 
@@ -316,6 +346,11 @@ static int sim_lock_range(struct io *io, int fd)
 /* Like a lease, it also sees the caller's own other descriptors. */
 static int sim_probe(struct io *io, int fd)
 {
+    if (disk_of(io)->probe_fails) {
+        if (disk_of(io)->has_reader)
+            tally_add(MET_BLIND_PROBE);
+        return -EACCES; /* as for a file of another user */
+    }
     unsigned opens = 0;
     vec_foreach (descriptor, &disk_of(io)->descriptors)
         opens += descriptor->inode == descriptor_of(io, fd)->inode;
@@ -324,6 +359,7 @@ static int sim_probe(struct io *io, int fd)
 
 static double sim_now(struct io *io)
 {
+    count_call(disk_of(io));
     return disk_of(io)->clock;
 }
 

@@ -94,6 +94,15 @@ void content_cut(struct content *content, uint64_t length)
     content->length = length;
 }
 
+void content_take_tail(struct content *content, const struct content *other, uint64_t first)
+{
+    content_cut(content, first * BLOCK);
+    for (uint64_t number = first; number < other->blocks.count; number++)
+        if (block_at(other, number) != NULL)
+            content_write(content, block_at(other, number)->bytes, BLOCK, number * BLOCK);
+    content_cut(content, other->length);
+}
+
 uint64_t content_block_hash(const struct content *content, uint64_t number)
 {
     struct block *block = block_at(content, number);

@@ -19,6 +19,8 @@ void content_write(struct content *content, const void *bytes, size_t size, uint
 void content_zero(struct content *content, uint64_t size, uint64_t offset);
 /* Sets the length and forgets what lies past it. */
 void content_cut(struct content *content, uint64_t length);
+/* Takes the other's length, and its blocks from number `first` on. */
+void content_take_tail(struct content *content, const struct content *other, uint64_t first);
 
 /* A block's hash is 0 if it was never written. */
 uint64_t content_block_hash(const struct content *content, uint64_t number);

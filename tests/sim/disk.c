@@ -10,9 +10,21 @@ struct disk *disk_new(uint64_t seed)
     struct disk *disk = memory_zeroed(sizeof *disk);
     disk->dice = seed;
     disk->clock = 1;
-    disk->capacity = 64 * GIB / BLOCK;
+    disk->capacity = DISK_CAPACITY;
     disk_set_calls(disk);
     return disk;
+}
+
+static void inode_touch(const struct disk *disk, struct inode *inode)
+{
+    inode->stat.modified = (uint64_t)(disk->clock * 1e9);
+}
+
+void inode_change(const struct disk *disk, struct inode *inode, struct change change)
+{
+    change_apply(&change, &inode->seen);
+    vec_push(&inode->changes, change);
+    inode_touch(disk, inode);
 }
 
 void inode_forget_changes(struct inode *inode)
@@ -64,6 +76,44 @@ void disk_put(struct disk *disk, const char *path, const void *bytes, size_t siz
                 io->sync_folder(io, path) == 0;
     assert(done);
     io->close(io, fd);
+}
+
+void disk_set_content(struct disk *disk, const char *path, struct content content)
+{
+    struct inode *inode = disk_find(disk, path);
+    inode_forget_changes(inode);
+    content_free(&inode->seen);
+    content_free(&inode->durable);
+    inode->seen = content;
+    inode->durable = content_copy(&content);
+    ranges_add(&inode->allocated, (struct range){0, content.blocks.count});
+    inode_touch(disk, inode);
+    inode->durable_stat = inode->stat;
+}
+
+void disk_replace_by_copy(struct disk *disk, const char *path)
+{
+    const struct inode *original = disk_find(disk, path);
+    int failed = disk->io.remove(&disk->io, path);
+    assert(!failed);
+    disk_put(disk, path, "", 0);
+    disk_find(disk, path)->stat.mode = original->stat.mode;
+    disk_set_content(disk, path, content_copy(&original->seen));
+}
+
+void disk_append(struct disk *disk, const char *path, const char *text)
+{
+    struct inode *inode = disk_find(disk, path);
+    uint64_t end = inode->seen.length;
+    inode_change(disk, inode,
+                 (struct change){CHANGE_WRITE, end, strlen(text), memory_string(text)});
+    inode_change(disk, inode, (struct change){.kind = CHANGE_GROW, .offset = end + strlen(text)});
+}
+
+void disk_touch(struct disk *disk, const char *path)
+{
+    disk->clock += 1e-4;
+    inode_touch(disk, disk_find(disk, path));
 }
 
 void change_apply(const struct change *change, struct content *content)
@@ -129,6 +179,8 @@ static struct disk *next_disk(const struct disk *disk)
 {
     struct disk *next = disk_new(disk->dice);
     next->clock = disk->clock + 1;
+    next->cannot_reserve = disk->cannot_reserve;
+    next->probe_fails = disk->probe_fails;
     next->durable = entries_copy(&disk->durable);
     return next;
 }

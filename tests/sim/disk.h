@@ -8,6 +8,7 @@
 #include "tests/sim/content.h"
 
 #define SECTOR UINT64_C(512)
+#define DISK_CAPACITY (64 * GIB / BLOCK)
 #define DISK_STORE "/sim/run.h5"
 #define DISK_MANIFEST DISK_STORE ".manifest"
 
@@ -54,6 +55,7 @@ enum disk_call {
     CALL_OTHER = 8, /* any other change to a file or the folder */
     CALL_ANY = 15,
     CALL_MODE = 16, /* not among those: the store does without, as it must on some file systems */
+    CALL_DIRECT_WRITE = 32, /* those of the writes that go to the HDF5 file */
 };
 
 struct disk {
@@ -64,15 +66,20 @@ struct disk {
     uint64_t dice;
     uint64_t bytes_read;
     double clock;
+    unsigned calls; /* in the store's current step; too many mean that it hangs */
 
     /* The test sets these at any time. */
     uint64_t capacity; /* in blocks */
     bool has_reader;
-    bool short_calls; /* reads and writes often do only a part */
-    bool dead;        /* every call fails with EIO */
+    bool probe_fails;
+    bool cannot_reserve; /* as on ext3: a full disk then strikes in a write, as a fault does */
+    double delay;        /* seconds that a call takes, besides a moment */
+    bool short_calls;    /* reads and writes often do only a part */
+    bool dead;           /* every call fails with EIO */
     struct {
         unsigned calls;     /* which of enum disk_call count */
-        unsigned countdown; /* the call that takes this from 1 to 0 fails with EIO */
+        unsigned countdown; /* the call that takes this from 1 to 0 fails */
+        int error;          /* with this errno */
         bool lasting;       /* and so do all later ones of those kinds */
         bool struck;
     } fault;
@@ -88,6 +95,12 @@ uint64_t disk_used_blocks(const struct disk *disk);
 struct inode *disk_find(const struct disk *disk, const char *path);
 /* Gives a file these bytes, durably, creating it if need be. */
 void disk_put(struct disk *disk, const char *path, const void *bytes, size_t size);
+/* What other programs may do to a file. The first two are durable. disk_set_content takes over the
+ * content and keeps the inode; disk_replace_by_copy keeps the content and changes the inode. */
+void disk_set_content(struct disk *disk, const char *path, struct content content);
+void disk_replace_by_copy(struct disk *disk, const char *path);
+void disk_append(struct disk *disk, const char *path, const char *text);
+void disk_touch(struct disk *disk, const char *path);
 
 /* The disk as the next process finds it after a kill: what was not synced still is not. */
 struct disk *disk_after_kill(const struct disk *disk);
@@ -98,6 +111,7 @@ uint64_t disk_hash(const struct disk *disk);
 
 /* Shared by the files of the simulation. */
 void change_apply(const struct change *change, struct content *content);
+void inode_change(const struct disk *disk, struct inode *inode, struct change change);
 void inode_forget_changes(struct inode *inode);
 void entries_apply(struct entries *entries, const struct entry *change);
 struct entries entries_copy(const struct entries *entries);

@@ -17,15 +17,17 @@ int driver_open(struct disk *disk, struct store **store, struct error *err)
                                     .create = true,
                                     .stepped = true,
                                     .compaction_floor = 5000};
+    disk->calls = 0;
     if (store_open(&options, store, err) != 0)
         return -1;
     store_set_waker(*store, ignore_wake, NULL);
     return 0;
 }
 
-int driver_close(struct store *store, struct error *err)
+int driver_close(struct disk *disk, struct store *store, struct error *err)
 {
     struct request *finished = NULL;
+    disk->calls = 0;
     int result = store_close(store, &finished, err);
     assert(finished == NULL);
     return result;
@@ -36,24 +38,31 @@ void driver_abandon(struct disk *disk, struct store *store)
     struct request *finished = NULL;
     struct error err = {0};
     disk->dead = true;
+    disk->calls = 0;
     (void)store_close(store, &finished, &err);
     error_clear(&err);
 }
 
-bool driver_step(struct store *store)
+bool driver_step_lane(struct disk *disk, struct store *store, enum store_lane lane)
+{
+    disk->calls = 0;
+    return store_step(store, lane);
+}
+
+bool driver_step(struct disk *disk, struct store *store)
 {
     bool worked = false;
     for (enum store_lane lane = 0; lane < LANE_COUNT; lane++)
-        worked |= store_step(store, lane);
+        worked |= driver_step_lane(disk, store, lane);
     return worked;
 }
 
 void driver_call(struct disk *disk, struct store *store, struct request *request)
 {
     store_submit(store, request);
-    for (unsigned idle = 0; store_collect(store) == NULL;) {
-        assert(idle < 100 && "the request is never answered");
-        if (!driver_step(store))
+    for (unsigned idle = 0, steps = 0; store_collect(store) == NULL; steps++) {
+        assert(steps < 1000 && "the request is never answered");
+        if (!driver_step(disk, store))
             disk->clock += ++idle;
     }
 }
@@ -67,14 +76,14 @@ json_t *driver_ask(struct disk *disk, struct store *store, json_t *message)
     return reply;
 }
 
-void driver_send(struct store *store, struct upload *upload, struct piece piece, const void *bytes,
-                 size_t size, size_t stride)
+void driver_send(struct disk *disk, struct store *store, struct upload *upload, struct piece piece,
+                 const void *bytes, size_t size, size_t stride)
 {
     upload_begin_piece(upload, &piece, (uint32_t)size, XXH3_64bits(bytes, size));
     for (size_t done = 0, room; done < size; done += room) {
         void *window;
         while (!upload_window(upload, &window, &room)) {
-            bool worked = driver_step(store);
+            bool worked = driver_step(disk, store);
             assert(worked && "the upload never gets a buffer");
         }
         room = MIN(room, stride);

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <hdf5.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
 #include <zstd.h>
@@ -136,28 +137,28 @@ static int take_seed(struct judge *judge, uint32_t *seed, struct error *err)
 }
 
 /* Gives a bit for each chunk that the attribute lists. */
-static int read_missing(struct judge *judge, hid_t owner, uint32_t *missing, struct error *err)
+static int read_missing(struct judge *judge, hid_t owner, uint64_t *missing, struct error *err)
 {
     if (read_attribute(judge, owner, "h5writerd_missing", err) != 0)
         return -1;
     *missing = 0;
     for (size_t i = 0; i + 1 < judge->found.count; i += 2)
         for (uint32_t chunk = judge->found.items[i]; chunk <= judge->found.items[i + 1]; chunk++) {
-            if (chunk >= CHUNKS)
+            if (chunk >= judge->plan->chunks)
                 return error_set(err, ERROR_CORRUPT, "I4: chunk %u cannot be missing", chunk);
-            *missing |= 1U << chunk;
+            *missing |= UINT64_C(1) << chunk;
         }
     return 0;
 }
 
 /* The rows of each chunk, or (-1, -1). */
-typedef int32_t spans[CHUNKS][2];
+typedef int32_t spans[MOST_CHUNKS][2];
 
 static int read_spans(struct judge *judge, hid_t file, unsigned number, spans rows,
                       struct error *err)
 {
     const struct kind *kind = &judge->plan->kinds[number];
-    for (unsigned chunk = 0; chunk < CHUNKS; chunk++) {
+    for (unsigned chunk = 0; chunk < judge->plan->chunks; chunk++) {
         rows[chunk][0] = kind->rows == 0 ? -1 : (int32_t)(chunk * kind->rows);
         rows[chunk][1] = rows[chunk][0] + (int32_t)plan_rows(judge->plan, number, chunk, 0);
     }
@@ -178,17 +179,17 @@ static int take_chunks(struct judge *judge, unsigned number, spans rows, uint32_
                        struct error *err)
 {
     const struct kind *kind = &judge->plan->kinds[number];
-    for (unsigned chunk = 0; chunk < CHUNKS; chunk++) {
+    for (unsigned chunk = 0; chunk < judge->plan->chunks; chunk++) {
         size_t start = (size_t)rows[chunk][0] * kind->width;
         size_t stop = (size_t)rows[chunk][1] * kind->width;
         if (rows[chunk][0] < 0 || (kind->rows != 0 && start >= judge->found.count))
             continue;
+        if (start > stop || stop > judge->found.count)
+            return error_set(err, ERROR_CORRUPT, "I3: chunk %u lies past the end", chunk);
         if (start == stop) {
             seeds[chunk] = NO_ROWS;
             continue;
         }
-        if (start > stop || stop > judge->found.count)
-            return error_set(err, ERROR_CORRUPT, "I3: chunk %u lies past the end", chunk);
         uint32_t *elements = judge->found.items + start;
         if (kind->rows != 0 && is_fill(elements, stop - start))
             continue;
@@ -206,13 +207,13 @@ static int take_chunks(struct judge *judge, unsigned number, spans rows, uint32_
 }
 
 static int read_chunked(struct judge *judge, hid_t file, unsigned number, struct view *view,
-                        uint32_t *missing, struct error *err)
+                        uint64_t *missing, struct error *err)
 {
     const char *name = judge->plan->kinds[number].name;
     if (H5Lexists(file, name, H5P_DEFAULT) <= 0)
         return 0;
     view->defined |= 1U << number;
-    spans rows;
+    spans rows = {0};
     hid_t dataset = H5Dopen2(file, name, H5P_DEFAULT);
     bool failed = read_spans(judge, file, number, rows, err) ||
                   read_dataset(judge, dataset, H5T_NATIVE_UINT32, err) ||
@@ -236,21 +237,23 @@ static int read_whole(struct judge *judge, hid_t file, struct view *view, struct
 }
 
 static int check_missing(struct judge *judge, hid_t file, const struct view *view,
-                         const uint32_t *listed, struct error *err)
+                         const uint64_t *listed, struct error *err)
 {
     /* A ragged dataset has no fixed shape. */
     bool has_total = false;
     for (unsigned number = 0; number < DATASETS; number++)
         has_total |= !judge->plan->grows && (view->defined >> number & 1) &&
                      judge->plan->kinds[number].rows != 0;
-    uint32_t anywhere = 0, at_root;
+    uint64_t anywhere = 0, at_root;
     for (unsigned number = 0; number < DATASETS; number++) {
-        uint32_t missing = 0;
-        for (unsigned chunk = 0; chunk < (has_total ? CHUNKS : view_end(view)); chunk++)
+        uint64_t missing = 0;
+        for (unsigned chunk = 0; chunk < (has_total ? judge->plan->chunks : view_end(view));
+             chunk++)
             if ((view->defined >> number & 1) && view->chunks[number][chunk] == 0)
-                missing |= 1U << chunk;
+                missing |= UINT64_C(1) << chunk;
         if (listed[number] != missing)
-            return error_set(err, ERROR_CORRUPT, "I4: dataset %u lacks %#x but lists %#x", number,
+            return error_set(err, ERROR_CORRUPT,
+                             "I4: dataset %u lacks %#" PRIx64 " but lists %#" PRIx64, number,
                              missing, listed[number]);
         anywhere |= missing;
     }
@@ -265,7 +268,7 @@ static int check_missing(struct judge *judge, hid_t file, const struct view *vie
 
 static int read_view(struct judge *judge, hid_t file, struct view *view, struct error *err)
 {
-    uint32_t listed[DATASETS] = {0};
+    uint64_t listed[DATASETS] = {0};
     for (unsigned number = 0; number < DATASETS; number++)
         if (read_chunked(judge, file, number, view, &listed[number], err) != 0)
             return -1;

@@ -1,6 +1,6 @@
 #include "tests/sim/model.h"
 
-#include "tests/sim/dice.h"
+#include <assert.h>
 
 const char *op_name(enum op_kind kind)
 {
@@ -10,53 +10,6 @@ const char *op_name(enum op_kind kind)
 #undef X
     };
     return names[kind];
-}
-
-static struct kind kind_of(unsigned number, const char *name)
-{
-    static const struct kind layouts[] = {
-        {.rows = 1, .width = 3, .shared = true},    /* many to a sector */
-        {.rows = 1, .width = 5500, .shared = true}, /* a few to a tile */
-        {.rows = 1, .width = 16500},
-        {.rows = 3, .width = 1900, .shared = true},
-        {.rows = 3, .width = 5500},
-        {.rows = 0, .width = 2100, .shared = true}, /* crossing from tile to tile */
-    };
-    static const char *const codecs[] = {NULL, "gzip", "zstd"};
-    _Static_assert(COUNT_OF(layouts) * COUNT_OF(codecs) == KINDS, "KINDS counts the pairs");
-    struct kind kind = layouts[number % COUNT_OF(layouts)];
-    kind.compression = codecs[number / COUNT_OF(layouts)];
-    kind.name = name;
-    return kind;
-}
-
-/* Consecutive seeds take the first dataset through every kind, fixed and then growing. */
-struct plan plan_of(uint64_t seed)
-{
-    uint64_t dice = seed;
-    struct plan plan = {.grows = (seed + seed / KINDS) % 2 == 1};
-    plan.kinds[0] = kind_of((unsigned)(seed % KINDS), "first");
-    plan.kinds[1] = kind_of(0, "index");
-    plan.kinds[2] = kind_of(dice_below(&dice, KINDS), "group/late");
-    return plan;
-}
-
-unsigned plan_rows(const struct plan *plan, unsigned dataset, unsigned chunk, uint32_t seed)
-{
-    unsigned rows = plan->kinds[dataset].rows;
-    if (rows == 0)
-        return seed % 6;
-    return rows > 1 && !plan->grows && chunk == CHUNKS - 1 ? rows - 1 : rows;
-}
-
-unsigned plan_length(const struct plan *plan, unsigned dataset)
-{
-    return (CHUNKS - 1) * plan->kinds[dataset].rows + plan_rows(plan, dataset, CHUNKS - 1, 0);
-}
-
-const char *plan_owner_path(const struct plan *plan, unsigned owner)
-{
-    return owner == 0 ? "" : plan->kinds[0].name;
 }
 
 void elements_make(uint32_t *elements, size_t count, uint32_t seed, unsigned place)
@@ -80,7 +33,7 @@ unsigned view_end(const struct view *view)
 {
     unsigned end = 0;
     for (unsigned dataset = 0; dataset < DATASETS; dataset++)
-        for (unsigned chunk = end; chunk < CHUNKS; chunk++)
+        for (unsigned chunk = end; chunk < MOST_CHUNKS; chunk++)
             if (view->chunks[dataset][chunk] != 0)
                 end = chunk + 1;
     return end;
@@ -94,11 +47,23 @@ bool view_is_complete(const struct view *view, unsigned chunk)
     return view->defined != 0;
 }
 
-void view_describe(const struct view *view, struct buffer *text)
+bool view_is_part_of(const struct view *view, const struct view *full)
+{
+    struct view kept = *full;
+    for (unsigned dataset = 0; dataset < DATASETS; dataset++)
+        for (unsigned chunk = 0; chunk < MOST_CHUNKS; chunk++)
+            if (view->chunks[dataset][chunk] == 0)
+                kept.chunks[dataset][chunk] = 0;
+    if (view->whole == 0)
+        kept.whole = 0;
+    return memcmp(view, &kept, sizeof kept) == 0;
+}
+
+void view_describe(const struct view *view, const struct plan *plan, struct buffer *text)
 {
     for (unsigned dataset = 0; dataset < DATASETS; dataset++) {
         buffer_printf(text, "[");
-        for (unsigned chunk = 0; chunk < CHUNKS && (view->defined >> dataset & 1); chunk++)
+        for (unsigned chunk = 0; chunk < plan->chunks && (view->defined >> dataset & 1); chunk++)
             buffer_printf(text, " %2u", view->chunks[dataset][chunk]);
         buffer_printf(text, "] ");
     }
@@ -106,16 +71,32 @@ void view_describe(const struct view *view, struct buffer *text)
                   view->whole);
 }
 
+static uint32_t seed_shown(const struct plan *plan, unsigned dataset, struct op op)
+{
+    return plan_rows(plan, dataset, op.chunk, op.seed) == 0 ? NO_ROWS : op.seed;
+}
+
+static bool conflicts(const struct model *model, const struct plan *plan, struct op op)
+{
+    for (unsigned dataset = 0; dataset < DATASETS; dataset++) {
+        uint32_t held = model->view.chunks[dataset][op.chunk];
+        if ((op.datasets >> dataset & 1) && held != 0 && model->once_complete[dataset][op.chunk] &&
+            held != seed_shown(plan, dataset, op))
+            return true;
+    }
+    return false;
+}
+
 static enum error_code put(struct model *model, const struct plan *plan, struct op op)
 {
-    bool settled = op.kind == OP_PUT && view_is_complete(&model->view, op.chunk);
+    if (op.kind == OP_PUT && conflicts(model, plan, op))
+        return ERROR_CONFLICT;
     for (unsigned dataset = 0; dataset < DATASETS; dataset++) {
         if (!(op.datasets >> dataset & 1))
             continue;
-        uint32_t seed = plan_rows(plan, dataset, op.chunk, op.seed) == 0 ? NO_ROWS : op.seed;
-        if (settled && model->view.chunks[dataset][op.chunk] != seed)
-            return ERROR_CONFLICT;
-        model->view.chunks[dataset][op.chunk] = seed;
+        if (model->view.chunks[dataset][op.chunk] == 0)
+            model->once_complete[dataset][op.chunk] = false;
+        model->view.chunks[dataset][op.chunk] = seed_shown(plan, dataset, op);
         model->shelved[dataset][op.chunk].shelf = 0;
     }
     return ERROR_NONE;
@@ -129,11 +110,12 @@ static void drop(struct model *model, unsigned dataset, unsigned chunk)
 
 static void rollback(struct model *model, unsigned first)
 {
+    model->epoch++;
     if (view_end(&model->view) <= first)
         return;
     model->shelves++;
     for (unsigned dataset = 0; dataset < DATASETS; dataset++)
-        for (unsigned chunk = first; chunk < CHUNKS; chunk++)
+        for (unsigned chunk = first; chunk < MOST_CHUNKS; chunk++)
             if (model->view.chunks[dataset][chunk] != 0) {
                 model->shelved[dataset][chunk].seed = model->view.chunks[dataset][chunk];
                 model->shelved[dataset][chunk].shelf = model->shelves;
@@ -145,7 +127,7 @@ static enum error_code undo(struct model *model)
 {
     if (model->shelves == 0)
         return ERROR_REFUSED;
-    for (unsigned chunk = 0; chunk < CHUNKS; chunk++) {
+    for (unsigned chunk = 0; chunk < MOST_CHUNKS; chunk++) {
         bool begun_again = false;
         for (unsigned dataset = 0; dataset < DATASETS; dataset++)
             begun_again |= model->view.chunks[dataset][chunk] != 0;
@@ -158,13 +140,12 @@ static enum error_code undo(struct model *model)
         }
     }
     model->shelves--;
+    model->epoch++;
     return ERROR_NONE;
 }
 
-enum error_code model_apply(struct model *model, const struct plan *plan, struct op op,
-                            unsigned *chunk)
+static enum error_code change(struct model *model, const struct plan *plan, struct op op)
 {
-    *chunk = op.chunk = op.kind == OP_APPEND ? view_end(&model->view) : op.chunk;
     switch (op.kind) {
     case OP_PUT:
     case OP_REPLACE:
@@ -184,8 +165,8 @@ enum error_code model_apply(struct model *model, const struct plan *plan, struct
         model->view.defined |= op.datasets;
         break;
     case OP_DELETE:
-        model->view.defined &= ~(1U << (DATASETS - 1));
-        for (unsigned each = 0; each < CHUNKS; each++)
+        model->view.defined &= ~(uint32_t)LATE;
+        for (unsigned each = 0; each < MOST_CHUNKS; each++)
             drop(model, DATASETS - 1, each);
         break;
     case OP_ROLLBACK:
@@ -198,11 +179,26 @@ enum error_code model_apply(struct model *model, const struct plan *plan, struct
         model->shelves = 0;
         break;
     case OP_OVERWRITE:
-        *model = (struct model){0};
+        *model = (struct model){.epoch = model->epoch + 1};
         break;
     case OP_FLUSH:
     case OP_VERIFY:
         break;
     }
     return ERROR_NONE;
+}
+
+enum error_code model_apply(struct model *model, const struct plan *plan, struct op op,
+                            uint64_t epoch, unsigned *chunk)
+{
+    *chunk = op.chunk = op.kind == OP_APPEND ? view_end(&model->view) : op.chunk;
+    if (op.kind <= OP_APPEND && epoch != model->epoch)
+        return ERROR_STALE;
+    assert(op.chunk < plan->chunks);
+    enum error_code code = change(model, plan, op);
+    for (unsigned each = 0; each < plan->chunks; each++)
+        for (unsigned dataset = 0; dataset < DATASETS; dataset++)
+            if ((model->view.defined >> dataset & 1) && view_is_complete(&model->view, each))
+                model->once_complete[dataset][each] = true;
+    return code;
 }

@@ -1,5 +1,11 @@
 /* What a store should hold after a series of requests. It shares no code with the store.
  *
+ * A workload sends seeded operations to the real store, which runs without threads on a disk in
+ * memory. The history applies each answered operation to this model, and the two must agree on the
+ * answer. Before a call that changes the disk, the examiner takes what a crash would leave, and the
+ * judge reads that with libhdf5 into a view. The view must be one that the model has had, and after
+ * recovery no older than the last acknowledgement.
+ *
  * Every array is of 32-bit elements that follow from a seed, which is also the first of them, so
  * that a whole file can be told in a few numbers. */
 #ifndef SIM_MODEL_H
@@ -7,40 +13,22 @@
 
 #include "proto/error.h"
 #include "proto/memory.h"
-
-#include <stdbool.h>
+#include "tests/sim/plan.h"
 
 enum {
-    DATASETS = 3,
-    CHUNKS = 8,
     OWNERS = 2,      /* of an attribute: the root and the first dataset */
     NO_ROWS = 1,     /* stands for the seed of an empty ragged chunk */
     FIRST_SEED = 16, /* 0 means absent */
-    KINDS = 18,      /* of dataset: every layout with every codec */
 };
 
 #define FILL UINT32_C(0xfafbfcfd)
 #define WHOLE_NAME "table"
 #define ATTRIBUTE_NAME "note"
 
-struct kind {
-    const char *name;
-    unsigned rows; /* of a chunk; 0 if ragged */
-    unsigned width;
-    bool shared; /* what the store is expected to choose */
-    const char *compression;
-};
-
-/* What stays the same through one workload. */
-struct plan {
-    bool grows;
-    struct kind kinds[DATASETS];
-};
-
 /* What a reader can see. */
 struct view {
     uint32_t defined; /* a bit for each dataset */
-    uint32_t chunks[DATASETS][CHUNKS];
+    uint32_t chunks[DATASETS][MOST_CHUNKS];
     uint32_t attributes[OWNERS];
     uint32_t whole;
 };
@@ -49,8 +37,10 @@ struct model {
     struct view view;
     struct {
         uint32_t seed, shelf;
-    } shelved[DATASETS][CHUNKS];
-    uint32_t shelves;
+    } shelved[DATASETS][MOST_CHUNKS];
+    /* 1 for values, shown or shelved, that were part of a complete chunk. */
+    uint8_t once_complete[DATASETS][MOST_CHUNKS];
+    uint32_t shelves, epoch;
 };
 
 #define OP_TABLE(X)                                                                                \
@@ -84,11 +74,6 @@ struct op {
 };
 
 const char *op_name(enum op_kind kind);
-struct plan plan_of(uint64_t seed);
-unsigned plan_rows(const struct plan *plan, unsigned dataset, unsigned chunk, uint32_t seed);
-/* Of a fixed shape, whose last chunk is short. */
-unsigned plan_length(const struct plan *plan, unsigned dataset);
-const char *plan_owner_path(const struct plan *plan, unsigned owner);
 
 /* `place` sets apart arrays of one seed. Some seeds give elements that do not compress. */
 void elements_make(uint32_t *elements, size_t count, uint32_t seed, unsigned place);
@@ -99,13 +84,16 @@ static inline unsigned elements_place(unsigned dataset)
 /* Of an attribute or a whole array: small, or large enough to take another way. */
 size_t elements_count(uint32_t seed);
 
-/* Applies the request, unless it gives the error that the store must give. `*chunk` is where a
- * commit went. */
+/* Applies a request sent under `epoch`, unless it gives the error that the store must give.
+ * `*chunk` is where a commit went. */
 enum error_code model_apply(struct model *model, const struct plan *plan, struct op op,
-                            unsigned *chunk);
+                            uint64_t epoch, unsigned *chunk);
 /* One more than the highest chunk. */
 unsigned view_end(const struct view *view);
 bool view_is_complete(const struct view *view, unsigned chunk);
-void view_describe(const struct view *view, struct buffer *text);
+/* Whether `view` shows nothing but what `full` does, though it may lack chunks or the whole array.
+ */
+bool view_is_part_of(const struct view *view, const struct view *full);
+void view_describe(const struct view *view, const struct plan *plan, struct buffer *text);
 
 #endif

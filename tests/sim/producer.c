@@ -29,8 +29,9 @@ void producer_clear(struct producer *producer)
     producer->description = producer->whole = NULL;
 }
 
-bool producer_greet(struct producer *producer, struct disk *disk)
+bool producer_greet(struct producer *producer)
 {
+    struct disk *disk = producer->disk;
     struct store *store = producer->store;
     producer_clear(producer);
     json_t *welcome = driver_ask(disk, store, json_pack("{ss}", "op", "hello"));
@@ -53,6 +54,9 @@ static json_t *description_of(const struct producer *producer, unsigned dataset)
             break;
     assert(i < json_array_size(json_object_get(producer->description, "datasets")));
     assert(json_is_true(json_object_get(description, "shared")) == kind->shared);
+    json_t *tile_width = json_array_get(json_object_get(description, "tile"), 1);
+    assert(json_integer_value(tile_width) ==
+           (kind->tile_width > 0 ? kind->tile_width : kind->width));
     return description;
 }
 
@@ -68,9 +72,33 @@ static void send_tile(struct producer *producer, struct upload *upload, uint32_t
     size_t size = codec_encode(schema, tile, encoded);
     struct piece piece = {id, size > 0 ? PIECE_ENCODED_TILE : PIECE_TILE,
                           XXH3_64bits(tile, schema->tile_size)};
-    driver_send(producer->store, upload, piece, size > 0 ? encoded : tile,
+    driver_send(producer->disk, producer->store, upload, piece, size > 0 ? encoded : tile,
                 size > 0 ? size : schema->tile_size, stride);
     free(encoded);
+}
+
+/* Cuts an array into the order of docs/protocol.md, padded with fill: a column of all its rows
+ * after the other if tiles are shared, and else tile after tile. */
+static struct buffer arrange(const struct schema *schema, const uint32_t *elements, size_t count)
+{
+    size_t width = schema->rank > 1 ? schema->shape[1] : 1;
+    size_t tile_width = schema->row_size / sizeof *elements;
+    size_t rows = count / width;
+    size_t band_rows = schema->shared ? MAX(rows, 1) : schema->tile[0];
+    struct buffer bytes = {0};
+    size_t size = divide_up(rows, band_rows) * band_rows * schema->columns * schema->row_size;
+    vec_reserve(&bytes, size + 1);
+    bytes.count = size;
+    schema_fill(schema, bytes.items, size);
+    for (size_t row = 0; row < rows; row++)
+        for (size_t column = 0; column < schema->columns; column++) {
+            size_t place =
+                (row / band_rows * schema->columns + column) * band_rows + row % band_rows;
+            size_t first = column * tile_width;
+            memcpy(bytes.items + place * schema->row_size, elements + row * width + first,
+                   MIN(tile_width, width - first) * sizeof *elements);
+        }
+    return bytes;
 }
 
 /* Other work of the store goes on between the pieces. */
@@ -81,23 +109,23 @@ static void send_array(struct producer *producer, struct upload *upload, uint32_
     struct schema *schema;
     struct error err = {0};
     int failed = schema_parse(description, &schema, &err);
-    assert(!failed && schema->columns == 1);
-    size_t size = count * sizeof(uint32_t);
-    char *bytes = memory_resize(NULL, size + schema->tile_size);
-    elements_make((uint32_t *)bytes, count, seed, place);
-    schema_fill(schema, bytes + size, schema->tile_size);
-    for (size_t done = 0, step; done < size; done += step) {
+    assert(!failed);
+    uint32_t *elements = memory_resize(NULL, (count + 1) * sizeof *elements);
+    elements_make(elements, count, seed, place);
+    struct buffer bytes = arrange(schema, elements, count);
+    free(elements);
+    for (size_t done = 0, step; done < bytes.count; done += step) {
         size_t stride = dice_one_in(dice, 6) ? 20000 + dice_below(dice, 20000) : SIZE_MAX;
-        step = schema->shared ? 1 + dice_below(dice, 2 * size) : schema->tile_size;
+        step = schema->shared ? 1 + dice_below(dice, 2 * bytes.count) : schema->tile_size;
         if (schema->shared)
-            driver_send(producer->store, upload, (struct piece){id, PIECE_ROWS, 0}, bytes + done,
-                        MIN(step, size - done), stride);
+            driver_send(producer->disk, producer->store, upload, (struct piece){id, PIECE_ROWS, 0},
+                        bytes.items + done, MIN(step, bytes.count - done), stride);
         else
-            send_tile(producer, upload, id, schema, bytes + done, stride);
+            send_tile(producer, upload, id, schema, bytes.items + done, stride);
         if (dice_one_in(dice, 3))
-            (void)store_step(producer->store, dice_below(dice, LANE_COUNT));
+            (void)driver_step_lane(producer->disk, producer->store, dice_below(dice, LANE_COUNT));
     }
-    free(bytes);
+    vec_free(&bytes);
     schema_release(schema);
 }
 
@@ -158,10 +186,15 @@ static json_t *definitions(const struct plan *plan, uint32_t datasets)
         json_t *rows = kind->rows == 0   ? json_string("ragged")
                        : kind->rows == 1 ? json_null()
                                          : json_integer(kind->rows);
-        json_array_append_new(list, json_pack("{ss ss s[oi] so so ss?}", "name", kind->name, "type",
-                                              ELEMENT, "shape", length, kind->width, "rows", rows,
-                                              "fill", base64_json(&(uint32_t){FILL}, 4),
-                                              "compression", kind->compression));
+        json_t *definition =
+            json_pack("{ss ss s[oi] so so ss?}", "name", kind->name, "type", ELEMENT, "shape",
+                      length, kind->width, "rows", rows, "fill", base64_json(&(uint32_t){FILL}, 4),
+                      "compression", kind->compression);
+        if (kind->tile_width > 0) /* see tiling.c */
+            json_object_set_new(definition, "tiling",
+                                json_pack("{s[ii] sb}", "tile", kind->tile_rows, kind->tile_width,
+                                          "shared", kind->shared));
+        json_array_append_new(list, definition);
     }
     return list;
 }
@@ -187,7 +220,8 @@ static json_t *arguments(struct producer *producer, struct op op, struct request
     case OP_OVERWRITE:
         return json_pack("{sb}", "overwrite", true);
     case OP_VERIFY:
-        return json_pack("{sI si si}", "dataset", id_of(producer, 0), "chunk", 0, "count", CHUNKS);
+        return json_pack("{sI si si}", "dataset", id_of(producer, 0), "chunk", 0, "count",
+                         plan->chunks);
     default:
         return json_object();
     }

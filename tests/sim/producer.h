@@ -7,6 +7,7 @@
 
 struct producer {
     const struct plan *plan;
+    struct disk *disk;
     struct store *store;
     json_t *description; /* the reply to `describe` */
     json_t *whole;       /* the reply to `plan` for a large whole array */
@@ -15,7 +16,7 @@ struct producer {
 
 /* Asks the store for its epoch and datasets. False if it has failed. No request may be
  * outstanding. */
-bool producer_greet(struct producer *producer, struct disk *disk);
+bool producer_greet(struct producer *producer);
 void producer_clear(struct producer *producer);
 /* Fills in the message or commit, and sends the pieces. */
 void producer_prepare(struct producer *producer, struct op op, struct request *request,

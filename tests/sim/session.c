@@ -1,9 +1,12 @@
 #include "tests/sim/session.h"
 
 #include "tests/sim/dice.h"
+#include "tests/sim/tally.h"
 #include "tests/sim/trace.h"
+#include "tests/sim/trouble.h"
 
 #define CLIENT UINT64_C(0xc11e47)
+#define MOST_REPEATS 6
 
 static void forget_sent(struct session *session, size_t at)
 {
@@ -12,32 +15,60 @@ static void forget_sent(struct session *session, size_t at)
     vec_erase(&session->outstanding, at, 1);
 }
 
+/* Whether the test has given a call reason to fail. */
+static bool is_harmed(const struct session *session)
+{
+    return session->disk->dead || session->disk->fault.struck || session->foreign_manifest != 0;
+}
+
+static void check_repeat(const struct session *session, const struct request *request, size_t step)
+{
+    const struct step *first = &session->history.steps.items[step];
+    enum error_code code = request->error.code;
+    if (code != first->code || (code == ERROR_NONE && request->chunk != first->chunk))
+        trace_fail("I5: the repeat of operation %zu got another result", step);
+    if (code == ERROR_NONE || session->history.changed <= step)
+        return;
+    tally_add(MET_REPEATED_REJECTION);
+    if (first->answered_by != session->processes)
+        tally_add(MET_REPEATED_AFTER_RESTART);
+}
+
+/* A rollback or undo that the file does not show yet must say so. */
+static void check_shown(struct session *session, const struct request *request, size_t step)
+{
+    struct history *history = &session->history;
+    if (json_integer_value(json_object_get(request->reply, "unpublished")) == 0)
+        history->published = MAX(history->published, step + 1);
+    else if (history_is_hindered(history))
+        tally_add(MET_UNPUBLISHED_ROLLBACK);
+    examine_file(&session->examiner, session->disk, history->published, "at the answer");
+}
+
 static void take_answer(struct session *session, const struct request *request, size_t step)
 {
     struct history *history = &session->history;
     struct step *sent = &history->steps.items[step];
     enum error_code code = request->error.code;
     log_line("answer %zu: %s", step, code == ERROR_NONE ? "ok" : request->error.message);
-    bool bad = json_array_size(json_object_get(request->reply, "bad")) > 0;
-    if (session->disk->fault.struck && (code == ERROR_STORAGE || code == ERROR_CORRUPT || bad)) {
+    if (code == ERROR_STORAGE && is_harmed(session)) {
         session->answer_was_open = true;
         return;
     }
     if (sent->op.kind == OP_VERIFY && code == ERROR_NOT_FOUND)
         code = ERROR_NONE; /* a read starts after its whole group, which may hold an overwrite */
-    if (bad)
+    if (json_array_size(json_object_get(request->reply, "bad")) > 0 && !session->disk->fault.struck)
         trace_fail("I1: verify finds bad chunks");
     if (sent->outcome != OUTCOME_OPEN) {
-        if (code != sent->code || request->chunk != sent->chunk)
-            trace_fail("I5: the repeat of operation %zu got another result", step);
+        check_repeat(session, request, step);
         return;
     }
     struct error err = {0};
+    sent->answered_by = session->processes;
     if (history_answer(history, step, code, request->chunk, &err) != 0)
         trace_fail("%s", err.message);
-    session->examiner.tally->rejections_for_space += code == ERROR_NO_SPACE;
-    if (code == ERROR_NONE && sent->op.kind < OP_FLUSH)
-        session->last_change = MAX(session->last_change, step + 1);
+    if (code == ERROR_NONE && (sent->op.kind == OP_ROLLBACK || sent->op.kind == OP_UNDO))
+        check_shown(session, request, step);
 }
 
 static void collect(struct session *session)
@@ -71,7 +102,8 @@ static void watch(void *context, const char *call)
     if (session->stepping)
         collect(session);
     log_line("  before %s", call);
-    session->examiner.tally->compactions += session->stepping && strcmp(call, "rename") == 0;
+    if (session->stepping && strcmp(call, "rename") == 0)
+        tally_add(MET_COMPACTION);
     if (session->examine_one_in > 0 &&
         dice_one_in(&session->examiner.dice, session->examine_one_in))
         examine_crashes(&session->examiner, session->disk);
@@ -81,12 +113,12 @@ static void watch(void *context, const char *call)
 
 static void use_disk(struct session *session, struct disk *disk)
 {
-    session->disk = disk;
+    session->disk = session->producer.disk = disk;
     disk->watch = watch;
     disk->watch_context = session;
 }
 
-struct session *session_new(uint64_t seed, struct tally *tally)
+struct session *session_new(uint64_t seed)
 {
     struct session *session = memory_zeroed(sizeof *session);
     session->plan = plan_of(seed);
@@ -94,7 +126,7 @@ struct session *session_new(uint64_t seed, struct tally *tally)
     session->history.plan = session->producer.plan = &session->plan;
     session->examiner = (struct examiner){.history = &session->history,
                                           .judge = judge_new(&session->plan),
-                                          .tally = tally,
+
                                           .dice = ~seed};
     use_disk(session, disk_new(seed << 32));
     trace_cut(0);
@@ -104,12 +136,10 @@ struct session *session_new(uint64_t seed, struct tally *tally)
 void session_free(struct session *session)
 {
     disk_free(session->disk);
-    judge_free(session->examiner.judge);
+    examiner_clear(&session->examiner);
     producer_clear(&session->producer);
-    vec_free(&session->examiner.seen);
     vec_free(&session->history.steps);
     vec_free(&session->outstanding);
-    vec_free(&session->epochs);
     free(session);
 }
 
@@ -121,20 +151,34 @@ static void submit(struct session *session, size_t step)
              op.datasets, op.seed);
     struct sent *sent = memory_zeroed(sizeof *sent);
     sent->step = step;
+    const struct step *oldest = &history->steps.items[MIN(history->settled, session->repeatable)];
     sent->request.serial =
-        (struct serial){CLIENT, step + 1, MIN(history->settled + 1, session->last_change)};
-    sent->request.epoch = session->epochs.items[step];
+        (struct serial){CLIENT, history->steps.items[step].serial, oldest->serial};
+    sent->request.epoch = history->steps.items[step].epoch;
     producer_prepare(&session->producer, op, &sent->request, &session->dice);
     vec_push(&session->outstanding, sent);
     store_submit(session->producer.store, &sent->request);
 }
 
+static uint64_t manifest_hash(const struct session *session)
+{
+    return content_hash(&disk_find(session->disk, DISK_MANIFEST)->seen);
+}
+
+void session_append_to_manifest(struct session *session)
+{
+    log_line("trouble: another program appends to the manifest");
+    disk_append(session->disk, DISK_MANIFEST, "a stray line of some log");
+    session->foreign_manifest = manifest_hash(session);
+}
+
 /* The process ends: by the crash that has happened, or else by one now. */
 static void end_process(struct session *session)
 {
-    struct tally *tally = session->examiner.tally;
-    tally->io_errors += session->disk->fault.struck;
-    tally->restarts++;
+    if (session->foreign_manifest != 0 && session->foreign_manifest != manifest_hash(session))
+        trace_fail("I6: the store wrote a manifest that another program had changed");
+    session->foreign_manifest = 0;
+    tally_add(MET_RESTART);
     struct disk *next = session->crashed != NULL ? session->crashed : crash(session);
     if (session->producer.store != NULL)
         driver_abandon(session->disk, session->producer.store);
@@ -147,26 +191,21 @@ static void end_process(struct session *session)
     session->answer_was_open = false;
 }
 
-/* Whether the test has given a call reason to fail. */
-static bool is_harmed(const struct session *session)
-{
-    return session->disk->dead || session->disk->fault.struck;
-}
-
 static bool try_start(struct session *session)
 {
     struct error err = {0};
     log_line("start");
+    session->processes++;
     if (driver_open(session->disk, &session->producer.store, &err) != 0) {
         log_line("%s", err.message);
-        if (!is_harmed(session) && !(err.code == ERROR_NO_SPACE && session->history.hindered))
+        if (!is_harmed(session) && !(err.code == ERROR_NO_SPACE && session->history.short_of_space))
             trace_fail("I7: the store does not start");
         error_clear(&err);
         session->producer.store = NULL;
         return false;
     }
     session->examiner.created |= !session->disk->dead;
-    return producer_greet(&session->producer, session->disk) && !session->disk->dead;
+    return producer_greet(&session->producer) && !session->disk->dead;
 }
 
 void session_start(struct session *session)
@@ -183,14 +222,15 @@ void session_stop(struct session *session)
 {
     struct error err = {0};
     log_line("stop");
-    bool failed = driver_close(session->producer.store, &err) != 0;
+    bool failed = driver_close(session->disk, session->producer.store, &err) != 0;
     session->producer.store = NULL;
-    if (failed && !is_harmed(session) && !(err.code == ERROR_NO_SPACE && session->history.hindered))
+    if (failed && !is_harmed(session) &&
+        !(err.code == ERROR_NO_SPACE && session->history.short_of_space))
         trace_fail("the store does not stop: %s", err.message);
     error_clear(&err);
     if (is_harmed(session))
         end_process(session);
-    else if (!session->history.hindered)
+    else if (!history_is_hindered(&session->history))
         session->history.published = session->history.steps.count;
 }
 
@@ -205,18 +245,31 @@ static void restart_if_down(struct session *session)
     const struct error *failure = store_failure(session->producer.store);
     if (failure != NULL && !is_harmed(session))
         trace_fail("the store fails without a cause: %s", failure->message);
+    if (failure != NULL && session->foreign_manifest != 0 && !session->disk->dead)
+        tally_add(MET_FOREIGN_APPEND);
     if (failure != NULL || session->disk->dead || session->answer_was_open) {
         end_process(session);
         session_start(session);
     }
 }
 
+/* A repeat names the datasets that the first try named, so it never goes back past these. */
+static bool changes_datasets(enum op_kind kind)
+{
+    return kind == OP_DEFINE || kind == OP_DELETE || kind == OP_OVERWRITE;
+}
+
 void session_send(struct session *session, struct op op)
 {
-    vec_push(&session->history.steps, (struct step){.op = op});
-    vec_push(&session->epochs, session->producer.epoch);
-    session->examiner.tally->operations++;
-    submit(session, session->history.steps.count - 1);
+    size_t step = session->history.steps.count;
+    vec_push(&session->history.steps,
+             (struct step){.op = op, .serial = step + 1, .epoch = session->producer.epoch});
+    if (changes_datasets(op.kind))
+        session->repeatable = step;
+    else if (step - session->repeatable >= MOST_REPEATS)
+        session->repeatable++;
+    tally_add(MET_OPERATION);
+    submit(session, step);
 }
 
 bool session_step(struct session *session)
@@ -227,7 +280,7 @@ bool session_step(struct session *session)
     for (unsigned i = 0; i < LANE_COUNT && !worked; i++) {
         enum store_lane lane = (first + i) % LANE_COUNT;
         if (lane != LANE_BUILD || !session->builder_stalls)
-            worked = store_step(session->producer.store, lane);
+            worked = driver_step_lane(session->disk, session->producer.store, lane);
     }
     session->stepping = false;
     collect(session);
@@ -245,13 +298,65 @@ void session_wait(struct session *session, size_t open)
         if (idle > 100 || steps > 10000)
             trace_fail("operation %zu is never answered", session->outstanding.items[0]->step);
     }
-    while (open == 0 && !producer_greet(&session->producer, session->disk))
+    while (open == 0 && !producer_greet(&session->producer))
         restart_if_down(session);
+}
+
+/* A result that changed nothing need be durable only with the next change. */
+static bool may_be_forgotten(const struct session *session, size_t step)
+{
+    const struct step *steps = session->history.steps.items;
+    if (steps[step].outcome == OUTCOME_OPEN || steps[step].answered_by == session->processes)
+        return false;
+    for (size_t next = step; next < session->history.steps.count; next++)
+        if (steps[next].changed && steps[next].answered_by == steps[step].answered_by)
+            return false;
+    return true;
+}
+
+/* Since nothing has changed meanwhile, the repeat counts as a new step under the old serial. */
+static void repeat_forgotten(struct session *session, size_t step)
+{
+    const struct step *first = &session->history.steps.items[step];
+    struct step again = {.op = first->op,
+                         .serial = first->serial,
+                         .epoch = first->epoch,
+                         .earlier_code = first->code};
+    log_line("operation %zu may be judged afresh", step);
+    session->repeatable = session->history.steps.count;
+    vec_push(&session->history.steps, again);
+    submit(session, session->repeatable);
+    session_wait(session, 0);
 }
 
 void session_repeat(struct session *session)
 {
-    if (session->last_change > 0)
-        submit(session, session->last_change - 1);
-    session_wait(session, 0);
+    const struct history *history = &session->history;
+    for (size_t step = session->repeatable; step < history->steps.count; step++) {
+        if (history->steps.items[step].op.kind >= OP_FLUSH)
+            continue;
+        if (may_be_forgotten(session, step)) {
+            session_wait(session, 0);
+            /* No store could tell it from a new request, and a client resends before it goes on. */
+            if (history->changed > step)
+                continue;
+            if (history->steps.items[step].outcome == OUTCOME_REJECTED) {
+                repeat_forgotten(session, step);
+                return;
+            }
+        }
+        submit(session, step);
+    }
+}
+
+void session_end_trouble(struct session *session)
+{
+    session->crash_in = 0;
+    trouble_end(session->disk);
+    if (session->producer.store != NULL) {
+        session_wait(session, 0); /* which also takes in a build that has failed */
+        restart_if_down(session);
+    }
+    session->disk->fault.struck = false;
+    session->history.short_of_space = session->history.reads_fail = false;
 }

@@ -19,18 +19,20 @@ struct session {
     struct disk *disk;
     uint64_t dice;
     VEC(struct sent *) outstanding;
-    VEC(uint64_t) epochs; /* that each step was sent under */
-    size_t last_change;   /* the position after the last one that succeeded, to repeat it */
+    size_t repeatable;  /* steps from here on may be sent again */
+    unsigned processes; /* how often the store was started */
     bool stepping;
     bool answer_was_open;
     bool builder_stalls; /* so that commits stay unpublished */
+    /* The manifest's hash once another program has appended to it, until the process ends. */
+    uint64_t foreign_manifest;
 
     unsigned examine_one_in; /* of the I/O calls; 0 for none */
     unsigned crash_in;       /* calls until the running store itself crashes; 0 for never */
     struct disk *crashed;    /* what that left */
 };
 
-struct session *session_new(uint64_t seed, struct tally *tally);
+struct session *session_new(uint64_t seed);
 /* The store must be stopped or crashed. */
 void session_free(struct session *session);
 
@@ -44,7 +46,12 @@ void session_send(struct session *session, struct op op);
 bool session_step(struct session *session);
 /* Steps until at most `open` operations lack an answer. */
 void session_wait(struct session *session, size_t open);
-/* I5: sends the last change again, which must get its first result. Nothing may be open. */
+/* I5: sends the last few changes again, as after a lost connection. Each must get its first result,
+ * even if it is still open. */
 void session_repeat(struct session *session);
+/* Something else appends to the manifest of the running store, which must never write it again. */
+void session_append_to_manifest(struct session *session);
+/* Mends the disk, and lets the store finish what the trouble began. Nothing may be open. */
+void session_end_trouble(struct session *session);
 
 #endif

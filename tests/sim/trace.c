@@ -3,7 +3,9 @@
 #include "proto/text.h"
 
 #include <setjmp.h>
+#include <signal.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 
@@ -33,6 +35,18 @@ void trace_cut(size_t size)
 const char *trace_since(size_t size)
 {
     return size < trace.count ? trace.items + size : "";
+}
+
+static void show_trace(int signal_number)
+{
+    (void)signal_number;
+    ssize_t written = write(STDERR_FILENO, trace_since(0), trace.count);
+    (void)written;
+}
+
+void trace_show_on_abort(void)
+{
+    (void)signal(SIGABRT, show_trace);
 }
 
 void trace_fail(const char *format, ...)

@@ -10,6 +10,8 @@
 size_t trace_size(void);
 void trace_cut(size_t size);
 const char *trace_since(size_t size);
+/* So that a failed assertion shows the trace too. */
+void trace_show_on_abort(void);
 /* Prints the trace and the message, and fails the test. */
 __attribute__((format(printf, 1, 2), noreturn)) void trace_fail(const char *format, ...);
 

@@ -2,11 +2,11 @@
 
 #include "tests/sim/dice.h"
 #include "tests/sim/trace.h"
+#include "tests/sim/trouble.h"
 
 enum {
     SPELLS = 8, /* in a workload, each with its own trouble */
     WINDOW = 4, /* the most operations that are open at once */
-    LATE = 1 << (DATASETS - 1),
 };
 
 static enum op_kind pick_kind(uint64_t *dice)
@@ -23,26 +23,32 @@ static enum op_kind pick_kind(uint64_t *dice)
     }
 }
 
+static uint32_t new_seed(const struct session *session)
+{
+    return FIRST_SEED + (uint32_t)session->history.steps.count;
+}
+
 /* A seed never comes twice, but to send what is already there. */
 static struct op pick_op(struct session *session, const struct view *view)
 {
     uint64_t *dice = &session->dice;
     struct op op = {.kind = pick_kind(dice),
-                    .chunk = dice_below(dice, CHUNKS),
+                    .chunk = dice_below(dice, session->plan.chunks),
                     .datasets = view->defined,
-                    .seed = FIRST_SEED + (uint32_t)session->history.steps.count};
+                    .seed = new_seed(session)};
     if (view->defined == 0)
         return (struct op){.kind = OP_DEFINE, .datasets = LATE - 1 + dice_below(dice, 2) * LATE};
     if (op.kind == OP_DEFINE || op.kind == OP_DELETE)
         return (struct op){.kind = view->defined & LATE ? OP_DELETE : OP_DEFINE, .datasets = LATE};
-    if (op.kind == OP_APPEND && (!session->plan.grows || view_end(view) + WINDOW > CHUNKS))
+    if (op.kind == OP_APPEND &&
+        (!session->plan.grows || history_highest_end(&session->history) >= session->plan.chunks))
         op.kind = OP_PUT;
     if (op.kind == OP_PUT && view_is_complete(view, op.chunk))
-        op.chunk = dice_below(dice, CHUNKS);
-    if (op.kind == OP_PUT && view_is_complete(view, op.chunk) && dice_one_in(dice, 2))
+        op.chunk = dice_below(dice, session->plan.chunks);
+    if (op.kind == OP_PUT && view->chunks[1][op.chunk] != 0 && dice_one_in(dice, 2))
         op.seed = MAX(view->chunks[1][op.chunk], FIRST_SEED);
     if (op.kind <= OP_REPLACE && dice_one_in(dice, 5))
-        op.datasets = 1U << dice_below(dice, DATASETS - 1);
+        op.datasets = 1U << dice_below(dice, view->defined & LATE ? DATASETS : DATASETS - 1);
     if (op.kind == OP_ATTRIBUTE) {
         op.chunk %= OWNERS;
         if (view->attributes[op.chunk] != 0 && dice_one_in(dice, 2))
@@ -51,29 +57,51 @@ static struct op pick_op(struct session *session, const struct view *view)
     return op;
 }
 
-/* Nothing is sent behind what changes the epoch or the datasets. Nor behind a rejection, which is
- * not recorded, and might rightly go through if it were resent after a later change; a failed read
- * may cause one. */
-static bool must_be_awaited(const struct session *session, struct model model, struct op op)
+static void send_and_go_on(struct session *session, struct op op)
 {
-    unsigned chunk;
-    return (session->disk->fault.calls & CALL_READ) ||
-           (op.kind >= OP_DEFINE && op.kind <= OP_OVERWRITE) ||
-           model_apply(&model, &session->plan, op, &chunk) != ERROR_NONE;
+    uint64_t *dice = &session->dice;
+    session_send(session, op);
+    /* A commit that was on its way is stale, unless the change before it is rejected. */
+    if ((op.kind == OP_ROLLBACK || op.kind == OP_UNDO) && dice_one_in(dice, 3))
+        session_send(session, (struct op){OP_REPLACE, op.chunk, op.datasets, new_seed(session)});
+    /* A producer learns the new epoch and datasets before it goes on. */
+    if (op.kind >= OP_DEFINE && op.kind <= OP_OVERWRITE)
+        session_wait(session, 0);
+    if (dice_one_in(dice, 12))
+        session_repeat(session);
+    session_wait(session, dice_below(dice, WINDOW));
+    for (unsigned steps = dice_below(dice, 5); steps > 0; steps--)
+        (void)session_step(session);
 }
 
 void workload_send(struct session *session, unsigned count)
 {
-    uint64_t *dice = &session->dice;
     for (unsigned i = 0; i < count; i++) {
         struct model model = history_expect(&session->history);
-        struct op op = pick_op(session, &model.view);
-        session_send(session, op);
-        bool awaited = must_be_awaited(session, model, op);
-        session_wait(session, awaited ? 0 : dice_below(dice, WINDOW));
-        for (unsigned steps = dice_below(dice, 5); steps > 0; steps--)
-            (void)session_step(session);
+        send_and_go_on(session, pick_op(session, &model.view));
     }
+    session_wait(session, 0);
+}
+
+/* Completes the run, and then declares the late dataset if it is not there. */
+static void finish_run(struct session *session)
+{
+    session_wait(session, 0);
+    struct view view = session->history.model.view;
+    for (unsigned chunk = 0; chunk < session->plan.chunks && view.defined != 0; chunk++)
+        if (!view_is_complete(&view, chunk))
+            send_and_go_on(session,
+                           (struct op){OP_REPLACE, chunk, view.defined, new_seed(session)});
+    if (view.defined != 0 && !(view.defined & LATE))
+        send_and_go_on(session, (struct op){.kind = OP_DEFINE, .datasets = LATE});
+    session_wait(session, 0);
+}
+
+/* Its header may need much room, for it leaves gaps in tiles that were full. */
+static void roll_back(struct session *session)
+{
+    unsigned first = dice_below(&session->dice, session->plan.chunks);
+    session_send(session, (struct op){.kind = OP_ROLLBACK, .chunk = first});
     session_wait(session, 0);
 }
 
@@ -127,43 +155,47 @@ static void tend_reader(struct session *session, struct reader *reader)
 
 static void brew_trouble(struct session *session)
 {
-    static const unsigned calls[] = {CALL_WRITE, CALL_SYNC, CALL_SYNC, CALL_ANY};
     uint64_t *dice = &session->dice;
     struct disk *disk = session->disk;
-    switch (dice_below(dice, 6)) {
+    struct history *history = &session->history;
+    switch (dice_below(dice, 12)) {
     case 0:
+    case 1:
         log_line("trouble: a crash");
         session->crash_in = 1 + dice_below(dice, 40);
         break;
-    case 1:
     case 2:
-        log_line("trouble: EIO");
-        disk->fault.calls = calls[dice_below(dice, COUNT_OF(calls))];
-        disk->fault.countdown = 1 + dice_below(dice, disk->fault.calls == CALL_ANY ? 40 : 12);
-        disk->fault.lasting = dice_one_in(dice, 2);
-        session->history.hindered = disk->fault.calls == CALL_ANY;
-        break;
     case 3:
-        log_line("trouble: a full disk");
-        disk->capacity = disk_used_blocks(disk) + dice_below(dice, 2) * dice_below(dice, 60);
-        session->history.hindered = true;
-        break;
     case 4:
-        log_line("trouble: short reads and writes");
-        disk->short_calls = true;
+        trouble_fail_changes(disk, dice);
+        history->reads_fail = (disk->fault.calls & CALL_READ) != 0;
+        break;
+    case 5:
+        trouble_fail_reads(disk, dice);
+        history->reads_fail = true;
+        break;
+    case 6:
+        trouble_fail_writes_for_space(disk, dice);
+        history->short_of_space = true;
+        break;
+    case 7:
+    case 8:
+    case 9:
+        trouble_fill(disk, dice);
+        history->short_of_space = true;
+        if (dice_one_in(dice, 2))
+            session->crash_in = 1 + dice_below(dice, 40);
         break;
     default:
         break;
     }
-}
-
-static void end_trouble(struct session *session)
-{
-    session->crash_in = 0;
-    session->disk->fault.calls = 0;
-    session->disk->short_calls = false;
-    session->disk->capacity = 64 * GIB / BLOCK;
-    session->history.hindered = false;
+    /* These go with any other. */
+    if (dice_one_in(dice, 3))
+        trouble_slow_down(disk, dice);
+    disk->short_calls = dice_one_in(dice, 6);
+    disk->probe_fails = dice_one_in(dice, 5);
+    log_line("calls are %s, and probes %s", disk->short_calls ? "short" : "whole",
+             disk->probe_fails ? "fail" : "work");
 }
 
 static void run_spell(struct session *session)
@@ -172,21 +204,33 @@ static void run_spell(struct session *session)
     brew_trouble(session);
     if (session->producer.store == NULL)
         session_start(session);
-    if (dice_one_in(dice, 3))
+    if (dice_one_in(dice, 2))
         session_repeat(session);
     if (dice_one_in(dice, 6))
         abandon_upload(session);
+    if (dice_one_in(dice, session->plan.chunks == MOST_CHUNKS ? 4 : 12))
+        finish_run(session);
+    if (dice_one_in(dice, 16))
+        session_append_to_manifest(session);
+    if (dice_one_in(dice, 8)) {
+        log_line("another program touches the manifest, which must not stop the store");
+        disk_touch(session->disk, DISK_MANIFEST);
+    }
     workload_send(session, 2 + dice_below(dice, 7));
+    if (session->history.short_of_space && dice_one_in(dice, 4))
+        roll_back(session);
     if (dice_one_in(dice, 5))
         session_stop(session);
-    else if (dice_one_in(dice, 8))
+    else if (dice_one_in(dice, 6))
         session_kill(session);
-    end_trouble(session);
+    session_end_trouble(session);
 }
 
 void workload_run(struct session *session)
 {
     struct reader reader = {0};
+    session->disk->cannot_reserve = dice_one_in(&session->dice, 8);
+    log_line("the disk %s reserve space", session->disk->cannot_reserve ? "cannot" : "can");
     for (unsigned spell = 0; spell < SPELLS; spell++) {
         run_spell(session);
         tend_reader(session, &reader);

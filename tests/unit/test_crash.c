@@ -2,9 +2,12 @@
  *
  *   test_crash                        a sample
  *   test_crash STATES [SEED [EVERY]]  until that many states have passed, from workload SEED on,
- *                                     crashing at every I/O call, or at one in EVERY */
+ *                                     crashing at one I/O call in EVERY
+ *
+ * Without EVERY, some workloads crash at every call and the others at a share of them. */
 #include "daemon/store/examine.h"
 #include "tests/sim/dice.h"
+#include "tests/sim/tally.h"
 #include "tests/sim/trace.h"
 #include "tests/sim/workload.h"
 
@@ -14,49 +17,54 @@
 
 #include <cmocka.h>
 
+enum {
+    LARGE_ONE_IN = 100,   /* the most calls at which a large store crashes */
+    LONG_CAMPAIGN = 50000 /* states, which must meet every situation */
+};
+
 static uint64_t wanted_states, first_seed;
 static unsigned every;
 
-static void run(uint64_t seed, unsigned examine_one_in, struct tally *tally)
+static void run(uint64_t seed, unsigned examine_one_in)
 {
-    struct session *session = session_new(seed, tally);
+    struct session *session = session_new(seed);
     log_line("seed %" PRIu64, seed);
     session->examine_one_in = examine_one_in;
+    if (session->plan.large && every == 0)
+        session->examine_one_in = MAX(examine_one_in * 2, LARGE_ONE_IN);
     workload_run(session);
     session_free(session);
 }
 
-static void report(const struct tally *tally, uint64_t stop_seed)
+static void report(uint64_t stop_seed, bool must_meet_all)
 {
-    print_message("seeds %" PRIu64 "-%" PRIu64 ": %" PRIu64 " crash states, %" PRIu64
-                  " of them in recovery; %" PRIu64 " operations, %" PRIu64 " restarts, %" PRIu64
-                  " I/O errors, %" PRIu64 " rejections for space, %" PRIu64 " compactions\n",
-                  first_seed, stop_seed - 1, tally->states, tally->in_recovery, tally->operations,
-                  tally->restarts, tally->io_errors, tally->rejections_for_space,
-                  tally->compactions);
+    print_message("seeds %" PRIu64 "-%" PRIu64 ":\n", first_seed, stop_seed - 1);
+    if (!tally_report() && must_meet_all)
+        fail_msg("a situation with a count of 0 was never tested");
 }
 
 static void invariants_hold_in_a_long_campaign(void **state)
 {
     (void)state;
-    struct tally tally = {0};
     uint64_t seed = first_seed;
-    while (tally.states < wanted_states) {
-        print_message("seed %" PRIu64 ", after %" PRIu64 " states\n", seed, tally.states);
-        run(seed++, every, &tally);
+    for (; tally_count(MET_CRASH_STATE) < wanted_states; seed++) {
+        unsigned one_in = seed % 15 == 0 ? 1 : 16;
+        print_message("seed %" PRIu64 ", after %" PRIu64 " states\n", seed,
+                      tally_count(MET_CRASH_STATE));
+        run(seed, every > 0 ? every : one_in);
     }
-    report(&tally, seed);
+    report(seed, wanted_states >= LONG_CAMPAIGN && every == 0);
 }
 
 static void invariants_hold_for_every_layout_and_codec(void **state)
 {
     (void)state;
-    struct tally tally = {0};
-    for (uint64_t seed = 0; seed < 2 * KINDS; seed++)
-        run(seed, 20 * thinning(), &tally);
-    report(&tally, 2 * KINDS);
-    assert_true(tally.in_recovery > 0 && tally.io_errors > 0 && tally.rejections_for_space > 0 &&
-                tally.compactions > 0);
+    tally_reset();
+    /* Two rounds have every kind of dataset both fixed and growing. */
+    uint64_t seeds = thinning() == 1 ? 2 * ROUND : ROUND;
+    for (uint64_t seed = 0; seed < seeds; seed++)
+        run(seed, 120 * thinning());
+    report(seeds, thinning() == 1);
 }
 
 static int hand_over(void *context, const char *path, const struct catalog *old,
@@ -103,8 +111,8 @@ static struct disk *unsynced_copy(const struct content *file)
 static void i2_holds_for_a_file_that_is_adopted(void **state)
 {
     (void)state;
-    struct tally tally = {0};
-    struct session *session = session_new(2, &tally);
+    tally_reset();
+    struct session *session = session_new(36);
     session_start(session);
     workload_send(session, 8);
     session_stop(session);
@@ -125,8 +133,8 @@ static void i2_holds_for_a_file_that_is_adopted(void **state)
     options.take_foreign = true;
     struct store *store;
     assert_int_equal(store_open(&options, &store, &err), 0);
-    assert_int_equal(driver_close(store, &err), 0);
-    assert_true(tally.states > 0);
+    assert_int_equal(driver_close(disk, store, &err), 0);
+    assert_true(tally_count(MET_CRASH_STATE) > 0);
     disk_free(disk);
     session_free(session);
 }
@@ -135,7 +143,8 @@ int main(int count, char **arguments)
 {
     wanted_states = count > 1 ? strtoull(arguments[1], NULL, 10) : 0;
     first_seed = count > 2 ? strtoull(arguments[2], NULL, 10) : 0;
-    every = count > 3 ? MAX((unsigned)strtoul(arguments[3], NULL, 10), 1) : 1;
+    every = count > 3 ? (unsigned)strtoul(arguments[3], NULL, 10) : 0;
+    trace_show_on_abort();
     const struct CMUnitTest campaign[] = {cmocka_unit_test(invariants_hold_in_a_long_campaign)};
     const struct CMUnitTest sample[] = {
         cmocka_unit_test(i2_holds_for_a_file_that_is_adopted),

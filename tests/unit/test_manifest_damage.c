@@ -9,7 +9,6 @@
 #include <cmocka.h>
 
 struct subject {
-    struct tally tally;
     struct session *session;
     char *manifest;
     size_t size;
@@ -34,7 +33,7 @@ static void make_subject(struct subject *subject, bool killed)
         {OP_PUT, 2, 3, 23},       {OP_FLUSH, 0, 0, 0},
     };
     *subject = (struct subject){0};
-    struct session *session = subject->session = session_new(2, &subject->tally);
+    struct session *session = subject->session = session_new(36);
     session_start(session);
     for (size_t i = 0; i < COUNT_OF(ops); i++) {
         session_send(session, ops[i]);
@@ -76,7 +75,7 @@ static void start_with(struct subject *subject, size_t size, bool can_tell)
         check_refusal(disk, file_hash, &err);
         subject->refused++;
     } else {
-        assert_int_equal(driver_close(store, &err), 0);
+        assert_int_equal(driver_close(disk, store, &err), 0);
         size_t kept = examine_file(&session->examiner, disk, subject->shown, "after the damage");
         if (kept < session->history.acknowledged && can_tell && trace_size() == mark)
             trace_fail("I8: a commit was dropped in silence");
