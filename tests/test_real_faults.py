@@ -3,7 +3,7 @@
 $H5WRITERD_TEST_POWER_CUTS and $H5WRITERD_TEST_FULL_DISKS give the number of each, in all.
 """
 
-import contextlib
+import errno
 import itertools
 import multiprocessing
 import os
@@ -18,7 +18,7 @@ import pytest
 
 import h5writerd
 import ledger
-from harness import ctl, wait_for
+from harness import ctl, run, wait_for
 from loop import MIB, MKFS, NoLoopMountsError, loop_disk
 
 CAN_CUT_POWER = ["ext4", "xfs"]
@@ -33,8 +33,9 @@ fork = multiprocessing.get_context("fork")
 
 @pytest.fixture(params=MKFS)
 def disk(request, tmp_path):
+    size = 64 * MIB if request.param == "ext3" else 320 * MIB  # ext3 can only be filled by writing
     try:
-        with loop_disk(tmp_path, request.param) as mounted:
+        with loop_disk(tmp_path, request.param, size) as mounted:
             yield mounted
     except NoLoopMountsError as reason:
         pytest.skip(str(reason))
@@ -98,11 +99,22 @@ def test_no_acknowledged_chunk_is_lost_in_a_power_cut(disk, start_daemon):
 def leave_room(disk, size):
     """Fills the file system but for about that many bytes, and returns the file that does."""
     ballast = disk.path / "ballast"
-    with open(ballast, "ab", buffering=0) as file, contextlib.suppress(OSError):
-        while (excess := shutil.disk_usage(disk.path).free - size) > 0:
-            os.posix_fallocate(file.fileno(), ballast.stat().st_size, max(excess * 9 // 10, 4096))
-            os.fsync(file.fileno())
+    with open(ballast, "wb", buffering=0) as file:
+        try:
+            while (excess := shutil.disk_usage(disk.path).free - size) > 0:
+                more = max(excess * 9 // 10, 4096)
+                os.posix_fallocate(file.fileno(), ballast.stat().st_size, more)
+                os.fsync(file.fileno())
+        except OSError as error:
+            assert error.errno == errno.ENOSPC
     return ballast
+
+
+def free_room(disk, ballast):
+    """Some file systems free the blocks of a deleted file a while later."""
+    ballast.unlink()
+    run("sync", "--file-system", disk.path)
+    wait_for(lambda: shutil.disk_usage(disk.path).free > 30 * MIB, "the room to come back")
 
 
 def put_until_full(store, width):
@@ -129,7 +141,7 @@ def test_a_full_disk_is_a_rejection_that_the_daemon_survives(disk, start_daemon,
         store.flush()
         assert ledger.read(path) == ledger.written(range(refused))
 
-        ballast.unlink()
+        free_room(disk, ballast)
         for chunk in range(refused, CHUNKS):
             store.put(chunk, ledger.arrays(chunk, width))
         store.finish()
@@ -161,8 +173,7 @@ def test_small_chunks_are_rejected_on_a_disk_that_fills_up_meanwhile(disk, start
         with pytest.raises(h5writerd.NoSpace, match="Free some space"):
             for refused in range(1, 10_000):
                 store.put(refused, x=np.full(8192, refused))
-        ballast.unlink()
-        wait_for(lambda: shutil.disk_usage(disk.path).free > 50 * MIB, "the room to come back")
+        free_room(disk, ballast)
         store.put(refused, x=np.full(8192, refused))
     daemon.stop()
     with h5py.File(path) as file:
