@@ -343,3 +343,23 @@ def test_a_broken_tls_connection_raises_no_signal(c, remote):
     with fails("UNAVAILABLE"):
         c("write", {x: counting(2_000_000)}, step=1 << 24)
     c("discard")
+
+
+@pytest.mark.parametrize("client", ["C", "Python"])
+def test_overwrite_replaces_a_foreign_file_but_not_at_a_restart(c, path, client):
+    def write_foreign():
+        path.unlink(missing_ok=True)
+        with h5py.File(path, "w") as file:
+            file["x"] = [7]
+
+    write_foreign()
+    if client == "C":
+        c("open", target=path, overwrite=1)
+    else:
+        store = h5writerd.open(path, overwrite=True)
+    assert harness.ctl_json("status", "--store", path)["datasets"] == {}
+    harness.kill_daemon(path)
+    write_foreign()
+    with pytest.raises((CallError, h5writerd.Error), match="replaced"):
+        c("status") if client == "C" else store.status()
+    assert list(stored(path)) == [7]

@@ -72,6 +72,14 @@ def test_the_record_names_the_owner_until_a_clean_stop(start_daemon, path, tmp_p
     assert set(tmp_path.glob("store*")) == {path, manifest_of(path)}
 
 
+def test_a_refusal_names_the_owner_under_another_name_of_the_file(daemon, path):
+    other = path.with_name("other.h5")
+    os.link(path, other)
+    shutil.copy(manifest_of(path), manifest_of(other))
+    assert f"pid {daemon.pid}" in run(DAEMON, "--store", other, status=3).stderr
+    assert not record_of(other).exists()
+
+
 def test_a_refusal_never_names_an_earlier_owner(start_daemon, path):
     start_daemon(path).kill()
     stale = record_of(path).read_text()
