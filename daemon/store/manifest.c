@@ -129,10 +129,12 @@ static int write_sealed(struct manifest *manifest, struct buffer *line, struct e
 {
     line_seal(line);
     int result = file_write(&manifest->file, line->items, line->count, manifest->size, err);
-    if (result == 0)
+    if (result == 0) {
         manifest->size += line->count;
-    else if (err->code == ERROR_NO_SPACE) /* the store may go on, so leave no half of a line */
+    } else if (err->code == ERROR_NO_SPACE) { /* the store may go on, so leave no half of a line */
         (void)manifest->file.io->set_length(manifest->file.io, manifest->file.fd, manifest->size);
+        manifest->reserved = 0; /* the cut gives back the blocks past the end */
+    }
     manifest->modified = modified_now(manifest);
     vec_free(line);
     return result;
