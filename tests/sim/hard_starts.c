@@ -79,6 +79,8 @@ struct disk *hard_start_copied(struct disk *disk, uint64_t *dice)
     struct store *store;
     struct error err = {0};
     if (driver_open(disk, &store, &err) == 0) {
+        if (disk->fault.struck && disk->fault.lasting) /* a second try may make up for one error */
+            trace_fail("I8: a start goes on although it could not read the store");
         driver_abandon(disk, store);
         return next_process(disk);
     }

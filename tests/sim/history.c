@@ -4,12 +4,6 @@
 
 #include <inttypes.h>
 
-static bool waits_for_the_file(const struct history *history, enum op_kind kind)
-{
-    return kind == OP_FLUSH || (!history_is_hindered(history) &&
-                                (kind == OP_ROLLBACK || kind == OP_UNDO || kind == OP_TRIM));
-}
-
 /* Whether the step has a rejection that the model cannot foresee, but allows. */
 static bool is_excused(const struct history *history, const struct step *step)
 {
@@ -70,6 +64,8 @@ static int settle(struct history *history, struct step *step, struct error *err)
             history->changed = history->settled + 1;
         if (step->op.kind <= OP_APPEND)
             tally_commit(history, step, chunk);
+        if (step->op.kind == OP_DROP_UNCHANGED && step->op.seed >= FIRST_SEED)
+            tally_add(step->changed ? MET_DROP_OF_UNCHANGED : MET_DROP_OF_REPLACED);
     }
     step->view = history->model.view;
     if (step->code != expected)
@@ -90,7 +86,7 @@ int history_answer(struct history *history, size_t step, enum error_code code, u
     steps[step].chunk = chunk;
     if (code == ERROR_NONE && steps[step].op.kind != OP_VERIFY)
         history->acknowledged = MAX(history->acknowledged, step + 1);
-    if (code == ERROR_NONE && waits_for_the_file(history, steps[step].op.kind))
+    if (code == ERROR_NONE && steps[step].op.kind == OP_FLUSH)
         history->published = MAX(history->published, step + 1);
     for (; history->settled < history->steps.count; history->settled++) {
         if (steps[history->settled].outcome == OUTCOME_OPEN)

@@ -1,5 +1,7 @@
 #include "tests/sim/judge.h"
 
+#include "tests/sim/tally.h"
+
 #include <assert.h>
 #include <hdf5.h>
 #include <inttypes.h>
@@ -206,6 +208,26 @@ static int take_chunks(struct judge *judge, unsigned number, spans rows, uint32_
     return 0;
 }
 
+/* A ragged dataset ends with its last span, even if that is empty and the rows before it are gone.
+ */
+static int check_ragged_length(struct judge *judge, unsigned number, spans rows, struct error *err)
+{
+    const struct kind *kind = &judge->plan->kinds[number];
+    if (kind->rows != 0)
+        return 0;
+    int32_t end = 0, end_of_rows = 0;
+    for (unsigned chunk = 0; chunk < judge->plan->chunks; chunk++) {
+        end = MAX(end, rows[chunk][1]);
+        if (rows[chunk][0] < rows[chunk][1])
+            end_of_rows = MAX(end_of_rows, rows[chunk][1]);
+    }
+    if (judge->found.count != (size_t)end * kind->width)
+        return error_set(err, ERROR_CORRUPT, "I3: it does not end with its last span");
+    if (end > end_of_rows)
+        tally_add(MET_EMPTY_SPAN_AT_END);
+    return 0;
+}
+
 static int read_chunked(struct judge *judge, hid_t file, unsigned number, struct view *view,
                         uint64_t *missing, struct error *err)
 {
@@ -217,6 +239,7 @@ static int read_chunked(struct judge *judge, hid_t file, unsigned number, struct
     hid_t dataset = H5Dopen2(file, name, H5P_DEFAULT);
     bool failed = read_spans(judge, file, number, rows, err) ||
                   read_dataset(judge, dataset, H5T_NATIVE_UINT32, err) ||
+                  check_ragged_length(judge, number, rows, err) ||
                   take_chunks(judge, number, rows, view->chunks[number], err) ||
                   read_missing(judge, dataset, missing, err) ||
                   (number == 0 && (read_attribute(judge, dataset, ATTRIBUTE_NAME, err) ||
@@ -225,13 +248,26 @@ static int read_chunked(struct judge *judge, hid_t file, unsigned number, struct
     return failed ? error_wrap(err, "%s", name) : 0;
 }
 
+/* I4: a whole array that a backup lacks stays in the file, as zeros. */
+static int take_lost(struct judge *judge, uint32_t *seed, struct error *err)
+{
+    vec_foreach (element, &judge->found)
+        if (*element != 0)
+            return error_set(err, ERROR_CORRUPT, "I4: it is missing, but has values");
+    *seed = LOST;
+    return 0;
+}
+
 static int read_whole(struct judge *judge, hid_t file, struct view *view, struct error *err)
 {
     if (H5Lexists(file, WHOLE_NAME, H5P_DEFAULT) == 0)
         return 0;
     hid_t dataset = H5Dopen2(file, WHOLE_NAME, H5P_DEFAULT);
+    uint64_t missing = 0;
     bool failed =
-        read_dataset(judge, dataset, H5T_NATIVE_UINT32, err) || take_seed(judge, &view->whole, err);
+        read_missing(judge, dataset, &missing, err) ||
+        read_dataset(judge, dataset, H5T_NATIVE_UINT32, err) ||
+        (missing != 0 ? take_lost(judge, &view->whole, err) : take_seed(judge, &view->whole, err));
     H5Dclose(dataset);
     return failed ? error_wrap(err, WHOLE_NAME) : 0;
 }

@@ -54,8 +54,8 @@ bool view_is_part_of(const struct view *view, const struct view *full)
         for (unsigned chunk = 0; chunk < MOST_CHUNKS; chunk++)
             if (view->chunks[dataset][chunk] == 0)
                 kept.chunks[dataset][chunk] = 0;
-    if (view->whole == 0)
-        kept.whole = 0;
+    if (view->whole == LOST && full->whole != 0)
+        kept.whole = LOST;
     return memcmp(view, &kept, sizeof kept) == 0;
 }
 
@@ -108,6 +108,12 @@ static void drop(struct model *model, unsigned dataset, unsigned chunk)
     model->shelved[dataset][chunk].shelf = 0;
 }
 
+static void drop_everywhere(struct model *model, unsigned chunk)
+{
+    for (unsigned dataset = 0; dataset < DATASETS; dataset++)
+        drop(model, dataset, chunk);
+}
+
 static void rollback(struct model *model, unsigned first)
 {
     model->epoch++;
@@ -152,8 +158,11 @@ static enum error_code change(struct model *model, const struct plan *plan, stru
     case OP_APPEND:
         return put(model, plan, op);
     case OP_DROP:
-        for (unsigned dataset = 0; dataset < DATASETS; dataset++)
-            drop(model, dataset, op.chunk);
+        drop_everywhere(model, op.chunk);
+        break;
+    case OP_DROP_UNCHANGED:
+        if (op.seed >= FIRST_SEED && model->view.chunks[0][op.chunk] == op.seed)
+            drop_everywhere(model, op.chunk);
         break;
     case OP_ATTRIBUTE:
         model->view.attributes[op.chunk] = op.seed;

@@ -18,6 +18,7 @@
 enum {
     OWNERS = 2,      /* of an attribute: the root and the first dataset */
     NO_ROWS = 1,     /* stands for the seed of an empty ragged chunk */
+    LOST = 2,        /* and for that of a whole array which is marked as missing */
     FIRST_SEED = 16, /* 0 means absent */
 };
 
@@ -48,6 +49,7 @@ struct model {
     X(OP_REPLACE, "replace", 14)                                                                   \
     X(OP_APPEND, "append", 8)                                                                      \
     X(OP_DROP, "drop", 7)                                                                          \
+    X(OP_DROP_UNCHANGED, "drop", 4)                                                                \
     X(OP_ATTRIBUTE, "set_attrs", 5)                                                                \
     X(OP_WHOLE, "whole", 4)                                                                        \
     X(OP_DEFINE, "define", 3)                                                                      \
@@ -71,6 +73,7 @@ struct op {
     unsigned chunk;    /* or an attribute's owner */
     uint32_t datasets; /* a bit for each */
     uint32_t seed;
+    uint64_t commit; /* for OP_DROP_UNCHANGED: one at which the first dataset's chunk held `seed` */
 };
 
 const char *op_name(enum op_kind kind);

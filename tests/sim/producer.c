@@ -29,6 +29,21 @@ void producer_clear(struct producer *producer)
     producer->description = producer->whole = NULL;
 }
 
+/* Only `verify` tells it, so a store without datasets does not. */
+static bool ask_commit(struct producer *producer)
+{
+    json_t *dataset = json_array_get(json_object_get(producer->description, "datasets"), 0);
+    if (dataset == NULL)
+        return true;
+    json_t *reply = driver_ask(producer->disk, producer->store,
+                               json_pack("{ss sO si si}", "op", "verify", "dataset",
+                                         json_object_get(dataset, "id"), "chunk", 0, "count", 0));
+    bool answered = reply != NULL;
+    producer->commit = (uint64_t)json_integer_value(json_object_get(reply, "commit"));
+    json_decref(reply);
+    return answered;
+}
+
 bool producer_greet(struct producer *producer)
 {
     struct disk *disk = producer->disk;
@@ -41,7 +56,7 @@ bool producer_greet(struct producer *producer)
     producer->whole = driver_ask(
         disk, store,
         json_pack("{ss so}", "op", "plan", "dataset", whole_definition(elements_count(0))));
-    return producer->description != NULL && producer->whole != NULL;
+    return producer->description != NULL && producer->whole != NULL && ask_commit(producer);
 }
 
 static json_t *description_of(const struct producer *producer, unsigned dataset)
@@ -206,6 +221,9 @@ static json_t *arguments(struct producer *producer, struct op op, struct request
     switch (op.kind) {
     case OP_DROP:
         return json_pack("{s[[ii]]}", "chunks", op.chunk, op.chunk);
+    case OP_DROP_UNCHANGED:
+        return json_pack("{s[[ii]] sI sI}", "chunks", op.chunk, op.chunk, "dataset",
+                         id_of(producer, 0), "unchanged_since", (json_int_t)op.commit);
     case OP_ATTRIBUTE:
         return json_pack("{ss s{so}}", "path", plan_owner_path(plan, op.chunk), "attrs",
                          ATTRIBUTE_NAME, value_of(op.seed));

@@ -11,10 +11,10 @@ struct producer {
     struct store *store;
     json_t *description; /* the reply to `describe` */
     json_t *whole;       /* the reply to `plan` for a large whole array */
-    uint64_t epoch;
+    uint64_t epoch, commit;
 };
 
-/* Asks the store for its epoch and datasets. False if it has failed. No request may be
+/* Asks the store for its epoch, commit and datasets. False if it has failed. No request may be
  * outstanding. */
 bool producer_greet(struct producer *producer);
 void producer_clear(struct producer *producer);

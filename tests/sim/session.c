@@ -34,14 +34,16 @@ static void check_repeat(const struct session *session, const struct request *re
         tally_add(MET_REPEATED_AFTER_RESTART);
 }
 
-/* A rollback or undo that the file does not show yet must say so. */
+/* A rollback, undo or trim that the file does not show yet must say so. */
 static void check_shown(struct session *session, const struct request *request, size_t step)
 {
     struct history *history = &session->history;
-    if (json_integer_value(json_object_get(request->reply, "unpublished")) == 0)
+    if (json_object_get(request->reply, "publish_error") == NULL)
         history->published = MAX(history->published, step + 1);
     else if (history_is_hindered(history))
-        tally_add(MET_UNPUBLISHED_ROLLBACK);
+        tally_add(MET_PUBLISH_ERROR);
+    else
+        trace_fail("operation %zu is not published, without a cause", step);
     examine_file(&session->examiner, session->disk, history->published, "at the answer");
 }
 
@@ -67,7 +69,8 @@ static void take_answer(struct session *session, const struct request *request, 
     sent->answered_by = session->processes;
     if (history_answer(history, step, code, request->chunk, &err) != 0)
         trace_fail("%s", err.message);
-    if (code == ERROR_NONE && (sent->op.kind == OP_ROLLBACK || sent->op.kind == OP_UNDO))
+    enum op_kind kind = sent->op.kind;
+    if (code == ERROR_NONE && (kind == OP_ROLLBACK || kind == OP_UNDO || kind == OP_TRIM))
         check_shown(session, request, step);
 }
 
@@ -124,10 +127,8 @@ struct session *session_new(uint64_t seed)
     session->plan = plan_of(seed);
     session->dice = seed + 1;
     session->history.plan = session->producer.plan = &session->plan;
-    session->examiner = (struct examiner){.history = &session->history,
-                                          .judge = judge_new(&session->plan),
-
-                                          .dice = ~seed};
+    session->examiner = (struct examiner){
+        .history = &session->history, .judge = judge_new(&session->plan), .dice = ~seed};
     use_disk(session, disk_new(seed << 32));
     trace_cut(0);
     return session;

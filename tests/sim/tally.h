@@ -28,7 +28,10 @@
     X(MET_REJECTION_AS_STALE, "rejections of commits that a rollback or undo overtook")            \
     X(MET_REPEATED_REJECTION, "rejections repeated after a later change")                          \
     X(MET_REPEATED_AFTER_RESTART, "rejections repeated after a later change and a restart")        \
-    X(MET_UNPUBLISHED_ROLLBACK, "rollbacks and undos that the file cannot show yet")               \
+    X(MET_PUBLISH_ERROR, "replies that say why the file cannot show the change yet")               \
+    X(MET_DROP_OF_UNCHANGED, "conditional drops that take their chunk")                            \
+    X(MET_DROP_OF_REPLACED, "conditional drops that spare a replaced chunk")                       \
+    X(MET_EMPTY_SPAN_AT_END, "ragged datasets that an empty span keeps long")                      \
     X(MET_PUT_ON_ONCE_COMPLETE, "conflicts with a chunk that a later dataset left incomplete")     \
     X(MET_SEVERAL_COLUMNS, "commits to several columns of tiles")                                  \
     X(MET_SECOND_TABLE_PAGE, "commits past the first page of the chunk table")                     \

@@ -28,6 +28,12 @@ static uint32_t new_seed(const struct session *session)
     return FIRST_SEED + (uint32_t)session->history.steps.count;
 }
 
+static struct op replacement(const struct session *session, unsigned chunk, uint32_t datasets)
+{
+    return (struct op){
+        .kind = OP_REPLACE, .chunk = chunk, .datasets = datasets, .seed = new_seed(session)};
+}
+
 /* A seed never comes twice, but to send what is already there. */
 static struct op pick_op(struct session *session, const struct view *view)
 {
@@ -63,7 +69,7 @@ static void send_and_go_on(struct session *session, struct op op)
     session_send(session, op);
     /* A commit that was on its way is stale, unless the change before it is rejected. */
     if ((op.kind == OP_ROLLBACK || op.kind == OP_UNDO) && dice_one_in(dice, 3))
-        session_send(session, (struct op){OP_REPLACE, op.chunk, op.datasets, new_seed(session)});
+        session_send(session, replacement(session, op.chunk, op.datasets));
     /* A producer learns the new epoch and datasets before it goes on. */
     if (op.kind >= OP_DEFINE && op.kind <= OP_OVERWRITE)
         session_wait(session, 0);
@@ -74,11 +80,26 @@ static void send_and_go_on(struct session *session, struct op op)
         (void)session_step(session);
 }
 
+/* As `verify --drop-bad` does, while a producer may replace the chunk. */
+static void drop_unless_replaced(struct session *session, struct op op)
+{
+    session_wait(session, 0);
+    op.commit = session->producer.commit;
+    op.seed = session->history.model.view.chunks[0][op.chunk];
+    if (dice_one_in(&session->dice, 2))
+        session_send(session, replacement(session, op.chunk, op.datasets));
+    send_and_go_on(session, op);
+}
+
 void workload_send(struct session *session, unsigned count)
 {
     for (unsigned i = 0; i < count; i++) {
         struct model model = history_expect(&session->history);
-        send_and_go_on(session, pick_op(session, &model.view));
+        struct op op = pick_op(session, &model.view);
+        if (op.kind == OP_DROP_UNCHANGED)
+            drop_unless_replaced(session, op);
+        else
+            send_and_go_on(session, op);
     }
     session_wait(session, 0);
 }
@@ -90,8 +111,7 @@ static void finish_run(struct session *session)
     struct view view = session->history.model.view;
     for (unsigned chunk = 0; chunk < session->plan.chunks && view.defined != 0; chunk++)
         if (!view_is_complete(&view, chunk))
-            send_and_go_on(session,
-                           (struct op){OP_REPLACE, chunk, view.defined, new_seed(session)});
+            send_and_go_on(session, replacement(session, chunk, view.defined));
     if (view.defined != 0 && !(view.defined & LATE))
         send_and_go_on(session, (struct op){.kind = OP_DEFINE, .datasets = LATE});
     session_wait(session, 0);
@@ -108,7 +128,7 @@ static void roll_back(struct session *session)
 /* A producer that vanishes in mid-chunk. */
 static void abandon_upload(struct session *session)
 {
-    struct op op = {OP_REPLACE, 0, session->history.model.view.defined, UINT16_MAX};
+    struct op op = replacement(session, 0, session->history.model.view.defined);
     struct request request = {0};
     log_line("an upload is abandoned");
     producer_prepare(&session->producer, op, &request, &session->dice);

@@ -28,9 +28,14 @@ static void commit_unpublished(struct session *session, struct op op)
 static void make_subject(struct subject *subject, bool killed)
 {
     static const struct op ops[] = {
-        {OP_DEFINE, 0, 3, 0},     {OP_PUT, 0, 3, 16},     {OP_PUT, 1, 3, 17},
-        {OP_ATTRIBUTE, 0, 0, 19}, {OP_REPLACE, 0, 3, 22}, {OP_ROLLBACK, 1, 0, 0},
-        {OP_PUT, 2, 3, 23},       {OP_FLUSH, 0, 0, 0},
+        {.kind = OP_DEFINE, .datasets = 3},
+        {.kind = OP_PUT, .chunk = 0, .datasets = 3, .seed = 16},
+        {.kind = OP_PUT, .chunk = 1, .datasets = 3, .seed = 17},
+        {.kind = OP_ATTRIBUTE, .seed = 19},
+        {.kind = OP_REPLACE, .chunk = 0, .datasets = 3, .seed = 22},
+        {.kind = OP_ROLLBACK, .chunk = 1},
+        {.kind = OP_PUT, .chunk = 2, .datasets = 3, .seed = 23},
+        {.kind = OP_FLUSH},
     };
     *subject = (struct subject){0};
     struct session *session = subject->session = session_new(36);
@@ -39,8 +44,8 @@ static void make_subject(struct subject *subject, bool killed)
         session_send(session, ops[i]);
         session_wait(session, 0);
     }
-    commit_unpublished(session, (struct op){OP_PUT, 3, 3, 24});
-    commit_unpublished(session, (struct op){OP_DROP, 0, 0, 0});
+    commit_unpublished(session, (struct op){.kind = OP_PUT, .chunk = 3, .datasets = 3, .seed = 24});
+    commit_unpublished(session, (struct op){.kind = OP_DROP, .chunk = 0});
     if (killed)
         session_kill(session);
     else
