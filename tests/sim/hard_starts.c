@@ -1,9 +1,12 @@
 #include "tests/sim/hard_starts.h"
 
+#include "proto/endian.h"
 #include "tests/sim/dice.h"
 #include "tests/sim/tally.h"
 #include "tests/sim/trace.h"
 #include "tests/sim/trouble.h"
+
+#define SUPERBLOCK_ROOT 36 /* the offset of the root group's address */
 
 static struct disk *next_process(struct disk *disk)
 {
@@ -91,6 +94,17 @@ struct disk *hard_start_copied(struct disk *disk, uint64_t *dice)
     return next_process(disk);
 }
 
+/* A program that is copying the file is a reader, so the store keeps its header (I1). No reader
+ * holds on to `older`, though. If a later header with the same superblock has taken its place, a
+ * mix would be a copy that was closed and continued later, which the fault model excludes. */
+static bool keeps_its_header(const struct content *older, const struct content *present)
+{
+    char address[sizeof(uint64_t)];
+    content_read(older, address, sizeof address, SUPERBLOCK_ROOT);
+    uint64_t root = load64(address) / BLOCK;
+    return content_block_hash(older, root) == content_block_hash(present, root);
+}
+
 /* As cp does, it keeps the inode. */
 static void restore(struct disk *disk, const struct content *older, uint64_t *dice)
 {
@@ -98,8 +112,10 @@ static void restore(struct disk *disk, const struct content *older, uint64_t *di
     struct content backup = content_copy(older);
     if (dice_one_in(dice, 2)) {
         uint64_t first = 1 + dice_below(dice, older->blocks.count);
-        log_line("its blocks from %u on are the present ones", (unsigned)first);
-        content_take_tail(&backup, present, first);
+        if (keeps_its_header(older, present)) {
+            log_line("its blocks from %u on are the present ones", (unsigned)first);
+            content_take_tail(&backup, present, first);
+        }
     }
     disk_set_content(disk, DISK_STORE, backup);
 }

@@ -126,6 +126,7 @@ struct session *session_new(uint64_t seed)
     struct session *session = memory_zeroed(sizeof *session);
     session->plan = plan_of(seed);
     session->dice = seed + 1;
+    session->descriptions = json_array();
     session->history.plan = session->producer.plan = &session->plan;
     session->examiner = (struct examiner){
         .history = &session->history, .judge = judge_new(&session->plan), .dice = ~seed};
@@ -141,6 +142,7 @@ void session_free(struct session *session)
     producer_clear(&session->producer);
     vec_free(&session->history.steps);
     vec_free(&session->outstanding);
+    json_decref(session->descriptions);
     free(session);
 }
 
@@ -156,7 +158,12 @@ static void submit(struct session *session, size_t step)
     sent->request.serial =
         (struct serial){CLIENT, history->steps.items[step].serial, oldest->serial};
     sent->request.epoch = history->steps.items[step].epoch;
-    producer_prepare(&session->producer, op, &sent->request, &session->dice);
+    /* A resent request names the same datasets, even if a later one has deleted them. */
+    if (step == json_array_size(session->descriptions))
+        json_array_append(session->descriptions, session->producer.description);
+    struct producer as_it_was = session->producer;
+    as_it_was.description = json_array_get(session->descriptions, step);
+    producer_prepare(&as_it_was, op, &sent->request, &session->dice);
     vec_push(&session->outstanding, sent);
     store_submit(session->producer.store, &sent->request);
 }

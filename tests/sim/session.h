@@ -19,8 +19,9 @@ struct session {
     struct disk *disk;
     uint64_t dice;
     VEC(struct sent *) outstanding;
-    size_t repeatable;  /* steps from here on may be sent again */
-    unsigned processes; /* how often the store was started */
+    json_t *descriptions; /* for each step, the datasets that the producer knew when it sent it */
+    size_t repeatable;    /* steps from here on may be sent again */
+    unsigned processes;   /* how often the store was started */
     bool stepping;
     bool answer_was_open;
     bool builder_stalls; /* so that commits stay unpublished */

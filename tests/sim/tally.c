@@ -21,17 +21,13 @@ uint64_t tally_count(enum situation situation)
     return counts[situation];
 }
 
-bool tally_report(void)
+void tally_report(void)
 {
     static const char *const texts[] = {
 #define X(situation, text) text,
         SITUATION_TABLE(X)
 #undef X
     };
-    bool met_all = true;
-    for (enum situation situation = 0; situation < SITUATION_COUNT; situation++) {
+    for (enum situation situation = 0; situation < SITUATION_COUNT; situation++)
         printf("%9" PRIu64 " %s\n", counts[situation], texts[situation]);
-        met_all = met_all && counts[situation] > 0;
-    }
-    return met_all;
 }

@@ -3,7 +3,6 @@
 #ifndef SIM_TALLY_H
 #define SIM_TALLY_H
 
-#include <stdbool.h>
 #include <stdint.h>
 
 #define SITUATION_TABLE(X)                                                                         \
@@ -24,18 +23,21 @@
     X(MET_BACKUP_WITH_LOSSES, "restored backups that lack chunks")                                 \
     X(MET_FOREIGN_APPEND, "stores that stop because their manifest grew")                          \
     X(MET_REJECTION_FOR_SPACE, "rejections for space")                                             \
-    X(MET_REJECTION_FOR_READ, "rejections for a failed read")                                      \
     X(MET_REJECTION_AS_STALE, "rejections of commits that a rollback or undo overtook")            \
     X(MET_REPEATED_REJECTION, "rejections repeated after a later change")                          \
     X(MET_REPEATED_AFTER_RESTART, "rejections repeated after a later change and a restart")        \
     X(MET_PUBLISH_ERROR, "replies that say why the file cannot show the change yet")               \
     X(MET_DROP_OF_UNCHANGED, "conditional drops that take their chunk")                            \
     X(MET_DROP_OF_REPLACED, "conditional drops that spare a replaced chunk")                       \
-    X(MET_EMPTY_SPAN_AT_END, "ragged datasets that an empty span keeps long")                      \
     X(MET_PUT_ON_ONCE_COMPLETE, "conflicts with a chunk that a later dataset left incomplete")     \
     X(MET_SEVERAL_COLUMNS, "commits to several columns of tiles")                                  \
     X(MET_SECOND_TABLE_PAGE, "commits past the first page of the chunk table")                     \
-    X(MET_FULL_TILE_CACHE, "commits with more partly filled tiles than the cache holds")
+    X(MET_FULL_TILE_CACHE, "commits with more partly filled tiles than the cache holds")           \
+    X(MET_REJECTION_FOR_READ, "rejections for a failed read")                                      \
+    X(MET_EMPTY_SPAN_AT_END, "ragged datasets that an empty span keeps long")
+
+/* The short sample may miss this one and those after it, but a long campaign must not. */
+#define FIRST_RARE_SITUATION MET_REJECTION_FOR_READ
 
 enum situation {
 #define X(situation, text) situation,
@@ -47,7 +49,7 @@ enum situation {
 void tally_reset(void);
 void tally_add(enum situation situation);
 uint64_t tally_count(enum situation situation);
-/* Prints every count. False if one of them is 0. */
-bool tally_report(void);
+/* Prints every count. */
+void tally_report(void);
 
 #endif

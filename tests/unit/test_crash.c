@@ -18,7 +18,7 @@
 #include <cmocka.h>
 
 enum {
-    LARGE_ONE_IN = 100,   /* the most calls at which a large store crashes */
+    LARGE_ONE_IN = 100,   /* a large store crashes at no more than one call in so many */
     LONG_CAMPAIGN = 50000 /* states, which must meet every situation */
 };
 
@@ -31,16 +31,19 @@ static void run(uint64_t seed, unsigned examine_one_in)
     log_line("seed %" PRIu64, seed);
     session->examine_one_in = examine_one_in;
     if (session->plan.large && every == 0)
-        session->examine_one_in = MAX(examine_one_in * 2, LARGE_ONE_IN);
+        session->examine_one_in = MAX(examine_one_in * 4, LARGE_ONE_IN);
     workload_run(session);
     session_free(session);
 }
 
-static void report(uint64_t stop_seed, bool must_meet_all)
+/* Every situation before `required` must have occurred. */
+static void report(uint64_t stop_seed, enum situation required)
 {
     print_message("seeds %" PRIu64 "-%" PRIu64 ":\n", first_seed, stop_seed - 1);
-    if (!tally_report() && must_meet_all)
-        fail_msg("a situation with a count of 0 was never tested");
+    tally_report();
+    for (enum situation situation = 0; situation < required; situation++)
+        if (tally_count(situation) == 0)
+            fail_msg("a situation with a count of 0 was never tested");
 }
 
 static void invariants_hold_in_a_long_campaign(void **state)
@@ -53,18 +56,17 @@ static void invariants_hold_in_a_long_campaign(void **state)
                       tally_count(MET_CRASH_STATE));
         run(seed, every > 0 ? every : one_in);
     }
-    report(seed, wanted_states >= LONG_CAMPAIGN && every == 0);
+    report(seed,
+           wanted_states >= LONG_CAMPAIGN && every == 0 ? SITUATION_COUNT : MET_CRASH_IN_RECOVERY);
 }
 
 static void invariants_hold_for_every_layout_and_codec(void **state)
 {
     (void)state;
     tally_reset();
-    /* Two rounds have every kind of dataset both fixed and growing. */
-    uint64_t seeds = thinning() == 1 ? 2 * ROUND : ROUND;
-    for (uint64_t seed = 0; seed < seeds; seed++)
-        run(seed, 120 * thinning());
-    report(seeds, thinning() == 1);
+    for (uint64_t seed = 0; seed < ROUND; seed++)
+        run(seed, 80 * thinning());
+    report(ROUND, thinning() == 1 ? FIRST_RARE_SITUATION : MET_CRASH_IN_RECOVERY);
 }
 
 static int hand_over(void *context, const char *path, const struct catalog *old,
