@@ -201,6 +201,26 @@ def test_adopt_is_advised_only_where_it_works_and_costs_nothing(path, obstacle):
         assert report["next"] is None
 
 
+@pytest.mark.parametrize("hidden", [False, True])
+def test_guessing_is_not_advised_where_the_tiles_may_be_another_datasets(path, hidden):
+    with h5py.File(path, "w", rdcc_nbytes=0) as file:
+        x, y = (file.create_dataset(name, DATA.shape, "f4", **GROWING) for name in "xy")
+        y[0] = -1
+        for i in range(50):
+            x[i], y[i] = DATA[i], -1
+        header = h5py.h5o.get_info(y.id).addr
+    damage.overwrite(path, path.read_bytes().rindex(b"TREE\x01"), b"junk")
+    if hidden:
+        damage.overwrite(path, header, b"junk")
+    report = ctl_json("repair", path, status=int(hidden))
+    if hidden:
+        assert report["next"] is None
+    else:
+        assert damage.follow(report)["inferred_rows"] == {"/x": [[0, 49]]}
+        with h5py.File(path) as file:
+            assert np.array_equal(file["x"], DATA)
+
+
 def test_repair_is_not_advised_where_it_would_refuse(path):
     with h5py.File(path, "w", libver="latest") as file:
         damage.abandon(file)

@@ -162,7 +162,8 @@ static int mend(const char *path, int fd, int denial, const struct rescue_option
     if (undo == UNDO_STALE || (undo == UNDO_FINISHED && !options->guess))
         report_add(plan->report, "notes", "%s.undo, of an earlier repair, was replaced.", path);
     report_add(plan->report, "notes", "The old bytes are in %s.undo, for repair --undo.", path);
-    if (plan->advice.can_guess)
+    /* The tiles of a dataset that is out of reach would be taken for the missing ones. */
+    if (plan->advice.can_guess && report_count(plan->report, "beyond_repair") == 0)
         report_next(plan->report,
                     options->read_all ? "repair --guess --read-all" : "repair --guess", path);
     else if (report_count(plan->report, "lost_rows") > 0)
