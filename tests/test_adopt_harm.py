@@ -59,6 +59,26 @@ def test_a_dataset_keeps_the_chunks_that_another_lacks(path):
         assert np.array_equal(file["images"], images)
 
 
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+def test_the_stub_of_a_writer_that_never_flushed_becomes_an_empty_store(path, libver):
+    with h5py.File(path, "w", libver=libver):
+        stub = path.read_bytes()
+        ctl("adopt", path, status=3)
+    path.write_bytes(stub + b"data")
+    ctl("adopt", path, status=4)
+    path.write_bytes(stub)
+    with pytest.raises(h5writerd.Rejected, match="h5writerctl adopt"):
+        h5writerd.open(path)
+    assert "The store is empty" in ctl("adopt", path).stdout
+    ctl("adopt", path, "--undo")
+    assert path.read_bytes() == stub
+    ctl("adopt", path)
+    with h5writerd.open(path) as store:
+        store.put(0, x=7)
+    with h5py.File(path) as file:
+        assert file["x"][:].tolist() == [7]
+
+
 def test_placeholders_are_missing_so_each_dataset_can_be_written_by_itself(path):
     dump_logits(path, 4)
     adopt_harmlessly(path)

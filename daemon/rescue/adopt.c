@@ -5,7 +5,12 @@
 #include "daemon/rescue/adopt_backport.h"
 #include "daemon/rescue/adopt_undo.h"
 #include "daemon/rescue/child.h"
+#include "daemon/rescue/superblock.h"
+#include "proto/path.h"
 #include "proto/text.h"
+
+#include <fcntl.h>
+#include <unistd.h>
 
 struct crossing {
     const char *path;
@@ -64,8 +69,27 @@ static int read_in_child(const char *path, const struct adopt_options *options,
     return 0;
 }
 
+/* Whether a killed writer left a superblock and nothing else. libhdf5 cannot open that, but it is
+ * certain to hold no data. */
+static bool is_stub(const char *path)
+{
+    int fd = path_open(path, O_RDONLY);
+    if (fd < 0)
+        return false;
+    off_t length = lseek(fd, 0, SEEK_END);
+    struct draft draft = draft_open(fd, (uint64_t)MAX(length, 0));
+    struct superblock superblock;
+    bool stub = superblock_read(&draft, &superblock) == SUPERBLOCK_READ && superblock.flags != 0 &&
+                draft.base == 0 && draft.stored_end == superblock.size;
+    draft_close(&draft);
+    close(fd);
+    return stub;
+}
+
 int rescue_would_adopt(const char *path, struct error *err)
 {
+    if (is_stub(path))
+        return 0;
     struct catalog *catalog = NULL;
     json_t *notices = json_array();
     int result = read_in_child(path, NULL, NULL, &catalog, notices, err);
@@ -87,10 +111,21 @@ int rescue_read(const char *path, const struct adopt_options *options, const str
     return -1;
 }
 
+static int read_stub(struct catalog **catalog, json_t *notices)
+{
+    *catalog = catalog_new(0);
+    json_array_append_new(notices, json_string("No data reached the file, since its writer stopped "
+                                               "before the first flush. The store is empty."));
+    return 0;
+}
+
 int rescue_adopt(void *context, const char *path, const struct catalog *old,
                  struct catalog **catalog, json_t *notices, struct error *err)
 {
-    if (rescue_read(path, context, old, catalog, notices, err) == 0) {
+    int result = old == NULL && is_stub(path)
+                     ? read_stub(catalog, notices)
+                     : rescue_read(path, context, old, catalog, notices, err);
+    if (result == 0) {
         if (old != NULL || adopt_note_origin(path, *catalog, err) == 0)
             return 0;
         catalog_free(*catalog);
