@@ -221,6 +221,36 @@ def test_guessing_is_not_advised_where_the_tiles_may_be_another_datasets(path, h
             assert np.array_equal(file["x"], DATA)
 
 
+@pytest.mark.parametrize("width", [2, 25, 256, 512])
+@pytest.mark.parametrize("earlier", [1, 500])
+def test_small_tiles_that_lie_before_their_index_do_not_shift_a_guess(path, width, earlier):
+    data = np.arange(1, 1 + 50 * width, dtype="f4").reshape(50, width)
+    with h5py.File(path, "w") as file:
+        file["earlier"] = np.ones(earlier, "f4")
+        file.create_dataset("x", data=data, chunks=(1, width), maxshape=(None, width))
+    damage.overwrite(path, path.read_bytes().rindex(b"TREE\x01"), b"junk")
+    inferred = sorted(
+        damage.expand(ctl_json("repair", path, "--guess")["inferred_rows"].get("/x", []))
+    )
+    with h5py.File(path) as file:
+        assert np.array_equal(file["x"][:][inferred], data[inferred])
+    assert width < 512 or len(inferred) == 50
+
+
+@pytest.mark.parametrize("doubt", ["fixed shape", "too few tiles"])
+def test_guessing_is_not_advised_where_the_writer_may_not_have_appended(path, doubt):
+    order = random.Random(0).sample(range(50), 50 if doubt == "fixed shape" else 40)
+    maxshape = None if doubt == "fixed shape" else (None, 256)
+    with h5py.File(path, "w", rdcc_nbytes=0) as file:
+        x = file.create_dataset("x", DATA.shape, "f4", chunks=(1, 256), maxshape=maxshape)
+        for i in order:
+            x[i] = DATA[i]
+    damage.overwrite(path, path.read_bytes().rindex(b"TREE\x01"), b"junk")
+    report = ctl_json("repair", path)
+    assert report["next"] is None and "--guess" in report["notes"][0]
+    assert ctl_json("repair", path, "--guess")["next"] is None
+
+
 def test_repair_is_not_advised_where_it_would_refuse(path):
     with h5py.File(path, "w", libver="latest") as file:
         damage.abandon(file)

@@ -3,6 +3,9 @@
 #include "daemon/rescue/patient.h"
 #include "daemon/rescue/zeros.h"
 
+/* libhdf5 packs smaller pieces of array data into blocks of this size. */
+#define SMALL_DATA_BLOCK 2048
+
 static bool starts_like_metadata(struct draft *draft, uint64_t address)
 {
     static const char *const signatures[] = {"TREE", "HEAP", "SNOD", "GCOL", "OHDR", "OCHK",
@@ -27,6 +30,24 @@ static struct range next_gap(const struct index *index, const struct ranges *tak
     uint64_t stop = next < taken->count ? MIN(taken->items[next].start, end) : end;
     bool fits = from < stop && (stop == end || (stop - from) % index->array->tile_size == 0);
     return (struct range){from, fits ? stop : from};
+}
+
+/* Where the search for the first tile starts. Only a version 1 B-tree has its root just before that
+ * tile, and even then small tiles first fill the block that earlier data has begun. */
+static uint64_t first_place(const struct patient *patient, struct no_tiles space)
+{
+    const struct array *array = &patient->array;
+    struct draft *draft = patient->index.draft;
+    if (array->index != INDEX_BTREE1)
+        return ADDRESS_NONE;
+    vec_foreach (data, space.data) {
+        struct range place = {data->stop, data->stop + array->tile_size};
+        if (array->tile_size < SMALL_DATA_BLOCK && place.stop <= array->address &&
+            !ranges_touch(space.taken, place) && !starts_like_metadata(draft, place.start) &&
+            !zeros_fill(draft, place))
+            return place.start;
+    }
+    return array->address;
 }
 
 static uint64_t guess_run(struct patient *patient, struct no_tiles space, struct range numbers,
@@ -56,8 +77,7 @@ uint64_t patient_guess(struct patient *patient, struct no_tiles space, bool acce
     if (array->storage != STORAGE_TILED || array_is_filtered(array) ||
         patient->index.bad_nodes == 0)
         return 0;
-    /* Only a version 1 B-tree has its root just before its first tile. */
-    uint64_t from = array->index == INDEX_BTREE1 ? array->address : ADDRESS_NONE;
+    uint64_t from = first_place(patient, space);
     uint64_t first = 0, found = 0;
     size_t known = patient->index.tiles.count;
     for (size_t i = 0; i <= known; i++) {

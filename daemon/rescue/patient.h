@@ -80,6 +80,7 @@ bool patient_can_decode(const struct patient *patient);
 /* The space in which guess.c must not look for tiles. */
 struct no_tiles {
     const struct ranges *taken; /* it holds something else */
+    const struct ranges *data;  /* the part of that which is array data */
     const struct ranges *wiped;
 };
 

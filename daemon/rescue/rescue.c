@@ -129,11 +129,13 @@ int rescue_doctor(const char *path, const struct rescue_options *options, json_t
     return result;
 }
 
-/* A store would take the space of unflushed bytes for free, and they may yet be wanted. */
-static void advise_refilling(const char *path, json_t *report)
+/* A store ends the search for unlisted data, and takes inferred rows for committed ones. */
+static void advise_refilling(const char *path, const struct plan *plan)
 {
+    json_t *report = plan->report;
     struct error refusal = {0};
     if (report_count(report, "beyond_repair") == 0 && report_unflushed_bytes(report) == 0 &&
+        !plan->advice.can_guess && report_count(report, "inferred_rows") == 0 &&
         rescue_would_adopt(path, &refusal) == 0)
         report_next(report, "adopt", path);
     else
@@ -163,11 +165,12 @@ static int mend(const char *path, int fd, int denial, const struct rescue_option
         report_add(plan->report, "notes", "%s.undo, of an earlier repair, was replaced.", path);
     report_add(plan->report, "notes", "The old bytes are in %s.undo, for repair --undo.", path);
     /* The tiles of a dataset that is out of reach would be taken for the missing ones. */
-    if (plan->advice.can_guess && report_count(plan->report, "beyond_repair") == 0)
+    if (plan->advice.can_guess && plan->advice.guess_fits &&
+        report_count(plan->report, "beyond_repair") == 0)
         report_next(plan->report,
                     options->read_all ? "repair --guess --read-all" : "repair --guess", path);
     else if (report_count(plan->report, "lost_rows") > 0)
-        advise_refilling(path, plan->report);
+        advise_refilling(path, plan);
     return 0;
 }
 

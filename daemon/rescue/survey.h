@@ -15,6 +15,7 @@
 /* What other options would bring. */
 struct advice {
     bool can_guess;     /* --guess would find more rows */
+    bool guess_fits;    /* and what it would find looks like the work of an appending writer */
     bool can_read_more; /* --read-all would check more rows */
 };
 

@@ -55,10 +55,12 @@ static void guess(struct survey *survey, const struct ranges *wiped)
     if (broken == NULL)
         return;
     struct ranges taken = survey_known_space(survey);
-    uint64_t found =
-        patient_guess(broken, (struct no_tiles){&taken, wiped}, survey->options->guess);
+    uint64_t unlisted = broken->array.grid[0] * broken->array.columns - broken->index.tiles.count;
+    uint64_t found = patient_guess(broken, (struct no_tiles){&taken, &survey->data, wiped},
+                                   survey->options->guess);
     vec_free(&taken);
     survey->advice.can_guess = found > 0 && !survey->options->guess;
+    survey->advice.guess_fits = found == unlisted && patient_can_grow(broken);
     if (survey->advice.can_guess)
         report_add(survey->report, "notes",
                    "%s: %ju tile%s that the index no longer lists may still lie in order. repair "
