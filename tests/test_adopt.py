@@ -96,6 +96,7 @@ def test_the_newest_format_is_adopted_by_any_libhdf5(path):
             options = {"chunks": (1, 4), "maxshape": limits, "compression": "gzip"}
             file.create_dataset(name, data=noise(300, 9), **options)
         file.create_dataset("single", data=np.ones(5, "c8"), compression="gzip")
+        file.create_dataset("arrays", (4,), "(3,2)f4")[:] = noise(4, 3, 2)
         file.attrs.update(yes=True, no=False, complex=1j)
     before = contents(path)
     assert ctl_json("adopt", path)["committed"] == 300
@@ -238,6 +239,15 @@ def test_what_cannot_be_kept_is_refused_by_name_and_nothing_changes(path, words)
     assert words in ctl("adopt", path, status=1).stderr
     assert (path.read_bytes(), path.stat().st_mode) == before
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+def test_a_virtual_dataset_is_refused_as_that_and_not_as_damage(path, libver):
+    with h5py.File(path, "w", libver=libver) as file:
+        layout = h5py.VirtualLayout((2, 2), "f4")
+        layout[:] = h5py.VirtualSource(file.create_dataset("x", data=noise(2, 2)))
+        file.create_virtual_dataset("v", layout)
+    assert "a virtual dataset (/v)" in ctl("adopt", path, status=1).stderr
 
 
 def test_a_damaged_file_is_sent_to_the_doctor(path):

@@ -37,6 +37,9 @@ static void note_failure(struct h5_object *object)
         strstr(reason, "version number for datatype") != NULL) {
         object->later_format = true;
         free(reason);
+    } else if (strstr(reason, "bad version # of encoded VDS") != NULL) { /* as HDF5 2 writes it */
+        obstruct(object, "a virtual dataset");
+        free(reason);
     } else {
         note(&object->damage, reason);
     }

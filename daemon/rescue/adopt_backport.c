@@ -15,6 +15,7 @@
 /* Later versions of the type message added references and complex numbers, and changed no other. */
 #define CLASS_RECORD 6
 #define CLASS_ENUM 8
+#define CLASS_ARRAY 10
 
 static unsigned byte_at(const struct message *message, size_t at)
 {
@@ -46,7 +47,8 @@ static void backport_types(struct draft *draft, uint64_t address)
         size_t at = find_type(message);
         unsigned lead = at != SIZE_MAX ? byte_at(message, at) : 0;
         unsigned class = lead & 15;
-        if (lead >> 4 > OLD_TYPE_VERSION && (class == CLASS_RECORD || class == CLASS_ENUM))
+        if (lead >> 4 > OLD_TYPE_VERSION &&
+            (class == CLASS_RECORD || class == CLASS_ENUM || class == CLASS_ARRAY))
             object_set_number(draft, &object, message, at, OLD_TYPE_VERSION << 4 | class, 1);
     }
     object_clear(&object);
