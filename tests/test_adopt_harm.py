@@ -79,6 +79,28 @@ def test_the_stub_of_a_writer_that_never_flushed_becomes_an_empty_store(path, li
         assert file["x"][:].tolist() == [7]
 
 
+@pytest.mark.parametrize("byte", [b"\0", b"\1"])
+def test_data_written_after_the_last_flush_is_announced_and_kept(path, byte):
+    dump_logits(path, 4)
+    with path.open("ab") as file:
+        file.write(byte * 65536)
+    before = path.read_bytes()
+    said = "\n".join(adopt_harmlessly(path)["notices"])
+    assert ("64.0 KiB longer than its header says" in said) == (byte != b"\0")
+    with h5writerd.open(path) as store:
+        store.put(5, logits=noise(256, 50))
+    ctl("trim", "--store", path)
+    assert path.read_bytes()[48 : len(before)] == before[48:]
+
+
+def test_many_strings_are_left_to_h5py_for_the_true_reason(path):
+    with h5py.File(path, "w") as file:
+        file["words"] = ["word"] * 9000
+    adopt_harmlessly(path)
+    with h5writerd.open(path) as store, pytest.raises(h5writerd.Unsupported, match="vary in len"):
+        store["words"][:]
+
+
 def test_placeholders_are_missing_so_each_dataset_can_be_written_by_itself(path):
     dump_logits(path, 4)
     adopt_harmlessly(path)

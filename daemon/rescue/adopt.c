@@ -6,6 +6,7 @@
 #include "daemon/rescue/adopt_undo.h"
 #include "daemon/rescue/child.h"
 #include "daemon/rescue/superblock.h"
+#include "daemon/rescue/zeros.h"
 #include "proto/path.h"
 #include "proto/text.h"
 
@@ -69,26 +70,35 @@ static int read_in_child(const char *path, const struct adopt_options *options,
     return 0;
 }
 
-/* Whether a killed writer left a superblock and nothing else. libhdf5 cannot open that, but it is
- * certain to hold no data. */
-static bool is_stub(const char *path)
+/* What a killed writer leaves that libhdf5 does not tell. */
+struct leftovers {
+    bool stub;          /* a superblock and nothing else, which is certain to hold no data */
+    uint64_t unflushed; /* the bytes past the recorded end, if they hold something */
+};
+
+static struct leftovers find_leftovers(const char *path)
 {
+    struct leftovers found = {0};
     int fd = path_open(path, O_RDONLY);
     if (fd < 0)
-        return false;
+        return found;
     off_t length = lseek(fd, 0, SEEK_END);
     struct draft draft = draft_open(fd, (uint64_t)MAX(length, 0));
     struct superblock superblock;
-    bool stub = superblock_read(&draft, &superblock) == SUPERBLOCK_READ && superblock.flags != 0 &&
-                draft.base == 0 && draft.stored_end == superblock.size;
+    if (superblock_read(&draft, &superblock) == SUPERBLOCK_READ && draft.base == 0) {
+        struct range tail = {MIN(superblock.end, draft.stored_end), draft.stored_end};
+        found.stub = superblock.flags != 0 && draft.stored_end == superblock.size;
+        if (range_size(tail) >= SPARE_BYTES_LIMIT && !zeros_fill(&draft, tail))
+            found.unflushed = range_size(tail);
+    }
     draft_close(&draft);
     close(fd);
-    return stub;
+    return found;
 }
 
 int rescue_would_adopt(const char *path, struct error *err)
 {
-    if (is_stub(path))
+    if (find_leftovers(path).stub)
         return 0;
     struct catalog *catalog = NULL;
     json_t *notices = json_array();
@@ -111,25 +121,37 @@ int rescue_read(const char *path, const struct adopt_options *options, const str
     return -1;
 }
 
-static int read_stub(struct catalog **catalog, json_t *notices)
+static int read_foreign(const char *path, const struct adopt_options *options,
+                        struct catalog **catalog, json_t *notices, struct error *err)
 {
-    *catalog = catalog_new(0);
-    json_array_append_new(notices, json_string("No data reached the file, since its writer stopped "
-                                               "before the first flush. The store is empty."));
-    return 0;
+    struct leftovers leftovers = find_leftovers(path);
+    if (leftovers.stub) {
+        *catalog = catalog_new(0);
+        json_array_append_new(notices,
+                              json_string("No data reached the file, since its writer stopped "
+                                          "before the first flush. The store is empty."));
+    } else if (rescue_read(path, options, NULL, catalog, notices, err) != 0) {
+        return -1;
+    }
+    if (leftovers.unflushed > 0)
+        json_array_append_new(notices,
+                              json_sprintf("The file is %s longer than its header says: data was "
+                                           "written after the last flush. Those bytes stay in the "
+                                           "file, but no dataset shows them.",
+                                           text_size(leftovers.unflushed).text));
+    if (adopt_note_origin(path, *catalog, err) == 0)
+        return 0;
+    catalog_free(*catalog);
+    return -1;
 }
 
 int rescue_adopt(void *context, const char *path, const struct catalog *old,
                  struct catalog **catalog, json_t *notices, struct error *err)
 {
-    int result = old == NULL && is_stub(path)
-                     ? read_stub(catalog, notices)
-                     : rescue_read(path, context, old, catalog, notices, err);
-    if (result == 0) {
-        if (old != NULL || adopt_note_origin(path, *catalog, err) == 0)
-            return 0;
-        catalog_free(*catalog);
-    }
+    int result = old != NULL ? rescue_read(path, context, old, catalog, notices, err)
+                             : read_foreign(path, context, catalog, notices, err);
+    if (result == 0)
+        return 0;
     return error_wrap(err, "%s %s, so it is left as it is", path,
                       old != NULL ? "was edited and cannot be adopted again" : "cannot be adopted");
 }

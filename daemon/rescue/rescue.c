@@ -220,7 +220,7 @@ int rescue_undo(const char *path, json_t **report, struct error *err)
         return error_set(
             err, ERROR_REFUSED,
             "%s is a store, whose header follows from its manifest: there is no repair "
-            "to take back",
+            "to take back. If it was adopted after a repair, run adopt --undo first",
             path);
     int denial;
     int fd = open_to_repair(path, &denial, err);

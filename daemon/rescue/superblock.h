@@ -4,6 +4,9 @@
 
 #include "daemon/rescue/draft.h"
 
+/* Fewer bytes than this past the recorded end are padding, or a trailer of some tool. */
+#define SPARE_BYTES_LIMIT 512
+
 enum superblock_state {
     SUPERBLOCK_READ,
     SUPERBLOCK_ABSENT,  /* there is no signature */

@@ -5,9 +5,6 @@
 #include "daemon/rescue/zeros.h"
 #include "proto/text.h"
 
-/* Fewer bytes than this are padding, or a trailer of some tool. */
-#define SPARE_BYTES_LIMIT 512
-
 /* The bytes of `tail` that hold something which nothing names. */
 static uint64_t count_unlisted(struct survey *survey, const struct ranges *known, struct range tail)
 {

@@ -137,7 +137,9 @@ def _foreign(encoded: bytes, size: int) -> Dtype:
         dtype: Dtype | None = stored.dtype
     except (TypeError, ValueError):  # such as a float of more precision than numpy has here
         dtype = None
-    if dtype is None or dtype.hasobject or dtype.itemsize != size or not _is_native(stored):
+    if dtype is not None and dtype.hasobject:
+        raise Unsupported("the elements of this adopted dataset vary in length. Use h5py for it")
+    if dtype is None or dtype.itemsize != size or not _is_native(stored):
         raise Unsupported(
             "numpy has no dtype with this adopted type's bytes: it may have a bit offset, an odd "
             "precision, padding with spaces or another machine's longdouble. Use h5py for it"
