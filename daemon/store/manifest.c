@@ -214,8 +214,10 @@ static int create_like(const struct manifest *manifest, const char *path, struct
     struct io *io = manifest->file.io;
     struct io_stat like;
     int result = io->stat(io, manifest->file.fd, &like);
-    if (result != 0)
-        return file_error(manifest->file.path, "find it", result, err);
+    if (result != 0) {
+        file_error(manifest->file.path, "find it", result, err);
+        return -1;
+    }
     if (file_create(file, io, path, 0, err) != 0)
         return -1;
     file_copy_access(file, &like);
