@@ -3,7 +3,8 @@
     interrupted_job.py signals ADDRESS SEED COUNT    real signals, at random moments
     interrupted_job.py bytecodes ADDRESS SEED STEP   an exception at every STEPth bytecode
 
-It prints the chunks that were acknowledged. If it hangs, it dumps its threads and fails.
+It prints how many interrupts came out of the client in each action, and the chunks that were
+acknowledged. If it hangs, it dumps its threads and fails.
 """
 
 import collections
@@ -13,6 +14,7 @@ import json
 import random
 import signal
 import sys
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -33,6 +35,7 @@ class Job:
         self.address = address
         self.numbers = itertools.count()
         self.acknowledged = []
+        self.interrupts = collections.Counter()
         self.futures = []
         self.other_thread = ThreadPoolExecutor(1)
         self.store = h5writerd.open(address)
@@ -53,8 +56,11 @@ class Job:
                 getattr(self, action)(name, chunk, array)
             finally:
                 interrupter.disarm()
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as interrupt:
             interrupter.disarm()
+            frames = traceback.walk_tb(interrupt.__traceback__)
+            if any(frame.f_globals["__name__"].startswith("h5writerd") for frame, _ in frames):
+                self.interrupts[action] += 1
         array[:] = -1  # it is ours again, and must not be sent like this
         if action == "close":
             self.store.close()
@@ -165,31 +171,27 @@ CASES = [
 def with_signals(job, dice, count):
     signals = Signals(dice)
     durations = dict.fromkeys(CASES, 0.002)
-    while signals.count < count:
+    while job.interrupts.total() < count:
         case, before = dice.choice(CASES), signals.count
         signals.seconds = durations[case]
         job.attempt(*case, signals)
         durations[case] *= 1.05 if signals.count > before else 0.7  # so that a few get through
-    return signals.count
 
 
 def at_bytecodes(job, dice, step):
-    count = 0
     for case in CASES:
         bytecodes, before = Bytecodes(dice, step), -1
         while bytecodes.count > before:
             before = bytecodes.count
             job.attempt(*case, bytecodes)
-        count += bytecodes.count
-    return count
 
 
 def main(mode, address, seed, amount):
     job = Job(address)
     campaign = {"signals": with_signals, "bytecodes": at_bytecodes}[mode]
-    interrupts = campaign(job, random.Random(int(seed)), int(amount))
+    campaign(job, random.Random(int(seed)), int(amount))
     job.store.close()
-    print(json.dumps({"interrupts": interrupts, "acknowledged": job.acknowledged}))
+    print(json.dumps({"interrupts": job.interrupts, "acknowledged": job.acknowledged}))
 
 
 if __name__ == "__main__":

@@ -25,8 +25,12 @@ BYTECODE_STEP = int(os.environ.get("H5WRITERD_TEST_BYTECODE_STEP", 250))
 def test_an_interrupt_never_hangs_a_store_or_spoils_a_chunk(daemon, path, mode, amount):
     arguments = (interrupted_job.__file__, mode, daemon.address(), SEED, amount)
     report = json.loads(harness.run(sys.executable, *arguments, timeout=None).stdout)
-    print(f"seed {SEED}: {report['interrupts']} interrupts")
-    assert report["interrupts"] > 0
+    interrupts = report["interrupts"]
+    print(f"seed {SEED}: interrupts {interrupts}, {len(report['acknowledged'])} acknowledged")
+    assert interrupts
+    if mode == "signals":
+        assert sum(interrupts.values()) == amount
+        assert set(interrupts) == {action for action, _ in interrupted_job.CASES}
     daemon.stop()
     stored = set()
     with h5py.File(path) as file:
@@ -36,6 +40,8 @@ def test_an_interrupt_never_hangs_a_store_or_spoils_a_chunk(daemon, path, mode, 
                 if start >= 0:
                     assert np.array_equal(rows[start:stop], interrupted_job.content(name, chunk))
                     stored.add((name, chunk))
+            once = sum(each == name for each, _ in stored) * interrupted_job.LENGTHS[name]
+            assert len(rows) == once
     assert stored >= set(map(tuple, report["acknowledged"])) != set()
 
 
