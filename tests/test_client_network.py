@@ -30,6 +30,7 @@ class Relay:
     def __init__(self, daemon, path):
         self.address = f"unix://{path}"
         self.acks_to_drop = 0
+        self.silences = 0  # connections that pass nothing on from their next acknowledgement
         self.cut_after = None  # bytes from the client
         self._daemon = daemon.socket_path
         self._listener = socket.create_server(str(path), family=socket.AF_UNIX)
@@ -56,6 +57,11 @@ class Relay:
                 return
             if source is daemon and self.acks_to_drop and data[32:40] == ACK:
                 self.acks_to_drop -= 1
+                return
+            if source is daemon and self.silences and data[32:40] == ACK:
+                self.silences -= 1
+                while client.recv(1 << 16):
+                    pass
                 return
             if source is client and self.cut_after is not None:
                 self.cut_after -= len(data)
@@ -85,6 +91,14 @@ def test_a_commit_whose_acknowledgement_is_lost_is_stored_once(relay, path, widt
         assert relay.acks_to_drop == 0
     with h5py.File(path) as file:
         assert list(file["x"][:, -1]) == [0, 1, 2, 3, 4]
+
+
+def test_a_call_that_timed_out_leaves_the_next_its_whole_timeout(relay):
+    with h5writerd.open(relay.address, timeout=1) as store:
+        relay.acks_to_drop = relay.silences = 1
+        with pytest.raises(h5writerd.OutcomeUnknown):
+            store.append(x=0)
+        assert store.append(x=1) == 1
 
 
 @pytest.mark.parametrize("compression", [None, "zstd"])

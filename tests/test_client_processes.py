@@ -3,6 +3,8 @@
 import multiprocessing
 import os
 import pickle
+import re
+import resource
 import signal
 import subprocess
 import sys
@@ -16,6 +18,7 @@ import pytest
 
 import h5writerd
 import harness
+import ledger
 from h5writerd import Unavailable
 
 
@@ -101,6 +104,46 @@ def test_a_restart_never_creates_or_joins_another_store(path):
             store.put(1, x=2)
         assert list(other) == []
     store.close()
+
+
+def test_only_the_first_start_overwrites(path):
+    h5py.File(path, "w").close()
+    with h5writerd.open(path, overwrite=True) as store:
+        store.put(0, x=1)
+        harness.kill_daemon(path)
+        assert store.append(x=2) == 1
+        pickled = pickle.dumps(store)
+        harness.kill_daemon(path)
+        path.unlink()
+        path.write_text("notes")
+        for client in (store, pickle.loads(pickled)):
+            with pytest.raises(h5writerd.Error):
+                client.put(2, x=3)
+    assert path.read_text() == "notes"
+
+
+def test_an_overwrite_that_the_file_cannot_show_yet_is_a_warning(start_daemon, path, caplog):
+    with h5writerd.open(path) as store:
+        store.put(0, x=7)
+    daemon = start_daemon(path)
+    room = 4096  # for the manifest, but not for a header
+    resource.prlimit(daemon.pid, resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+    with h5writerd.open(path, overwrite=True) as store:
+        assert "h5py still sees" in caplog.text and "ulimit -f" in caplog.text
+        assert column(path) == [7]
+        resource.prlimit(daemon.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+        store.put(0, x=1)
+    assert column(path) == [1]
+
+
+def test_clients_that_have_closed_take_no_room_in_the_manifest(daemon, path):
+    for i in range(5):
+        with h5writerd.open(path) as store:
+            store.submit(i, x=i)
+    with h5writerd.open(path) as store:
+        ledger.compact(store, path)
+        names = re.findall(r'\["serial","(\w+)"', ledger.manifest_of(path).read_text())
+    assert len(set(names)) == 1
 
 
 def test_a_private_daemon_takes_the_place_of_one_that_stays_dead(daemon, path):

@@ -304,6 +304,8 @@ class Pipeline:
         verdict, self._verdict = self._verdict, None
         if verdict is not None:
             self._fail_pending(verdict)
+        if not self._pending:
+            self._troubled = None  # the next request gets the whole timeout
 
     def _reconnect(self) -> None:
         """Connects and resends until that works, or else fails all that is pending."""

@@ -44,6 +44,8 @@ class Session:
 
     def call(self, op: str, **arguments: object) -> Json:
         reply: Json = self.run(Message({"op": op, **arguments})).reply
+        if unpublished := reply.get("publish_error"):
+            log.warning("h5py still sees the file as it was. %s", unpublished["message"])
         return reply
 
     def run(self, request: Request) -> Request:

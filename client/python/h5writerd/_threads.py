@@ -9,9 +9,10 @@ threads therefore use only what is here, and SimpleQueue, which is written in C.
 from __future__ import annotations
 
 import _thread
-import contextlib
 import functools
+import inspect
 import threading
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
 from queue import Empty, SimpleQueue
@@ -74,17 +75,26 @@ def start(target: Callable[[], None], name: str, *, daemon: bool) -> bool:
         return False
 
 
-def _unlocking(method: Callable[..., Any]) -> Any:
+def _unlocking(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
-    def call(future: Future[int], *arguments: Any, **options: Any) -> Any:
+    def call(future: ChunkFuture, *arguments: Any, **options: Any) -> Any:
         try:
             return method(future, *arguments, **options)
         except BaseException:
-            with contextlib.suppress(RuntimeError):  # as a rule it has been released
-                future._condition.release()
+            future.unlock()
             raise
 
     return call
+
+
+def _call_back(callback: Callable[[Future[int]], object], future: Future[int]) -> None:
+    callback(future)
+
+
+def in_callback() -> bool:
+    """Whether a ChunkFuture's callback is calling. A flag would not do: it could be left set."""
+    frames = traceback.walk_stack(inspect.currentframe())
+    return any(frame.f_code is _call_back.__code__ for frame, _ in frames)
 
 
 class ChunkFuture(Future[int]):
@@ -94,7 +104,16 @@ class ChunkFuture(Future[int]):
         super().__init__()
         self._state = "RUNNING"  # as by set_running_or_notify_cancel(), which takes longer
 
-    add_done_callback = _unlocking(Future.add_done_callback)
+    def unlock(self) -> None:
+        """Releases the future's lock if an interrupt has left it with this thread."""
+        condition: Any = self._condition
+        while condition._is_owned():
+            condition.release()
+
+    @_unlocking
+    def add_done_callback(self, fn: Callable[[Future[int]], object]) -> None:
+        super().add_done_callback(functools.partial(_call_back, fn))
+
     cancel = _unlocking(Future.cancel)
     cancelled = _unlocking(Future.cancelled)
     done = _unlocking(Future.done)

@@ -8,6 +8,10 @@ import socket
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
+from h5writerd._runtime import ignoring_system_errors
+
+_NAP_SECONDS = 0.005  # the sleep of a thread that cannot be woken
+
 Ready = Callable[[], object]
 READ, WRITE = getattr(select, "POLLIN", 1), getattr(select, "POLLOUT", 4)
 
@@ -76,10 +80,9 @@ class Waiters:
 
     def sleep(self, ready: Ready, seconds: float, descriptor: int | None = None) -> None:
         """Returns once `ready` is true, `descriptor` is readable or the time is up, or sooner."""
-        try:
-            alarm = self._spare.pop()
-        except IndexError:
-            alarm = _Alarm()
+        if (alarm := self._take_alarm()) is None:
+            poller([] if descriptor is None else [descriptor]).poll(_NAP_SECONDS * 1000)
+            return
         if alarm.watched != descriptor:
             alarm.watch(descriptor)
         try:
@@ -89,6 +92,15 @@ class Waiters:
         finally:
             self._asleep.pop(alarm, None)
         self._spare.append(alarm)
+
+    def _take_alarm(self) -> _Alarm | None:
+        """None if the process has run out of descriptors."""
+        try:
+            return self._spare.pop()
+        except IndexError:
+            with ignoring_system_errors():
+                return _Alarm()
+        return None
 
     def wake(self) -> None:
         """Wakes those whose wait is over. Call it after every change that could end one."""

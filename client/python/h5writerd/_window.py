@@ -7,6 +7,7 @@ own. The collector completes the futures, since no interrupt can reach it halfwa
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -27,17 +28,8 @@ _LINGER_SECONDS = 0.1
 
 
 class Submitted(Commit):
-    future: Future[int]
+    future: _threads.ChunkFuture
     buffer: memoryview | None = None
-
-    def complete_future(self) -> None:
-        try:
-            if self.error is None:
-                self.future.set_result(self.reply)
-            else:
-                self.future.set_exception(self.error)
-        except InvalidStateError:
-            pass  # an interrupt had it queued twice
 
 
 class _Copies:
@@ -71,6 +63,7 @@ class Window:
         self._spare: list[memoryview] = []
         self._errors: deque[BaseException] = deque()  # the first that has not been raised
         self._to_do: deque[Callable[[], None]] = deque()  # for the collector, in order
+        self._answered: set[_threads.ChunkFuture] = set()  # those that it has yet to complete
         self._collector: int | None = None  # its thread; changed under the session's lock
 
     def submit(self, request: Submitted, size: int) -> Future[int]:
@@ -101,16 +94,21 @@ class Window:
         self._spare = []
         if not self._to_do and self._collector is None:
             return
+        for future in self._answered.copy():
+            future.unlock()  # concurrent.futures.wait() may have been interrupted
         reached: list[bool] = []
-        self._to_do.append(lambda: reached.append(True))
-        self._session.waiters.wake()
         while not reached:
+            # Each time, since a caller who does the collector's work may be interrupted.
+            self._to_do.append(lambda: reached.append(True))
+            self._session.waiters.wake()
             if self._collector == threading.get_ident() or not self._ensure_collector():
                 self._catch_up()
             self._session.waiters.sleep(lambda: reached, TICK)
 
     def raise_error(self) -> None:
-        if self._errors:
+        """Raises the first failure of a submitted chunk, once. Never in a future's callback,
+        whose exceptions are only logged."""
+        if self._errors and not _threads.in_callback():
             for error in self._errors.copy():
                 try:
                     raise error
@@ -139,7 +137,8 @@ class Window:
         elif buffer is not None:
             self._spare.append(buffer)
         if not request.abandoned:  # or nobody has its future
-            self._to_do.append(request.complete_future)
+            self._answered.add(request.future)
+            self._to_do.append(functools.partial(self._complete, request))
 
     def _take_post(self) -> bool:
         if self._collector is None:
@@ -175,7 +174,10 @@ class Window:
         try:
             while self._has_work() or not session.locked(self._leave_post_if_idle):
                 session.wait(lambda: self._to_do or not pipeline.weight)
-                self._catch_up()
+                try:
+                    self._catch_up()
+                except BaseException:  # such as SystemExit, which a Future lets through
+                    log.exception("the callback of a submitted chunk failed")
                 if not self._has_work():
                     session.waiters.sleep(self._is_wanted, _LINGER_SECONDS)
         except BaseException:
@@ -191,3 +193,14 @@ class Window:
                 break
             step()
         self._session.waiters.wake()
+
+    def _complete(self, request: Submitted) -> None:
+        try:
+            if request.error is None:
+                request.future.set_result(request.reply)
+            else:
+                request.future.set_exception(request.error)
+        except InvalidStateError:
+            pass  # an interrupt had it queued twice
+        finally:
+            self._answered.discard(request.future)
