@@ -159,6 +159,18 @@ def test_an_edit_that_conflicts_with_commits_is_the_users_to_choose(
         assert ledger.read(path) == ledger.written([0] if lost else [0, 1])
 
 
+@ledger.needs_strace
+def test_an_edit_after_a_crash_outlasts_a_start_that_fails(daemon, path):
+    ledger.write(daemon.address(), [0, 1])
+    daemon.kill()
+    edit(path)
+    fault = "-P", f"{manifest_of(path)}.new", "-e", "inject=pwrite64:error=ENOSPC"
+    failed = run("strace", "-f", "-o", os.devnull, *fault, DAEMON, "--store", path, status=None)
+    assert "No space" in failed.stderr
+    ctl("repair", path)
+    assert has_labels(path) and ledger.read(path) == ledger.written([0, 1])
+
+
 def test_repair_clears_the_mark_of_a_killed_editor_that_changed_nothing(start_daemon, path):
     crash_behind(start_daemon, path)
     edit(path, "os._exit(0)", change="pass")
@@ -207,6 +219,15 @@ def test_overwrite_replaces_what_h5py_would_and_keeps_the_mode(path, make):
         assert list(file) == ["x"] and file["x"][0] == 7
     assert stat.S_IMODE(path.stat().st_mode) == 0o640
     assert set(path.parent.iterdir()) == {path, manifest_of(path)}
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can write to a read-only file")
+def test_overwrite_does_not_keep_the_mode_that_a_kill_has_left(daemon, path):
+    ledger.write(daemon.address(), [0])
+    daemon.kill()
+    manifest_of(path).unlink()
+    h5writerd.open(path, overwrite=True).close()
+    assert path.stat().st_mode & manifest_of(path).stat().st_mode & stat.S_IWUSR
 
 
 def test_overwrite_spares_a_file_that_h5py_is_writing(path):

@@ -1,5 +1,6 @@
 """I5: what a request gets when it is sent again, and what a put may not overwrite."""
 
+import os
 import tempfile
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 import h5writerd
 import ledger
 import raw
-from harness import ctl
+from harness import ctl, ctl_json
 from raw import APPEND, REPLACE, greeted
 
 CLIENT = "00000000000000c1"
@@ -161,3 +162,47 @@ def test_a_chunk_stays_protected_if_a_dataset_is_declared_while_it_is_rolled_bac
     ctl("undo", "--store", path)
     with h5writerd.open(path) as store, pytest.raises(h5writerd.Conflict):
         store.put(0, x=2)
+
+
+@pytest.mark.parametrize("harm", ["rot", "cut"])
+def test_losing_a_chunk_of_a_second_pass_costs_nothing_of_the_first(path, harm):
+    ledger.write(path, range(3), total=3)
+    with h5writerd.open(path) as store:
+        store.require_dataset("second", (3, ledger.WIDTH), "f4")
+        store.require_dataset("beside", (3,), "i4")
+        for i in range(3):
+            store.put(i, second=np.full(ledger.WIDTH, i), beside=7)
+    with h5py.File(path) as file:
+        last = max(range(3), key=lambda i: file["second"].id.get_chunk_info(i).byte_offset)
+        address = file["second"].id.get_chunk_info(last).byte_offset
+    if harm == "rot":
+        ledger.flip(path, address)
+        assert ctl_json("verify", "--drop-bad", "--store", path, status=1)["dropped"] == [
+            [last] * 2
+        ]
+    else:
+        os.truncate(path, address + 10)
+        ctl("repair", path, status=None)
+    with h5writerd.open(path) as store, h5py.File(path) as file:
+        assert last in store.missing() and file["beside"][last] == 0
+        for i in range(3):
+            assert np.array_equal(file["logits"][i], ledger.arrays(i)["logits"])
+
+
+def test_a_damaged_ragged_chunk_takes_its_span_with_it(path):
+    with h5writerd.open(path, total=1) as store:
+        store.require_dataset("tokens", (None,), "u1", rows="ragged")
+        store.put(0, tokens=np.frombuffer(b"some rare text", "u1"))
+        store.require_dataset("second", (1,), "i4")
+    ledger.flip(path, path.read_bytes().index(b"some rare text"))
+    ctl("verify", "--drop-bad", "--store", path, status=1)
+    with h5py.File(path) as file:
+        assert file["tokens_spans"][0, 0] == -1
+
+
+def test_a_resent_overwrite_gets_its_first_result_although_others_have_come(daemon):
+    declare(daemon, 1)
+    overwrite = raw.message(5, "open", overwrite=True)
+    first = exchange(daemon, overwrite)
+    with greeted(daemon.address()):
+        assert exchange(daemon, overwrite)[0].get("epoch") == first[0]["epoch"] == 1

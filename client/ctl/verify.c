@@ -180,7 +180,7 @@ static void print_text(const struct check *check)
     char *dropped = ranges_text(&check->dropped);
     char *command = session_command(check->call, "verify --drop-bad");
     if (check->dropped.count > 0)
-        output_line("Dropped from every dataset, for the producer to write again: %s.", dropped);
+        output_line("Dropped, for the producer to write again: %s.", dropped);
     if (kept.count > 0 && option_given(check->call, "drop-bad"))
         output_line("Kept, since they changed meanwhile or passed a second check: %s. To check "
                     "them again, run: %s",
@@ -272,8 +272,7 @@ const struct command verify_command = {
         "1 if damage was found, also with --drop-bad.",
     .options =
         (const struct command_option[]){
-            {"drop-bad", NULL, "Drop the damaged chunks from every dataset, making them missing",
-             false},
+            {"drop-bad", NULL, "Drop the damaged chunks, making them missing", false},
             {0},
         },
     .uses_daemon = true,

@@ -65,6 +65,12 @@ struct dataset *catalog_spans_of(const struct catalog *catalog, const struct dat
     return spans != NULL && spans->schema->spans ? spans : NULL;
 }
 
+bool catalog_belong_together(const struct catalog *catalog, const struct dataset *a,
+                             const struct dataset *b)
+{
+    return a == b || catalog_spans_of(catalog, a) == b || catalog_spans_of(catalog, b) == a;
+}
+
 json_t *catalog_attrs(const struct catalog *catalog, const char *path)
 {
     const struct dataset *dataset = catalog_find(catalog, path);
@@ -134,7 +140,7 @@ void catalog_delete(struct catalog *catalog, const char *path)
             continue;
         }
         catalog_drop_from(catalog, *dataset, (struct range){0, UINT64_MAX});
-        catalog_drop_remnants(catalog, *dataset);
+        catalog_drop_remnants(catalog, *dataset, &(*dataset)->remnant_rows);
         json_object_del(catalog->ids, (*dataset)->schema->name);
         dataset_destroy(*dataset);
     }

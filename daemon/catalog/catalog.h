@@ -33,6 +33,9 @@ void catalog_free(struct catalog *catalog);
 struct dataset *catalog_dataset(const struct catalog *catalog, uint64_t id);
 struct dataset *catalog_find(const struct catalog *catalog, const char *name);
 struct dataset *catalog_spans_of(const struct catalog *catalog, const struct dataset *ragged);
+/* Whether the two are one dataset, or a ragged one and its spans. */
+bool catalog_belong_together(const struct catalog *catalog, const struct dataset *a,
+                             const struct dataset *b);
 /* The attributes of a group or dataset, for the caller to read or change. */
 json_t *catalog_attrs(const struct catalog *catalog, const char *path);
 bool path_is_within(const char *path, const char *parent);
@@ -54,10 +57,13 @@ void catalog_set_slot(struct catalog *catalog, struct dataset *dataset, uint64_t
                       struct slot slot);
 void catalog_set_tile(struct catalog *catalog, struct dataset *dataset, uint64_t number,
                       struct tile tile);
-/* Add remnant rows, which no slot may have, before their tiles; and remove them all. */
-void catalog_add_remnants(struct dataset *dataset, const struct ranges *rows);
-void catalog_drop_remnants(struct catalog *catalog, struct dataset *dataset);
-/* Remove chunks, shelved ones too, from every dataset that has chunks, or from one. */
+/* Add remnant rows, which no slot may have, before their tiles; `shelved` are among them. And
+ * remove those within `rows`, which may be one of the dataset's own sets. */
+void catalog_add_remnants(struct dataset *dataset, const struct ranges *rows,
+                          const struct ranges *shelved);
+void catalog_drop_remnants(struct catalog *catalog, struct dataset *dataset,
+                           const struct ranges *rows);
+/* Remove chunks, shelved ones and remnants too, from every dataset that has chunks, or from one. */
 void catalog_drop(struct catalog *catalog, struct range chunks);
 void catalog_drop_from(struct catalog *catalog, struct dataset *dataset, struct range chunks);
 /* Shelves the chunks from `first` on; takes the latest shelf back; and empties all shelves. */
@@ -81,5 +87,7 @@ struct ranges catalog_complete_chunks(const struct catalog *catalog);
 struct ranges catalog_started_chunks(const struct catalog *catalog);
 struct ranges catalog_missing_chunks(const struct catalog *catalog);
 struct ranges catalog_used_space(const struct catalog *catalog);
+/* The chunks that are complete, or that `undo` could make so, as a new set. */
+struct ranges catalog_restorable_chunks(const struct catalog *catalog);
 
 #endif

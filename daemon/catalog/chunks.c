@@ -25,20 +25,67 @@ static void release_or_seal(struct catalog *catalog, struct dataset *dataset, st
     }
 }
 
-void catalog_add_remnants(struct dataset *dataset, const struct ranges *rows)
+void catalog_add_remnants(struct dataset *dataset, const struct ranges *rows,
+                          const struct ranges *shelved)
 {
     ranges_add_all(&dataset->remnant_rows, rows);
-    ranges_add_all(&dataset->live_rows, rows);
+    ranges_add_all(&dataset->shelved_remnant_rows, shelved);
     ranges_add_all(&dataset->kept_rows, rows);
+    ranges_add_all(&dataset->live_rows, rows);
+    ranges_remove_all(&dataset->live_rows, shelved);
 }
 
-void catalog_drop_remnants(struct catalog *catalog, struct dataset *dataset)
+void catalog_drop_remnants(struct catalog *catalog, struct dataset *dataset,
+                           const struct ranges *rows)
 {
-    ranges_remove_all(&dataset->live_rows, &dataset->remnant_rows);
-    ranges_remove_all(&dataset->kept_rows, &dataset->remnant_rows);
-    vec_foreach (rows, &dataset->remnant_rows)
-        release_or_seal(catalog, dataset, *rows);
-    dataset->remnant_rows.count = 0;
+    struct ranges gone = ranges_intersect(&dataset->remnant_rows, rows);
+    ranges_remove_all(&dataset->remnant_rows, &gone);
+    ranges_remove_all(&dataset->shelved_remnant_rows, &gone);
+    ranges_remove_all(&dataset->live_rows, &gone);
+    ranges_remove_all(&dataset->kept_rows, &gone);
+    vec_foreach (run, &gone)
+        release_or_seal(catalog, dataset, *run);
+    vec_free(&gone);
+}
+
+/* The remnant rows that lie in `chunks`, as a new set. */
+static struct ranges remnants_of(const struct dataset *dataset, struct range chunks)
+{
+    uint64_t chunk_rows = dataset->schema->chunk_rows;
+    if (chunk_rows == 0)
+        return (struct ranges){0};
+    struct ranges rows = ranges_copy(&dataset->remnant_rows);
+    uint64_t end = divide_up(ranges_end(&rows), chunk_rows);
+    ranges_remove(&rows, (struct range){0, MIN(chunks.start, end) * chunk_rows});
+    ranges_remove(&rows, (struct range){MIN(chunks.stop, end) * chunk_rows, UINT64_MAX});
+    return rows;
+}
+
+static void drop_remnants_of(struct catalog *catalog, struct dataset *dataset, struct range chunks)
+{
+    struct ranges rows = remnants_of(dataset, chunks);
+    catalog_drop_remnants(catalog, dataset, &rows);
+    vec_free(&rows);
+}
+
+static void shelve_remnants(struct dataset *dataset, uint64_t first)
+{
+    struct ranges rows = remnants_of(dataset, (struct range){first, UINT64_MAX});
+    ranges_add_all(&dataset->shelved_remnant_rows, &rows);
+    ranges_remove_all(&dataset->live_rows, &rows);
+    vec_free(&rows);
+}
+
+/* All but those that the run or the dataset has become too short for. */
+static void restore_remnants(struct catalog *catalog, struct dataset *dataset)
+{
+    struct ranges beyond = remnants_of(dataset, (struct range){catalog_total(catalog), UINT64_MAX});
+    if (!dataset->schema->grows)
+        ranges_add(&beyond, (struct range){dataset->schema->shape[0], UINT64_MAX});
+    catalog_drop_remnants(catalog, dataset, &beyond);
+    ranges_add_all(&dataset->live_rows, &dataset->shelved_remnant_rows);
+    vec_free(&dataset->shelved_remnant_rows);
+    vec_free(&beyond);
 }
 
 /* The rows of the chunk that begins at `start`, if remnants give way to it, and otherwise none. */
@@ -48,6 +95,7 @@ static struct range displace_remnants(struct dataset *dataset, uint64_t start)
     if (!ranges_touch(&dataset->remnant_rows, rows))
         return (struct range){0, 0};
     ranges_remove(&dataset->remnant_rows, rows);
+    ranges_remove(&dataset->shelved_remnant_rows, rows);
     return rows;
 }
 
@@ -137,13 +185,14 @@ static void discard(struct catalog *catalog, struct dataset *dataset, struct ran
 void catalog_drop_from(struct catalog *catalog, struct dataset *dataset, struct range chunks)
 {
     discard(catalog, dataset, chunks, 0);
+    drop_remnants_of(catalog, dataset, chunks);
 }
 
 void catalog_drop(struct catalog *catalog, struct range chunks)
 {
     vec_foreach (dataset, &catalog->datasets)
         if (dataset_has_chunks(*dataset))
-            discard(catalog, *dataset, chunks, 0);
+            catalog_drop_from(catalog, *dataset, chunks);
 }
 
 void catalog_rollback(struct catalog *catalog, uint64_t first)
@@ -152,12 +201,10 @@ void catalog_rollback(struct catalog *catalog, uint64_t first)
     if (first >= catalog_chunk_end(catalog))
         return; /* an empty shelf would only make the user undo twice */
     catalog->shelves++;
-    struct ranges complete = catalog_complete_chunks(catalog);
     vec_foreach (dataset, &catalog->datasets) {
         if (!dataset_has_chunks(*dataset))
             continue;
-        /* A dataset may be declared before they are restored. */
-        ranges_add_all(&(*dataset)->once_complete, &complete);
+        shelve_remnants(*dataset, first);
         struct selection shelved = {0};
         struct slot *slot;
         table_foreach (slot, chunk, &(*dataset)->slots, first, UINT64_MAX) {
@@ -169,7 +216,6 @@ void catalog_rollback(struct catalog *catalog, uint64_t first)
         hide(*dataset, &shelved);
         selection_free(&shelved);
     }
-    vec_free(&complete);
 }
 
 /* The shelved chunks that must stay away: restoring them would mix two runs in one chunk, or break
@@ -207,6 +253,8 @@ void catalog_undo(struct catalog *catalog)
         ranges_add_all(&(*dataset)->live_rows, &restored.rows);
         selection_free(&restored);
         discard(catalog, *dataset, (struct range){0, UINT64_MAX}, catalog->shelves);
+        if (catalog->shelves == 1 && (*dataset)->shelved_remnant_rows.count > 0)
+            restore_remnants(catalog, *dataset);
     }
     vec_free(&superseded);
     catalog->shelves--;
@@ -215,7 +263,9 @@ void catalog_undo(struct catalog *catalog)
 
 void catalog_forget(struct catalog *catalog)
 {
-    vec_foreach (dataset, &catalog->datasets)
+    vec_foreach (dataset, &catalog->datasets) {
         discard(catalog, *dataset, (struct range){0, UINT64_MAX}, 1);
+        catalog_drop_remnants(catalog, *dataset, &(*dataset)->shelved_remnant_rows);
+    }
     catalog->shelves = 0;
 }

@@ -26,6 +26,7 @@ void dataset_destroy(struct dataset *dataset)
     vec_free(&dataset->kept_rows);
     vec_free(&dataset->once_complete);
     vec_free(&dataset->remnant_rows);
+    vec_free(&dataset->shelved_remnant_rows);
     free(dataset);
 }
 
@@ -104,6 +105,20 @@ struct ranges dataset_chunks_in(const struct dataset *dataset, const struct rang
     table_foreach (slot, chunk, &dataset->slots, 0, rows->count > 0 ? UINT64_MAX : 0)
         if (ranges_touch(rows, slot_rows(slot)))
             ranges_add(&chunks, (struct range){chunk, chunk + 1});
+    return chunks;
+}
+
+struct ranges dataset_remnants_in(const struct dataset *dataset, const struct ranges *rows)
+{
+    uint64_t chunk_rows = dataset->schema->chunk_rows;
+    if (chunk_rows == 0)
+        return (struct ranges){0};
+    struct ranges found = ranges_intersect(&dataset->remnant_rows, rows);
+    struct ranges chunks = {0};
+    vec_foreach (run, &found)
+        ranges_add(&chunks,
+                   (struct range){run->start / chunk_rows, divide_up(run->stop, chunk_rows)});
+    vec_free(&found);
     return chunks;
 }
 

@@ -47,8 +47,11 @@ struct dataset {
      * lingers here after its chunk has gone, until the chunk is written anew. */
     struct ranges once_complete;
     /* Rows of missing chunks in which an adopted file held something. They count among the live and
-     * the kept rows until their chunk is committed, and need not have all their tiles. */
+     * the kept rows until their chunk is committed, and need not have all their tiles. In a ragged
+     * dataset they belong to no chunk, and stay. */
     struct ranges remnant_rows;
+    /* Those of them that a rollback hides, until every rollback has been taken back. */
+    struct ranges shelved_remnant_rows;
     uint64_t highest_start; /* of any slot that it has or had */
     uint64_t stored_bytes;  /* in its tiles */
     struct {
@@ -85,6 +88,8 @@ int dataset_check_rows(const struct dataset *dataset, uint64_t chunk, uint64_t r
 struct slot dataset_place(const struct dataset *dataset, uint64_t chunk, uint64_t rows);
 /* The chunks with rows in `rows`, shelved ones too, as a new set. */
 struct ranges dataset_chunks_in(const struct dataset *dataset, const struct ranges *rows);
+/* The chunks with remnants in `rows`, as a new set. */
+struct ranges dataset_remnants_in(const struct dataset *dataset, const struct ranges *rows);
 /* A copy with only the slots of `chunks` and their tiles, for another thread to read. */
 struct dataset *dataset_excerpt(const struct dataset *dataset, struct range chunks);
 

@@ -18,8 +18,8 @@ uint64_t catalog_chunk_end(const struct catalog *catalog)
         uint64_t chunk_rows = (*dataset)->schema->chunk_rows;
         if (dataset_has_chunks(*dataset))
             end = MAX(end, ranges_end(&(*dataset)->chunks));
-        if (chunk_rows > 0)
-            end = MAX(end, divide_up(ranges_end(&(*dataset)->remnant_rows), chunk_rows));
+        if (chunk_rows > 0 && (*dataset)->remnant_rows.count > 0)
+            end = MAX(end, divide_up(ranges_end(&(*dataset)->live_rows), chunk_rows));
     }
     return end;
 }
@@ -82,6 +82,33 @@ struct ranges catalog_complete_chunks(const struct catalog *catalog)
         first = false;
     }
     return complete;
+}
+
+static bool is_whole_on_shelf(const struct catalog *catalog, uint64_t chunk, uint32_t shelf)
+{
+    vec_foreach (dataset, &catalog->datasets) {
+        const struct slot *slot = table_get(&(*dataset)->slots, chunk);
+        if (dataset_has_chunks(*dataset) && (slot == NULL || slot->shelf != shelf))
+            return false;
+    }
+    return true;
+}
+
+struct ranges catalog_restorable_chunks(const struct catalog *catalog)
+{
+    if (catalog->shelves == 0)
+        return catalog_complete_chunks(catalog);
+    struct ranges whole = {0};
+    vec_foreach (dataset, &catalog->datasets) {
+        if (!dataset_has_chunks(*dataset))
+            continue;
+        const struct slot *slot;
+        table_foreach (slot, chunk, &(*dataset)->slots, 0, UINT64_MAX)
+            if (is_whole_on_shelf(catalog, chunk, slot->shelf))
+                ranges_add(&whole, (struct range){chunk, chunk + 1});
+        break; /* any one dataset has them all */
+    }
+    return whole;
 }
 
 struct ranges catalog_started_chunks(const struct catalog *catalog)

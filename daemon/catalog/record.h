@@ -24,6 +24,13 @@ void record_write_left(struct buffer *text, uint64_t client);
 /* The operation that adds `chunks` to a dataset's `once_complete`. */
 json_t *record_protect(const struct dataset *dataset, const struct ranges *chunks);
 
+/* Appends the operation that drops `chunks`, if there are any, from a dataset or else from all. */
+void record_drop(json_t *operations, const struct dataset *dataset, const struct ranges *chunks);
+/* The same for chunks that are damaged in one dataset. They go from the others too, so that they
+ * are written again as a whole, but not from those that were finished in an earlier pass. */
+void record_drop_damaged(json_t *operations, const struct catalog *catalog,
+                         const struct dataset *damaged, const struct ranges *chunks);
+
 /* Gives `emit` the operations that build `catalog` in an empty one, about a MiB at a time, each
  * followed by a comma. Stops when `emit` fails. The store id and commit number are not in them. */
 typedef int record_emit(void *context, struct buffer *text, struct error *err);

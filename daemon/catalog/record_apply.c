@@ -237,14 +237,19 @@ static int apply_packed(struct catalog *catalog, const json_t *operation, struct
 static int apply_remnants(struct catalog *catalog, const json_t *operation, struct error *err)
 {
     struct ranges rows = {0};
+    struct ranges listed = {0};
     struct dataset *dataset = dataset_of(catalog, operation);
     bool valid = dataset != NULL && dataset_has_chunks(dataset) &&
                  table_next(&dataset->slots, &(uint64_t){0}) == NULL &&
                  ranges_from_json(json_array_get(operation, 2), &rows) &&
+                 ranges_from_json(json_array_get(operation, 3), &listed) &&
                  ranges_end(&rows) <= schema_row_limit(dataset->schema);
+    struct ranges shelved = ranges_intersect(&rows, &listed);
     if (valid)
-        catalog_add_remnants(dataset, &rows);
+        catalog_add_remnants(dataset, &rows, &shelved);
     vec_free(&rows);
+    vec_free(&listed);
+    vec_free(&shelved);
     return valid ? 0 : malformed(err);
 }
 

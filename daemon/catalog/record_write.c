@@ -72,6 +72,35 @@ json_t *record_protect(const struct dataset *dataset, const struct ranges *chunk
                      ranges_to_json(chunks));
 }
 
+void record_drop(json_t *operations, const struct dataset *dataset, const struct ranges *chunks)
+{
+    if (chunks->count > 0)
+        json_array_append_new(operations,
+                              json_pack("[so?o]", "drop",
+                                        dataset != NULL ? number_json(dataset->id) : NULL,
+                                        ranges_to_json(chunks)));
+}
+
+void record_drop_damaged(json_t *operations, const struct catalog *catalog,
+                         const struct dataset *damaged, const struct ranges *chunks)
+{
+    bool any_protected = false;
+    vec_foreach (dataset, &catalog->datasets)
+        any_protected = any_protected || (*dataset)->once_complete.count > 0;
+    if (!any_protected) {
+        record_drop(operations, NULL, chunks);
+        return;
+    }
+    vec_foreach (dataset, &catalog->datasets) {
+        struct ranges own = ranges_copy(chunks);
+        if (!catalog_belong_together(catalog, damaged, *dataset))
+            ranges_remove_all(&own, &(*dataset)->once_complete);
+        if (dataset_has_chunks(*dataset))
+            record_drop(operations, *dataset, &own);
+        vec_free(&own);
+    }
+}
+
 void record_write_serial(struct buffer *text, struct serial serial, struct result result)
 {
     bool rejected = result.rejection != ERROR_NONE;
@@ -152,8 +181,9 @@ static void dump_dataset(struct dump *dump, const struct dataset *dataset)
     dump_new(dump, json_pack("[sIO]", "define", (json_int_t)dataset->id, dataset->schema->json));
     dump_attrs(dump, dataset->schema->name, dataset->attrs);
     if (dataset->remnant_rows.count > 0)
-        dump_new(dump, json_pack("[sIo]", "remnants", (json_int_t)dataset->id,
-                                 ranges_to_json(&dataset->remnant_rows)));
+        dump_new(dump, json_pack("[sIoo]", "remnants", (json_int_t)dataset->id,
+                                 ranges_to_json(&dataset->remnant_rows),
+                                 ranges_to_json(&dataset->shelved_remnant_rows)));
     struct packing packing = {0};
     const struct slot *slot;
     table_foreach (slot, chunk, &dataset->slots, 0, UINT64_MAX) {

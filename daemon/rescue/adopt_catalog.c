@@ -103,7 +103,7 @@ static void enter_member(const struct adoption *adoption, struct member *member,
             return;
         ranges_add(&member->chunks, (struct range){0, 1});
     }
-    catalog_add_remnants(dataset, &member->remnants);
+    catalog_add_remnants(dataset, &member->remnants, &(struct ranges){0});
     enter_slots(adoption, member, catalog, dataset);
     enter_tiles(member, catalog, dataset);
 }

@@ -53,7 +53,7 @@ static int read_shard(struct shard *shard, const char *out, struct error *err)
         return error_wrap(err, "%s", shard->path);
     /* They belong to missing chunks, which another shard may have. */
     vec_foreach (dataset, &shard->catalog->datasets)
-        catalog_drop_remnants(shard->catalog, *dataset);
+        catalog_drop_remnants(shard->catalog, *dataset, &(*dataset)->remnant_rows);
     struct file_identity identity;
     rescue_identify(shard->path, &identity);
     if (!identity.marked)

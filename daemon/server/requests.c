@@ -2,6 +2,7 @@
 #include "daemon/server/state.h"
 
 #include "proto/log.h"
+#include "proto/text.h"
 
 #include <inttypes.h>
 #include <unistd.h>
@@ -157,15 +158,10 @@ static void begin_open(struct task *task)
         task_submit(task);
         return;
     }
+    /* The store refuses it, since only the store knows whether this is a repeat (I5). */
     const struct connection *other = other_writer(task->connection);
-    if (other != NULL) {
-        error_format(&task->request.error, ERROR_CONFLICT,
-                     "%s: cannot overwrite it while another client is connected: %s. Nothing has "
-                     "changed. Close that client first",
-                     store_path(task->server->store), other->peer);
-        refuse(task);
-        return;
-    }
+    if (other != NULL)
+        json_object_set_new(task->request.message, "other_writer", text_json(other->peer));
     task->done = answer_overwrite;
     submit_alone(task);
 }

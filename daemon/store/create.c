@@ -5,6 +5,8 @@
 #include "proto/log.h"
 #include "proto/text.h"
 
+#include <sys/stat.h>
+
 /* I8: only the manifest of a store that never held anything is written over. */
 static int set_manifest_aside(struct store *store, struct error *err)
 {
@@ -74,6 +76,13 @@ static int create_files(struct store *store, struct file *file, struct error *er
     return result;
 }
 
+/* A kill leaves a store without the permission to write, which a new file is not to inherit. */
+static void inherit_access(struct file *file, struct io_stat like)
+{
+    like.mode |= S_IWUSR;
+    file_copy_access(file, &like);
+}
+
 /* `like` is the file that it stands in for, or NULL. */
 static int create_under_other_name(struct store *store, const struct io_stat *like,
                                    struct error *err)
@@ -82,7 +91,7 @@ static int create_under_other_name(struct store *store, const struct io_stat *li
     struct file file = {0};
     int result = file_create(&file, store->io, temporary, IO_DIRECT, err);
     if (result == 0 && like != NULL)
-        file_copy_access(&file, like);
+        inherit_access(&file, *like);
     if (result == 0 && (result = create_files(store, &file, err)) != 0)
         (void)store->io->remove(store->io, temporary);
     file_close(&file);
@@ -104,7 +113,7 @@ int create_store(struct store *store, struct error *err)
 static void match_new_manifest_to_data(struct store *store)
 {
     if (store->manifest.file.opened.size == 0)
-        file_copy_access(&store->manifest.file, &store->data.opened);
+        inherit_access(&store->manifest.file, store->data.opened);
 }
 
 int create_replacement(struct store *store, struct error *err)

@@ -162,7 +162,7 @@ static bool has_chunked_datasets(const struct catalog *catalog)
 /* A new dataset makes every chunk incomplete, but must not lay finished values open to a put. */
 static void protect_complete_chunks(const struct catalog *catalog, json_t *operations)
 {
-    struct ranges complete = catalog_complete_chunks(catalog);
+    struct ranges complete = catalog_restorable_chunks(catalog);
     vec_foreach (dataset, &catalog->datasets)
         if (complete.count > 0 && dataset_has_chunks(*dataset))
             json_array_append_new(operations, record_protect(*dataset, &complete));

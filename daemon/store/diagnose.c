@@ -215,9 +215,11 @@ static int find_edit(struct patient *patient, const struct file_identity *identi
         *edited = unchanged == NULL;
         return result;
     }
-    /* A crash leaves the file longer than its header says, and libhdf5 cuts it to that length. */
-    bool closed_by_libhdf5 =
-        load64(patient->superblock + SUPERBLOCK_END) == patient->data->opened.size;
+    /* A crash leaves the file longer than its header says, and libhdf5 cuts it to that length.
+     * A start that failed while it took the edit in may have rounded that up. */
+    uint64_t end = load64(patient->superblock + SUPERBLOCK_END);
+    uint64_t size = patient->data->opened.size;
+    bool closed_by_libhdf5 = size == end || size == block_ceil(end);
     *edited = identity->readable && closed_by_libhdf5;
     return 0;
 }

@@ -1,6 +1,7 @@
 /* Finds the chunks that a file has lost: by being cut, or by being an older copy. */
 #include "daemon/store/diagnose.h"
 
+#include "daemon/catalog/record.h"
 #include "daemon/store/check.h"
 
 /* A sample is enough to tell our file from another, and small enough for a quick repair. */
@@ -32,9 +33,29 @@ static int refuse_unreadable(const struct verdict *verdict, struct error *err)
                      verdict->unreadable.message);
 }
 
-/* Gives the chunks that a dataset has lost as `verdict->bad`. */
-static void find_lost_chunks(struct file *data, struct dataset *dataset, uint64_t since,
-                             struct verdict *verdict)
+/* A put moves a shared tile, with the adopted rows in it. Those have no checksums, so only the bad
+ * chunks beside them can show that the file lacks the tile. Gives the rows of such tiles. */
+static struct ranges rows_of_absent_tiles(const struct dataset *dataset, const struct ranges *bad,
+                                          uint64_t since)
+{
+    struct ranges rows = {0};
+    vec_foreach (chunks, bad) {
+        const struct slot *slot;
+        table_foreach (slot, chunk, &dataset->slots, chunks->start, chunks->stop) {
+            struct range numbers = schema_tiles(dataset->schema, slot_rows(slot));
+            const struct tile *tile;
+            table_foreach (tile, number, &dataset->tiles, numbers.start, numbers.stop)
+                if (tile->changed > since)
+                    ranges_add(&rows, schema_tile_rows(dataset->schema, number));
+        }
+    }
+    return rows;
+}
+
+/* Gives the chunks that a dataset has lost as `verdict->bad`, and returns those of which it has
+ * lost remnants. */
+static struct ranges find_lost_chunks(struct file *data, struct dataset *dataset, uint64_t since,
+                                      struct verdict *verdict)
 {
     struct ranges cut = {0};
     struct ranges suspect = {0};
@@ -44,65 +65,73 @@ static void find_lost_chunks(struct file *data, struct dataset *dataset, uint64_
         if (tile->changed > since)
             ranges_add(&suspect, schema_tile_rows(dataset->schema, number));
     }
-    verdict->bad = dataset_chunks_in(dataset, &cut);
+    struct ranges cut_chunks = dataset_chunks_in(dataset, &cut);
     struct ranges doubtful = dataset_chunks_in(dataset, &suspect);
-    ranges_remove_all(&doubtful, &verdict->bad);
+    ranges_remove_all(&doubtful, &cut_chunks);
     for (size_t i = 0; i < doubtful.count && verdict->unreadable.code == ERROR_NONE; i++) {
         struct dataset *excerpt = dataset_excerpt(dataset, doubtful.items[i]);
         check_chunks(data, excerpt, doubtful.items[i], verdict);
         dataset_destroy(excerpt);
     }
+    struct ranges absent = rows_of_absent_tiles(dataset, &verdict->bad, since);
+    struct ranges in_absent = dataset_chunks_in(dataset, &absent);
+    struct ranges unchecked = ranges_intersect(&in_absent, &verdict->summed);
+    ranges_add_all(&verdict->bad, &unchecked);
+    ranges_add_all(&verdict->bad, &cut_chunks);
+    ranges_add_all(&absent, &cut);
+    struct ranges remnants = dataset_remnants_in(dataset, &absent);
     vec_free(&cut);
     vec_free(&suspect);
+    vec_free(&cut_chunks);
     vec_free(&doubtful);
-}
-
-static void add_drop(json_t *drops, json_t *dataset, const struct ranges *chunks)
-{
-    if (chunks->count > 0)
-        json_array_append_new(drops, json_pack("[soo]", "drop", dataset, ranges_to_json(chunks)));
-    else
-        json_decref(dataset);
+    vec_free(&absent);
+    vec_free(&in_absent);
+    vec_free(&unchecked);
+    return remnants;
 }
 
 int losses_find(struct file *data, struct catalog *catalog, uint64_t since, json_t *drops,
                 char **description, struct error *err)
 {
     struct ranges started = catalog_started_chunks(catalog);
-    struct ranges everywhere = {0};
+    struct ranges anywhere = {0};
     struct buffer text = {0};
     int result = 0;
     for (size_t i = 0; result == 0 && i < catalog->datasets.count; i++) {
         struct dataset *dataset = catalog->datasets.items[i];
         struct verdict verdict = {0};
-        find_lost_chunks(data, dataset, since, &verdict);
+        struct ranges remnants = find_lost_chunks(data, dataset, since, &verdict);
         result = refuse_unreadable(&verdict, err);
-        struct ranges lost = ranges_copy(&verdict.bad);
-        verdict_free(&verdict);
-        add_drop(drops, number_json(dataset->id), &lost);
-        if (!dataset_has_chunks(dataset) && lost.count > 0)
+        struct ranges *lost = &verdict.bad;
+        record_drop(drops, dataset, lost);
+        record_drop(drops, dataset, &remnants);
+        if (remnants.count > 0)
+            buffer_printf(&text, "unfinished rows of \"%s\", ", dataset->schema->name);
+        if (!dataset_has_chunks(dataset) && lost->count > 0)
             buffer_printf(&text, "the whole array \"%s\", ", dataset->schema->name);
-        /* A chunk goes from every dataset, unless what is lost is only an old, shelved part. */
+        /* Other datasets keep a chunk of which only an old, shelved part is lost. */
         struct ranges others = ranges_copy(&started);
         ranges_remove_all(&others, &dataset->chunks);
-        ranges_remove_all(&lost, &others);
-        if (dataset_has_chunks(dataset))
-            ranges_add_all(&everywhere, &lost);
+        ranges_remove_all(lost, &others);
+        if (dataset_has_chunks(dataset) && lost->count > 0) {
+            record_drop_damaged(drops, catalog, dataset, lost);
+            ranges_add_all(&anywhere, lost);
+        }
         vec_free(&others);
-        vec_free(&lost);
+        vec_free(&remnants);
+        verdict_free(&verdict);
     }
-    add_drop(drops, json_null(), &everywhere);
-    struct ranges committed = ranges_intersect(&everywhere, &started);
+    struct ranges committed = ranges_intersect(&anywhere, &started);
     char *numbers = ranges_text(&committed);
     if (committed.count > 0)
         buffer_printf(&text, "chunk%s %s, ", ranges_size(&committed) > 1 ? "s" : "", numbers);
-    if (ranges_size(&committed) < ranges_size(&everywhere))
+    if (ranges_size(&committed) < ranges_size(&anywhere))
         buffer_printf(&text, "chunks that were kept for `undo`, ");
     if (text.count > 0)
         text.items[text.count - 2] = '\0';
     free(numbers);
     vec_free(&committed);
-    vec_free(&everywhere);
+    vec_free(&anywhere);
     vec_free(&started);
     *description = text.items;
     return result;

@@ -1,6 +1,7 @@
 /* Requests on the run as a whole: opening and finishing it, and taking chunks back. */
 #include "daemon/store/requests.h"
 
+#include "daemon/catalog/record.h"
 #include "proto/log.h"
 
 #include <inttypes.h>
@@ -66,6 +67,12 @@ int serve_open(struct store *store, struct request *request, struct error *err)
     uint64_t total = 0;
     if (optional_total(request, &total, err) != 0)
         return -1;
+    const char *rival = json_string_value(json_object_get(request->message, "other_writer"));
+    if (rival != NULL)
+        return error_set(err, ERROR_CONFLICT,
+                         "cannot overwrite it while another client is connected: %s. Nothing has "
+                         "changed. Close that client first",
+                         rival);
     if (json_is_true(json_object_get(request->message, "overwrite")) && catalog->commit > 0)
         return overwrite(store, request, total, fingerprint, err);
     if (fingerprint != NULL && catalog->fingerprint != NULL &&
@@ -145,9 +152,9 @@ static bool changed_after(const struct dataset *dataset, const struct slot *slot
     return false;
 }
 
-/* Leaves in `chunks` those that the request's dataset still has as they were at its commit. */
-static int keep_unchanged(struct store *store, const struct request *request, struct ranges *chunks,
-                          struct error *err)
+/* Drops those of `chunks` that the request's dataset still has as they were at its commit. */
+static int drop_damaged(struct store *store, struct request *request, const struct ranges *chunks,
+                        struct error *err)
 {
     struct dataset *dataset = NULL;
     uint64_t commit = 0;
@@ -161,9 +168,11 @@ static int keep_unchanged(struct store *store, const struct request *request, st
             if (slot->shelf == 0 && slot->rows > 0 && !changed_after(dataset, slot, commit))
                 ranges_add(&unchanged, (struct range){chunk, chunk + 1});
     }
-    vec_free(chunks);
-    *chunks = unchanged;
-    return 0;
+    json_t *operations = json_array();
+    record_drop_damaged(operations, store->catalog, dataset, &unchanged);
+    json_object_set_new(request->reply, "dropped", ranges_to_json(&unchanged));
+    vec_free(&unchanged);
+    return request_change(store, request, operations, true, err);
 }
 
 int serve_drop(struct store *store, struct request *request, struct error *err)
@@ -178,8 +187,8 @@ int serve_drop(struct store *store, struct request *request, struct error *err)
                            "chunk %" PRIu64 " is out of range, since the run has %" PRIu64,
                            ranges_end(&chunks) - 1, total);
     else if (json_object_get(request->message, "unchanged_since") != NULL)
-        result = keep_unchanged(store, request, &chunks, err);
-    if (result == 0)
+        result = drop_damaged(store, request, &chunks, err);
+    else
         result = change_chunks(store, request, json_pack("[sno]", "drop", ranges_to_json(&chunks)),
                                false, err);
     vec_free(&chunks);

@@ -69,6 +69,25 @@ static const struct tile *tile_to_keep(const struct dataset *dataset, uint64_t n
     return shares ? table_get(&dataset->tiles, number) : NULL;
 }
 
+static int advise_on_damaged_tile(const struct dataset *dataset, uint64_t number, struct error *err)
+{
+    struct ranges rows = {0};
+    ranges_add(&rows, schema_tile_rows(dataset->schema, number));
+    struct ranges stored = dataset_chunks_in(dataset, &rows);
+    struct ranges remnants = dataset_remnants_in(dataset, &rows);
+    char *numbers = ranges_text(&remnants);
+    if (stored.count > 0)
+        error_advise(err,
+                     "It shares this tile with other chunks: run `h5writerctl verify --drop-bad`");
+    else
+        error_advise(err, "The tile has only unfinished rows: drop chunks %s first", numbers);
+    free(numbers);
+    vec_free(&remnants);
+    vec_free(&stored);
+    vec_free(&rows);
+    return -1;
+}
+
 int shared_prepare(struct store *store, struct part *part, struct error *err)
 {
     const struct dataset *dataset = part->dataset;
@@ -79,10 +98,8 @@ int shared_prepare(struct store *store, struct part *part, struct error *err)
         const struct tile *kept = tile_to_keep(dataset, number, rows);
         struct cached_tile *entry = NULL;
         if (kept != NULL && tile_cache_get(store->tiles, schema, kept, 0, &entry, err) != 0)
-            return err->code != ERROR_CORRUPT
-                       ? store_fail(store, err)
-                       : error_advise(err, "It shares this tile with other chunks: run "
-                                           "`h5writerctl verify --drop-bad`");
+            return err->code != ERROR_CORRUPT ? store_fail(store, err)
+                                              : advise_on_damaged_tile(dataset, number, err);
         uint64_t address = 0;
         if (!can_fill_in_place(store, dataset, kept, rows) &&
             space_take(store->space, schema->tile_size, &address, err) != 0)

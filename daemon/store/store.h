@@ -68,7 +68,8 @@ double store_busy_seconds(struct store *store);
  *
  * The store answers all but hello's checks, auth, discard, claim, release, ping, bye and stop. To
  * "hello" it gives `epoch` and `notices`; to "stats" it gives `store` and all `datasets`; its
- * status lacks `pid`; and it does not know whether other clients stand in `overwrite`'s way. */
+ * status lacks `pid`; and "open" has to name any `other_writer` that stands in `overwrite`'s way.
+ */
 struct request {
     struct serial serial;  /* a client of 0 is not remembered */
     uint64_t epoch;        /* which the connection writes under */
