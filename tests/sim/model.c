@@ -94,8 +94,10 @@ static enum error_code put(struct model *model, const struct plan *plan, struct 
     for (unsigned dataset = 0; dataset < DATASETS; dataset++) {
         if (!(op.datasets >> dataset & 1))
             continue;
-        if (model->view.chunks[dataset][op.chunk] == 0)
+        if (model->view.chunks[dataset][op.chunk] == 0) {
             model->once_complete[dataset][op.chunk] = false;
+            model->of_earlier_pass[dataset][op.chunk] = false;
+        }
         model->view.chunks[dataset][op.chunk] = seed_shown(plan, dataset, op);
         model->shelved[dataset][op.chunk].shelf = 0;
     }
@@ -112,6 +114,34 @@ static void drop_everywhere(struct model *model, unsigned chunk)
 {
     for (unsigned dataset = 0; dataset < DATASETS; dataset++)
         drop(model, dataset, chunk);
+}
+
+/* The damage is in dataset 0. */
+static void drop_damaged(struct model *model, unsigned chunk)
+{
+    for (unsigned dataset = 0; dataset < DATASETS; dataset++)
+        if (dataset == 0 || !model->of_earlier_pass[dataset][chunk])
+            drop(model, dataset, chunk);
+}
+
+static bool is_whole_on_a_shelf(const struct model *model, unsigned chunk)
+{
+    for (unsigned dataset = 0; dataset < DATASETS; dataset++)
+        if ((model->view.defined >> dataset & 1) &&
+            model->shelved[dataset][chunk].shelf != model->shelved[0][chunk].shelf)
+            return false;
+    return model->shelved[0][chunk].shelf != 0;
+}
+
+static void define(struct model *model, uint32_t datasets)
+{
+    if ((datasets & ~model->view.defined) == 0)
+        return;
+    for (unsigned chunk = 0; chunk < MOST_CHUNKS; chunk++)
+        if (view_is_complete(&model->view, chunk) || is_whole_on_a_shelf(model, chunk))
+            for (unsigned dataset = 0; dataset < DATASETS; dataset++)
+                model->of_earlier_pass[dataset][chunk] |= model->view.defined >> dataset & 1;
+    model->view.defined |= datasets;
 }
 
 static void rollback(struct model *model, unsigned first)
@@ -162,7 +192,7 @@ static enum error_code change(struct model *model, const struct plan *plan, stru
         break;
     case OP_DROP_UNCHANGED:
         if (op.seed >= FIRST_SEED && model->view.chunks[0][op.chunk] == op.seed)
-            drop_everywhere(model, op.chunk);
+            drop_damaged(model, op.chunk);
         break;
     case OP_ATTRIBUTE:
         model->view.attributes[op.chunk] = op.seed;
@@ -171,7 +201,7 @@ static enum error_code change(struct model *model, const struct plan *plan, stru
         model->view.whole = op.seed;
         break;
     case OP_DEFINE:
-        model->view.defined |= op.datasets;
+        define(model, op.datasets);
         break;
     case OP_DELETE:
         model->view.defined &= ~(uint32_t)LATE;

@@ -41,6 +41,8 @@ struct model {
     } shelved[DATASETS][MOST_CHUNKS];
     /* 1 for values, shown or shelved, that were part of a complete chunk. */
     uint8_t once_complete[DATASETS][MOST_CHUNKS];
+    /* And 1 for those that were so when a dataset was added. */
+    uint8_t of_earlier_pass[DATASETS][MOST_CHUNKS];
     uint32_t shelves, epoch;
 };
 
