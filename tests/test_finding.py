@@ -260,14 +260,16 @@ def test_producers_go_on_after_a_stop_on_a_full_disk(c, disk, start_daemon):
     x = c.start(path, [4, 2])
     with h5writerd.open(path) as store:
         store.put(0, x=[0, 0])
+        store.attrs["to make the header large"] = np.ones(MIB // 2, "u1")
         store.flush()
-        ballast = fill(disk)
-        with contextlib.suppress(h5writerd.NoSpace):
-            for i in range(10_000):  # until no header fits any more
-                store.attrs[f"a{i}"] = np.ones(30_000, "u1")
-                fill(disk)
-        daemon.process.terminate()
-        assert daemon.wait() == 1
+        with h5py.File(path):  # so that no old header makes room for a new one
+            ballast = fill(disk)
+            with pytest.raises(h5writerd.NoSpace, match="does not show the latest"):
+                for i in range(1000):
+                    store.attrs["a"] = i
+                    store.flush()
+            daemon.process.terminate()
+            assert daemon.wait() == 1
         assert f"h5writerctl resume --store {path}" in daemon.log
         c.send("put", {x: [1, 1]}, chunk=1)
         ballast.unlink()
