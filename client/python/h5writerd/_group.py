@@ -78,8 +78,8 @@ class Group:
             raise Unsupported(
                 f"{self._client.peer.target.name}: h5py would make {name!r} a link to "
                 f"{array.name!r}, but a store has no links, and a copy would miss later chunks. "
-                "For links, write the file with h5writerd.File. To copy a dataset as it is now, "
-                "assign dataset[...]"
+                "Links need h5py, or h5writerd.File in a later release. To copy a dataset as it "
+                "is now, assign dataset[...]"
             )
         _writing.put_whole(self._client, self._join(name), array)
 
