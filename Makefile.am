@@ -10,60 +10,222 @@ noinst_LTLIBRARIES = libproto.la libcatalog.la libh5.la libstore.la librescue.la
 	libnpy.la
 STORE_LIBS = libstore.la libh5.la libcatalog.la libproto.la
 
-libproto_la_SOURCES =
+libproto_la_SOURCES = \
+	proto/address.c proto/address.h \
+	proto/endian.h \
+	proto/error.c proto/error.h \
+	proto/frame.c proto/frame.h \
+	proto/hash.h \
+	proto/log.c proto/log.h \
+	proto/memory.c proto/memory.h \
+	proto/owner.c proto/owner.h \
+	proto/path.c proto/path.h \
+	proto/runtime.c proto/runtime.h \
+	proto/text.c proto/text.h \
+	proto/token.c proto/token.h
 libproto_la_LIBADD = $(BASE_LIBS)
 
-libcatalog_la_SOURCES = daemon/catalog/catalog.c daemon/catalog/catalog.h \
-	daemon/catalog/chunks.c daemon/catalog/dataset.c daemon/catalog/dataset.h \
-	daemon/catalog/packed.c daemon/catalog/packed.h daemon/catalog/plan.c \
-	daemon/catalog/progress.c daemon/catalog/ranges.c daemon/catalog/ranges.h \
-	daemon/catalog/record.h daemon/catalog/record_apply.c daemon/catalog/record_write.c \
-	daemon/catalog/schema.c daemon/catalog/schema.h daemon/catalog/serials.c \
-	daemon/catalog/serials.h daemon/catalog/snapshot.c daemon/catalog/snapshot.h \
-	daemon/catalog/table.c daemon/catalog/table.h daemon/catalog/value.c daemon/catalog/value.h
+libcatalog_la_SOURCES = \
+	daemon/catalog/catalog.c daemon/catalog/catalog.h \
+	daemon/catalog/chunks.c \
+	daemon/catalog/dataset.c daemon/catalog/dataset.h \
+	daemon/catalog/packed.c daemon/catalog/packed.h \
+	daemon/catalog/plan.c \
+	daemon/catalog/progress.c \
+	daemon/catalog/ranges.c daemon/catalog/ranges.h \
+	daemon/catalog/record.h \
+	daemon/catalog/record_apply.c \
+	daemon/catalog/record_write.c \
+	daemon/catalog/schema.c daemon/catalog/schema.h \
+	daemon/catalog/serials.c daemon/catalog/serials.h \
+	daemon/catalog/snapshot.c daemon/catalog/snapshot.h \
+	daemon/catalog/table.c daemon/catalog/table.h \
+	daemon/catalog/value.c daemon/catalog/value.h
 
-libh5_la_SOURCES =
+libh5_la_SOURCES = \
+	daemon/h5/codec.c daemon/h5/codec.h \
+	daemon/h5/creation.c daemon/h5/creation.h \
+	daemon/h5/driver.c daemon/h5/driver.h \
+	daemon/h5/grid.h \
+	daemon/h5/header.c daemon/h5/header.h \
+	daemon/h5/image.c daemon/h5/image.h \
+	daemon/h5/library.c daemon/h5/library.h \
+	daemon/h5/listing.c \
+	daemon/h5/marks.c daemon/h5/marks.h \
+	daemon/h5/objects.c daemon/h5/objects.h \
+	daemon/h5/overlay.c daemon/h5/overlay.h \
+	daemon/h5/reader.c daemon/h5/reader.h \
+	daemon/h5/reader_private.h \
+	daemon/h5/tiles.c \
+	daemon/h5/type_build.c \
+	daemon/h5/type_describe.c \
+	daemon/h5/types.h \
+	daemon/h5/value_read.c \
+	daemon/h5/value_write.c \
+	daemon/h5/values.h \
+	daemon/h5/virtual.c daemon/h5/virtual.h
 libh5_la_LIBADD = $(HDF5_LIBS) $(CODEC_LIBS)
 
-libstore_la_SOURCES = daemon/store/advice.c daemon/store/room.c \
-	daemon/store/build.c daemon/store/build.h daemon/store/check.c \
-	daemon/store/check.h daemon/store/commit.c daemon/store/create.c daemon/store/create.h \
-	daemon/store/define.c daemon/store/diagnose.c daemon/store/diagnose.h \
-	daemon/store/examine.c daemon/store/examine.h daemon/store/file.c daemon/store/file.h \
-	daemon/store/histogram.c daemon/store/histogram.h daemon/store/history.c \
-	daemon/store/history.h daemon/store/io.h daemon/store/io_system.c daemon/store/lanes.c \
-	daemon/store/line.h daemon/store/losses.c daemon/store/manifest.c daemon/store/manifest.h \
-	daemon/store/objects.c daemon/store/once.c \
-	daemon/store/part.c daemon/store/part.h daemon/store/pieces.h \
-	daemon/store/publish.c daemon/store/publish.h daemon/store/put.c daemon/store/read.c \
-	daemon/store/replay.c daemon/store/requests.c daemon/store/requests.h daemon/store/run.c \
-	daemon/store/shared.c daemon/store/space.c daemon/store/space.h daemon/store/start.c \
-	daemon/store/state.h daemon/store/status.c daemon/store/stop.c daemon/store/store.h \
-	daemon/store/tile_cache.c daemon/store/tile_cache.h daemon/store/upload.c \
-	daemon/store/upload.h
+libstore_la_SOURCES = \
+	daemon/store/advice.c \
+	daemon/store/build.c daemon/store/build.h \
+	daemon/store/check.c daemon/store/check.h \
+	daemon/store/commit.c \
+	daemon/store/create.c daemon/store/create.h \
+	daemon/store/define.c \
+	daemon/store/diagnose.c daemon/store/diagnose.h \
+	daemon/store/examine.c daemon/store/examine.h \
+	daemon/store/file.c daemon/store/file.h \
+	daemon/store/histogram.c daemon/store/histogram.h \
+	daemon/store/history.c daemon/store/history.h \
+	daemon/store/io.h \
+	daemon/store/io_system.c \
+	daemon/store/lanes.c \
+	daemon/store/line.h \
+	daemon/store/losses.c \
+	daemon/store/manifest.c daemon/store/manifest.h \
+	daemon/store/objects.c \
+	daemon/store/once.c \
+	daemon/store/part.c daemon/store/part.h \
+	daemon/store/pieces.h \
+	daemon/store/publish.c daemon/store/publish.h \
+	daemon/store/put.c \
+	daemon/store/read.c \
+	daemon/store/replay.c \
+	daemon/store/requests.c daemon/store/requests.h \
+	daemon/store/room.c \
+	daemon/store/run.c \
+	daemon/store/shared.c \
+	daemon/store/space.c daemon/store/space.h \
+	daemon/store/start.c \
+	daemon/store/state.h \
+	daemon/store/status.c \
+	daemon/store/stop.c \
+	daemon/store/store.h \
+	daemon/store/tile_cache.c daemon/store/tile_cache.h \
+	daemon/store/upload.c daemon/store/upload.h
 libstore_la_LIBADD = -lm
 
-librescue_la_SOURCES =
+librescue_la_SOURCES = \
+	daemon/rescue/adopt.c daemon/rescue/adopt.h \
+	daemon/rescue/adopt_backport.c daemon/rescue/adopt_backport.h \
+	daemon/rescue/adopt_catalog.c \
+	daemon/rescue/adopt_chunks.c \
+	daemon/rescue/adopt_layout.c \
+	daemon/rescue/adopt_placeholders.c \
+	daemon/rescue/adopt_reading.c \
+	daemon/rescue/adopt_remnants.c \
+	daemon/rescue/adopt_report.c \
+	daemon/rescue/adopt_undo.c daemon/rescue/adopt_undo.h \
+	daemon/rescue/adoption.c daemon/rescue/adoption.h \
+	daemon/rescue/array.c daemon/rescue/array.h \
+	daemon/rescue/attribute.c daemon/rescue/attribute.h \
+	daemon/rescue/blocks.c \
+	daemon/rescue/btree1.c \
+	daemon/rescue/btree2.c \
+	daemon/rescue/checksum.c daemon/rescue/checksum.h \
+	daemon/rescue/child.c daemon/rescue/child.h \
+	daemon/rescue/contents.c \
+	daemon/rescue/datatype.c daemon/rescue/datatype.h \
+	daemon/rescue/draft.c daemon/rescue/draft.h \
+	daemon/rescue/fields.c daemon/rescue/fields.h \
+	daemon/rescue/guess.c \
+	daemon/rescue/heaps.c daemon/rescue/heaps.h \
+	daemon/rescue/identify.c \
+	daemon/rescue/index.c daemon/rescue/index.h \
+	daemon/rescue/object.c daemon/rescue/object.h \
+	daemon/rescue/patient.c daemon/rescue/patient.h \
+	daemon/rescue/report.c daemon/rescue/report.h \
+	daemon/rescue/rescue.c daemon/rescue/rescue.h \
+	daemon/rescue/stitch.c daemon/rescue/stitch.h \
+	daemon/rescue/stitch_plan.c daemon/rescue/stitch_plan.h \
+	daemon/rescue/store_rows.c daemon/rescue/store_rows.h \
+	daemon/rescue/stores.c daemon/rescue/stores.h \
+	daemon/rescue/superblock.c daemon/rescue/superblock.h \
+	daemon/rescue/survey.c daemon/rescue/survey.h \
+	daemon/rescue/survey_ending.c \
+	daemon/rescue/survey_marks.c \
+	daemon/rescue/survey_objects.c \
+	daemon/rescue/survey_rows.c \
+	daemon/rescue/survey_space.c \
+	daemon/rescue/survey_superblock.c \
+	daemon/rescue/undo.c daemon/rescue/undo.h \
+	daemon/rescue/writers.c daemon/rescue/writers.h \
+	daemon/rescue/zeros.c daemon/rescue/zeros.h
 
-libclient_la_SOURCES =
+libclient_la_SOURCES = \
+	client/c/client.c client/c/client.h \
+	client/c/clock.h \
+	client/c/cutter.c client/c/cutter.h \
+	client/c/dataset.c client/c/dataset.h \
+	client/c/dial.c client/c/dial.h \
+	client/c/launch.c client/c/launch.h \
+	client/c/link.c client/c/link.h \
+	client/c/peer.c client/c/peer.h \
+	client/c/put.c client/c/put.h \
+	client/c/result.c \
+	client/c/store.c \
+	client/c/stream.c
 
-libnpy_la_SOURCES =
+libnpy_la_SOURCES = \
+	client/ctl/literal.c client/ctl/literal.h \
+	client/ctl/npy.c client/ctl/npy.h \
+	client/ctl/source.c client/ctl/source.h
 
 ## Programs
 
 bin_PROGRAMS = h5writerd h5writerctl
 
-h5writerd_SOURCES =
+h5writerd_SOURCES = \
+	daemon/logs.c daemon/logs.h \
+	daemon/main.c \
+	daemon/options.c daemon/options.h \
+	daemon/server/admission.c \
+	daemon/server/claims.c \
+	daemon/server/connection.c \
+	daemon/server/greeting.c \
+	daemon/server/intake.c \
+	daemon/server/list.h \
+	daemon/server/listeners.c \
+	daemon/server/metrics.c \
+	daemon/server/outbox.c daemon/server/outbox.h \
+	daemon/server/requests.c \
+	daemon/server/server.c daemon/server/server.h \
+	daemon/server/service.c daemon/server/service.h \
+	daemon/server/setup.c \
+	daemon/server/state.h \
+	daemon/server/stats.c \
+	daemon/server/supervision.c \
+	daemon/server/tasks.c \
+	daemon/server/transport.c daemon/server/transport.h \
+	daemon/server/uploads.c
 h5writerd_LDADD = librescue.la $(STORE_LIBS) $(UV_LIBS) $(SYSTEMD_LIBS)
 
-h5writerctl_SOURCES = client/ctl/adopt.c client/ctl/arguments.c client/ctl/arguments.h \
-	client/ctl/command.h client/ctl/doctor.c client/ctl/findings.c client/ctl/findings.h \
-	client/ctl/help.c client/ctl/import.c client/ctl/main.c client/ctl/outcome.c \
-	client/ctl/outcome.h client/ctl/output.c client/ctl/output.h client/ctl/progress.c \
-	client/ctl/progress.h client/ctl/repair.c client/ctl/resume.c client/ctl/session.c \
-	client/ctl/session.h client/ctl/stats.c client/ctl/status.c client/ctl/stitch.c \
-	client/ctl/stop.c client/ctl/summary.c client/ctl/summary.h client/ctl/trim.c \
-	client/ctl/undo.c client/ctl/verify.c client/ctl/watch.c
+h5writerctl_SOURCES = \
+	client/ctl/adopt.c \
+	client/ctl/arguments.c client/ctl/arguments.h \
+	client/ctl/command.h \
+	client/ctl/doctor.c \
+	client/ctl/findings.c client/ctl/findings.h \
+	client/ctl/help.c \
+	client/ctl/import.c \
+	client/ctl/longdouble.c client/ctl/longdouble.h \
+	client/ctl/main.c \
+	client/ctl/outcome.c client/ctl/outcome.h \
+	client/ctl/output.c client/ctl/output.h \
+	client/ctl/progress.c client/ctl/progress.h \
+	client/ctl/repair.c \
+	client/ctl/resume.c \
+	client/ctl/session.c client/ctl/session.h \
+	client/ctl/stats.c \
+	client/ctl/status.c \
+	client/ctl/stitch.c \
+	client/ctl/stop.c \
+	client/ctl/summary.c client/ctl/summary.h \
+	client/ctl/trim.c \
+	client/ctl/undo.c \
+	client/ctl/verify.c \
+	client/ctl/watch.c
 h5writerctl_LDADD = libclient.la libnpy.la librescue.la $(STORE_LIBS)
 
 ## The C client. h5writerctl links its code directly; the shared library exports only h5writer.h.
@@ -118,19 +280,37 @@ MOSTLYCLEANFILES = h5writer.pc $(unit_DATA) $(nodist_man1_MANS) $(nodist_complet
 ## Tests
 
 TESTS = tests/unit/test_address tests/unit/test_catalog tests/unit/test_child \
-	tests/unit/test_crash tests/unit/test_header tests/unit/test_io_system tests/unit/test_manifest_damage \
-	tests/unit/test_proto tests/unit/test_token
+	tests/unit/test_crash tests/unit/test_dial tests/unit/test_header tests/unit/test_io_system \
+	tests/unit/test_manifest_damage tests/unit/test_proto tests/unit/test_token
 check_PROGRAMS = $(TESTS) $(BENCH_HELPERS)
 
 check_LTLIBRARIES = libsim.la
-libsim_la_SOURCES =
+libsim_la_SOURCES = \
+	tests/sim/calls.c \
+	tests/sim/content.c tests/sim/content.h \
+	tests/sim/dice.h \
+	tests/sim/disk.c tests/sim/disk.h \
+	tests/sim/driver.c tests/sim/driver.h \
+	tests/sim/examiner.c tests/sim/examiner.h \
+	tests/sim/hard_starts.c tests/sim/hard_starts.h \
+	tests/sim/history.c tests/sim/history.h \
+	tests/sim/judge.c tests/sim/judge.h \
+	tests/sim/model.c tests/sim/model.h \
+	tests/sim/plan.c tests/sim/plan.h \
+	tests/sim/producer.c tests/sim/producer.h \
+	tests/sim/session.c tests/sim/session.h \
+	tests/sim/tally.c tests/sim/tally.h \
+	tests/sim/trouble.c tests/sim/trouble.h \
+	tests/sim/workload.c tests/sim/workload.h
 SIM_TRACE = tests/sim/trace.c tests/sim/trace.h
 
 tests_unit_test_address_LDADD = libproto.la $(CMOCKA_LIBS)
 tests_unit_test_catalog_LDADD = libcatalog.la libproto.la $(CMOCKA_LIBS)
 tests_unit_test_child_LDADD = librescue.la $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_unit_test_crash_LDADD = libsim.la $(STORE_LIBS) $(CMOCKA_LIBS)
-tests_unit_test_crash_SOURCES = tests/unit/test_crash.c $(SIM_TRACE)
+tests_unit_test_crash_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=schema_plan
+tests_unit_test_crash_SOURCES = tests/unit/test_crash.c tests/sim/tiling.c $(SIM_TRACE)
+tests_unit_test_dial_LDADD = libclient.la libproto.la $(CMOCKA_LIBS)
 tests_unit_test_header_LDADD = libh5.la libcatalog.la libproto.la $(CMOCKA_LIBS)
 tests_unit_test_io_system_LDADD = $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_unit_test_io_system_LDFLAGS = -Wl,--wrap=fcntl,--wrap=pwrite,--wrap=pread,--wrap=sync_file_range
@@ -162,14 +342,6 @@ print-cppflags:
 	@echo -DHAVE_CONFIG_H $(AM_CPPFLAGS)
 
 .PHONY: bench-programs fuzzers print-cppflags
-
-## Source lists
-
-include make/adopt.am
-include make/doctor.am
-include make/server.am
-include make/sim.am
-include make/import.am
 
 ## Distribution
 

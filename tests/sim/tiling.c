@@ -1,6 +1,6 @@
 /* Lets a definition choose its own tile. The store plans several columns only for rows of over
  * 1 MiB, which are too slow to judge by the thousand, but it serves any tile of an adopted file.
- * make/sim.am has the linker send the store's calls of schema_plan here. */
+ * Makefile.am has the linker send the store's calls of schema_plan here. */
 #include "daemon/catalog/schema.h"
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
