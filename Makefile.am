@@ -6,24 +6,33 @@ AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wconversion -Wshadow
 
 ## Internal libraries. Each names only what it adds; a program lists them from the top layer down.
 
-noinst_LTLIBRARIES = libproto.la libcatalog.la libh5.la libstore.la librescue.la libclient.la \
-	libnpy.la
-STORE_LIBS = libstore.la libh5.la libcatalog.la libproto.la
+noinst_LTLIBRARIES = libbase.la libproto.la libcatalog.la libh5.la libstore.la libadopt.la \
+	librescue.la libclient.la libnpy.la
+PROTO_LIBS = libproto.la libbase.la
+STORE_LIBS = libstore.la libh5.la libcatalog.la $(PROTO_LIBS)
+
+libbase_la_SOURCES = \
+	base/endian.h \
+	base/error.c base/error.h \
+	base/file.c base/file.h \
+	base/hash.h \
+	base/histogram.c base/histogram.h \
+	base/io.h \
+	base/list.h \
+	base/log.c base/log.h \
+	base/memory.c base/memory.h \
+	base/os/io_system.c \
+	base/path.c base/path.h \
+	base/ranges.c base/ranges.h \
+	base/text.c base/text.h
+libbase_la_LIBADD = $(BASE_LIBS) -lm
 
 libproto_la_SOURCES = \
 	proto/address.c proto/address.h \
-	proto/endian.h \
-	proto/error.c proto/error.h \
 	proto/frame.c proto/frame.h \
-	proto/hash.h \
-	proto/log.c proto/log.h \
-	proto/memory.c proto/memory.h \
 	proto/owner.c proto/owner.h \
-	proto/path.c proto/path.h \
 	proto/runtime.c proto/runtime.h \
-	proto/text.c proto/text.h \
 	proto/token.c proto/token.h
-libproto_la_LIBADD = $(BASE_LIBS)
 
 libcatalog_la_SOURCES = \
 	daemon/catalog/catalog.c daemon/catalog/catalog.h \
@@ -32,7 +41,6 @@ libcatalog_la_SOURCES = \
 	daemon/catalog/packed.c daemon/catalog/packed.h \
 	daemon/catalog/plan.c \
 	daemon/catalog/progress.c \
-	daemon/catalog/ranges.c daemon/catalog/ranges.h \
 	daemon/catalog/record.h \
 	daemon/catalog/record_apply.c \
 	daemon/catalog/record_write.c \
@@ -75,11 +83,7 @@ libstore_la_SOURCES = \
 	daemon/store/define.c \
 	daemon/store/diagnose.c daemon/store/diagnose.h \
 	daemon/store/examine.c daemon/store/examine.h \
-	daemon/store/file.c daemon/store/file.h \
-	daemon/store/histogram.c daemon/store/histogram.h \
 	daemon/store/history.c daemon/store/history.h \
-	daemon/store/io.h \
-	daemon/store/io_system.c \
 	daemon/store/lanes.c \
 	daemon/store/line.h \
 	daemon/store/losses.c \
@@ -106,52 +110,54 @@ libstore_la_SOURCES = \
 	daemon/store/upload.c daemon/store/upload.h
 libstore_la_LIBADD = -lm
 
+libadopt_la_SOURCES = \
+	daemon/adopt/adopt.c daemon/adopt/adopt.h \
+	daemon/adopt/adoption.c daemon/adopt/adoption.h \
+	daemon/adopt/backport.c daemon/adopt/backport.h \
+	daemon/adopt/catalog.c \
+	daemon/adopt/child.c daemon/adopt/child.h \
+	daemon/adopt/chunks.c \
+	daemon/adopt/identify.c \
+	daemon/adopt/layout.c \
+	daemon/adopt/placeholders.c \
+	daemon/adopt/reading.c \
+	daemon/adopt/remnants.c \
+	daemon/adopt/report.c
+
 librescue_la_SOURCES = \
-	daemon/rescue/adopt.c daemon/rescue/adopt.h \
-	daemon/rescue/adopt_backport.c daemon/rescue/adopt_backport.h \
-	daemon/rescue/adopt_catalog.c \
-	daemon/rescue/adopt_chunks.c \
-	daemon/rescue/adopt_layout.c \
-	daemon/rescue/adopt_placeholders.c \
-	daemon/rescue/adopt_reading.c \
-	daemon/rescue/adopt_remnants.c \
-	daemon/rescue/adopt_report.c \
-	daemon/rescue/adopt_undo.c daemon/rescue/adopt_undo.h \
-	daemon/rescue/adoption.c daemon/rescue/adoption.h \
-	daemon/rescue/array.c daemon/rescue/array.h \
-	daemon/rescue/attribute.c daemon/rescue/attribute.h \
-	daemon/rescue/blocks.c \
-	daemon/rescue/btree1.c \
-	daemon/rescue/btree2.c \
-	daemon/rescue/checksum.c daemon/rescue/checksum.h \
-	daemon/rescue/child.c daemon/rescue/child.h \
-	daemon/rescue/contents.c \
-	daemon/rescue/datatype.c daemon/rescue/datatype.h \
-	daemon/rescue/draft.c daemon/rescue/draft.h \
-	daemon/rescue/fields.c daemon/rescue/fields.h \
-	daemon/rescue/guess.c \
-	daemon/rescue/heaps.c daemon/rescue/heaps.h \
-	daemon/rescue/identify.c \
-	daemon/rescue/index.c daemon/rescue/index.h \
-	daemon/rescue/object.c daemon/rescue/object.h \
-	daemon/rescue/patient.c daemon/rescue/patient.h \
-	daemon/rescue/report.c daemon/rescue/report.h \
-	daemon/rescue/rescue.c daemon/rescue/rescue.h \
-	daemon/rescue/stitch.c daemon/rescue/stitch.h \
-	daemon/rescue/stitch_plan.c daemon/rescue/stitch_plan.h \
-	daemon/rescue/store_rows.c daemon/rescue/store_rows.h \
-	daemon/rescue/stores.c daemon/rescue/stores.h \
-	daemon/rescue/superblock.c daemon/rescue/superblock.h \
-	daemon/rescue/survey.c daemon/rescue/survey.h \
-	daemon/rescue/survey_ending.c \
-	daemon/rescue/survey_marks.c \
-	daemon/rescue/survey_objects.c \
-	daemon/rescue/survey_rows.c \
-	daemon/rescue/survey_space.c \
-	daemon/rescue/survey_superblock.c \
-	daemon/rescue/undo.c daemon/rescue/undo.h \
-	daemon/rescue/writers.c daemon/rescue/writers.h \
-	daemon/rescue/zeros.c daemon/rescue/zeros.h
+	rescue/adopt_undo.c rescue/adopt_undo.h \
+	rescue/array.c rescue/array.h \
+	rescue/attribute.c rescue/attribute.h \
+	rescue/blocks.c \
+	rescue/btree1.c \
+	rescue/btree2.c \
+	rescue/checksum.c rescue/checksum.h \
+	rescue/contents.c \
+	rescue/datatype.c rescue/datatype.h \
+	rescue/draft.c rescue/draft.h \
+	rescue/fields.c rescue/fields.h \
+	rescue/guess.c \
+	rescue/heaps.c rescue/heaps.h \
+	rescue/index.c rescue/index.h \
+	rescue/object.c rescue/object.h \
+	rescue/patient.c rescue/patient.h \
+	rescue/report.c rescue/report.h \
+	rescue/rescue.c rescue/rescue.h \
+	rescue/stitch.c rescue/stitch.h \
+	rescue/stitch_plan.c rescue/stitch_plan.h \
+	rescue/store_rows.c rescue/store_rows.h \
+	rescue/stores.c rescue/stores.h \
+	rescue/superblock.c rescue/superblock.h \
+	rescue/survey.c rescue/survey.h \
+	rescue/survey_ending.c \
+	rescue/survey_marks.c \
+	rescue/survey_objects.c \
+	rescue/survey_rows.c \
+	rescue/survey_space.c \
+	rescue/survey_superblock.c \
+	rescue/undo.c rescue/undo.h \
+	rescue/writers.c rescue/writers.h \
+	rescue/zeros.c rescue/zeros.h
 
 libclient_la_SOURCES = \
 	client/c/client.c client/c/client.h \
@@ -185,7 +191,6 @@ h5writerd_SOURCES = \
 	daemon/server/connection.c \
 	daemon/server/greeting.c \
 	daemon/server/intake.c \
-	daemon/server/list.h \
 	daemon/server/listeners.c \
 	daemon/server/metrics.c \
 	daemon/server/outbox.c daemon/server/outbox.h \
@@ -199,7 +204,7 @@ h5writerd_SOURCES = \
 	daemon/server/tasks.c \
 	daemon/server/transport.c daemon/server/transport.h \
 	daemon/server/uploads.c
-h5writerd_LDADD = librescue.la $(STORE_LIBS) $(UV_LIBS) $(SYSTEMD_LIBS)
+h5writerd_LDADD = librescue.la libadopt.la $(STORE_LIBS) $(UV_LIBS) $(SYSTEMD_LIBS)
 
 h5writerctl_SOURCES = \
 	client/ctl/adopt.c \
@@ -226,13 +231,13 @@ h5writerctl_SOURCES = \
 	client/ctl/undo.c \
 	client/ctl/verify.c \
 	client/ctl/watch.c
-h5writerctl_LDADD = libclient.la libnpy.la librescue.la $(STORE_LIBS)
+h5writerctl_LDADD = libclient.la libnpy.la librescue.la libadopt.la $(STORE_LIBS)
 
 ## The C client. h5writerctl links its code directly; the shared library exports only h5writer.h.
 
 lib_LTLIBRARIES = libh5writer.la
 libh5writer_la_SOURCES =
-libh5writer_la_LIBADD = libclient.la libproto.la
+libh5writer_la_LIBADD = libclient.la $(PROTO_LIBS)
 libh5writer_la_LDFLAGS = -version-info 0:0:0 -no-undefined -export-symbols-regex '^h5writer_'
 include_HEADERS = client/c/h5writer.h
 
@@ -304,20 +309,20 @@ libsim_la_SOURCES = \
 	tests/sim/workload.c tests/sim/workload.h
 SIM_TRACE = tests/sim/trace.c tests/sim/trace.h
 
-tests_unit_test_address_LDADD = libproto.la $(CMOCKA_LIBS)
-tests_unit_test_catalog_LDADD = libcatalog.la libproto.la $(CMOCKA_LIBS)
-tests_unit_test_child_LDADD = librescue.la $(STORE_LIBS) $(CMOCKA_LIBS)
+tests_unit_test_address_LDADD = $(PROTO_LIBS) $(CMOCKA_LIBS)
+tests_unit_test_catalog_LDADD = libcatalog.la $(PROTO_LIBS) $(CMOCKA_LIBS)
+tests_unit_test_child_LDADD = librescue.la libadopt.la $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_unit_test_crash_LDADD = libsim.la $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_unit_test_crash_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=schema_plan
 tests_unit_test_crash_SOURCES = tests/unit/test_crash.c tests/sim/tiling.c $(SIM_TRACE)
-tests_unit_test_dial_LDADD = libclient.la libproto.la $(CMOCKA_LIBS)
-tests_unit_test_header_LDADD = libh5.la libcatalog.la libproto.la $(CMOCKA_LIBS)
+tests_unit_test_dial_LDADD = libclient.la $(PROTO_LIBS) $(CMOCKA_LIBS)
+tests_unit_test_header_LDADD = libh5.la libcatalog.la $(PROTO_LIBS) $(CMOCKA_LIBS)
 tests_unit_test_io_system_LDADD = $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_unit_test_io_system_LDFLAGS = -Wl,--wrap=fcntl,--wrap=pwrite,--wrap=pread,--wrap=sync_file_range
 tests_unit_test_manifest_damage_LDADD = libsim.la $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_unit_test_manifest_damage_SOURCES = tests/unit/test_manifest_damage.c $(SIM_TRACE)
-tests_unit_test_proto_LDADD = libproto.la $(CMOCKA_LIBS)
-tests_unit_test_token_LDADD = libproto.la $(CMOCKA_LIBS)
+tests_unit_test_proto_LDADD = $(PROTO_LIBS) $(CMOCKA_LIBS)
+tests_unit_test_token_LDADD = $(PROTO_LIBS) $(CMOCKA_LIBS)
 
 # scripts/fuzz makes these with clang. Each may use any of the libraries.
 FUZZ_LIBS = $(noinst_LTLIBRARIES) libsim.la
@@ -331,7 +336,7 @@ fuzzers: $(FUZZ_LIBS)
 # Built by scripts/bench, and by `make check` so that they cannot rot.
 BENCH_HELPERS = bench/pipelined bench/sparse_store
 bench_pipelined_SOURCES = bench/pipelined.c
-bench_pipelined_LDADD = libclient.la libproto.la
+bench_pipelined_LDADD = libclient.la $(PROTO_LIBS)
 bench_sparse_store_SOURCES = bench/sparse_store.c
 bench_sparse_store_LDADD = $(STORE_LIBS)
 

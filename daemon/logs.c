@@ -1,7 +1,7 @@
 #include "daemon/logs.h"
 
-#include "proto/path.h"
-#include "proto/text.h"
+#include "base/path.h"
+#include "base/text.h"
 
 #include <dirent.h>
 #include <errno.h>

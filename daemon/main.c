@@ -1,10 +1,10 @@
 /* h5writerd: opens a store and serves it. */
+#include "base/log.h"
 #include "config.h"
+#include "daemon/adopt/adopt.h"
 #include "daemon/logs.h"
 #include "daemon/options.h"
-#include "daemon/rescue/adopt.h"
 #include "daemon/server/service.h"
-#include "proto/log.h"
 #include "proto/owner.h"
 
 #include <errno.h>

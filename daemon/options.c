@@ -1,6 +1,6 @@
 #include "daemon/options.h"
 
-#include "proto/text.h"
+#include "base/text.h"
 
 #include <ctype.h>
 #include <getopt.h>

@@ -1,6 +1,6 @@
 #include "proto/address.h"
 
-#include "proto/text.h"
+#include "base/text.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -2,7 +2,7 @@
 #ifndef PROTO_ADDRESS_H
 #define PROTO_ADDRESS_H
 
-#include "proto/error.h"
+#include "base/error.h"
 
 #include <netdb.h>
 #include <stdbool.h>

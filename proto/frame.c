@@ -1,8 +1,8 @@
 #include "proto/frame.h"
 
-#include "proto/endian.h"
-#include "proto/hash.h"
-#include "proto/text.h"
+#include "base/endian.h"
+#include "base/hash.h"
+#include "base/text.h"
 
 #include <inttypes.h>
 

@@ -2,8 +2,8 @@
 #ifndef PROTO_FRAME_H
 #define PROTO_FRAME_H
 
-#include "proto/error.h"
-#include "proto/memory.h"
+#include "base/error.h"
+#include "base/memory.h"
 
 #include <stdbool.h>
 

@@ -1,8 +1,8 @@
 #include "proto/owner.h"
 
+#include "base/path.h"
+#include "base/text.h"
 #include "proto/address.h"
-#include "proto/path.h"
-#include "proto/text.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,7 +1,7 @@
 #include "proto/runtime.h"
 
-#include "proto/hash.h"
-#include "proto/text.h"
+#include "base/hash.h"
+#include "base/text.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -3,8 +3,8 @@
 #ifndef PROTO_RUNTIME_H
 #define PROTO_RUNTIME_H
 
-#include "proto/error.h"
-#include "proto/memory.h"
+#include "base/error.h"
+#include "base/memory.h"
 
 /* Absolute paths. */
 struct runtime_entry {

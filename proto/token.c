@@ -1,6 +1,6 @@
 #include "proto/token.h"
 
-#include "proto/text.h"
+#include "base/text.h"
 
 #include <errno.h>
 #include <openssl/crypto.h>

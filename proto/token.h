@@ -3,7 +3,7 @@
 #ifndef PROTO_TOKEN_H
 #define PROTO_TOKEN_H
 
-#include "proto/error.h"
+#include "base/error.h"
 
 #include <stdbool.h>
 

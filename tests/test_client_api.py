@@ -39,7 +39,7 @@ def assert_same(found, expected):
 
 def test_every_error_of_the_daemon_has_its_exception():
     table = re.findall(
-        r'X\(ERROR_\w+, "(\w+)", \d, "(\w+)"\)', (harness.ROOT / "proto/error.h").read_text()
+        r'X\(ERROR_\w+, "(\w+)", \d, "(\w+)"\)', (harness.ROOT / "base/error.h").read_text()
     )
     for code, name in table:
         error = _errors.from_reply({"error": code, "exception": name, "message": "why"})

@@ -1,8 +1,8 @@
 #include "client/c/client.h"
 
+#include "base/text.h"
 #include "client/c/clock.h"
 #include "client/c/dataset.h"
-#include "proto/text.h"
 
 #include <inttypes.h>
 

@@ -1,6 +1,6 @@
 #include "client/c/cutter.h"
 
-#include "proto/hash.h"
+#include "base/hash.h"
 
 #define SHARED_PIECE_SIZE MIB
 

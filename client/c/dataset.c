@@ -1,7 +1,7 @@
 #include "client/c/dataset.h"
 
+#include "base/text.h"
 #include "client/c/client.h"
-#include "proto/text.h"
 
 #include <endian.h>
 #include <inttypes.h>

@@ -2,9 +2,9 @@
 #ifndef CLIENT_DATASET_H
 #define CLIENT_DATASET_H
 
+#include "base/error.h"
+#include "base/memory.h"
 #include "client/c/h5writer.h"
-#include "proto/error.h"
-#include "proto/memory.h"
 
 #define DATASET_RANK_LIMIT 32 /* HDF5's own */
 

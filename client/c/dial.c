@@ -1,9 +1,9 @@
 #include "client/c/dial.h"
 
+#include "base/memory.h"
+#include "base/text.h"
 #include "client/c/clock.h"
-#include "proto/memory.h"
 #include "proto/owner.h"
-#include "proto/text.h"
 
 #include <fcntl.h>
 #include <netinet/tcp.h>

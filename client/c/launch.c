@@ -1,7 +1,7 @@
 #include "client/c/launch.h"
 
+#include "base/text.h"
 #include "client/c/clock.h"
-#include "proto/text.h"
 
 #include <fcntl.h>
 #include <limits.h>

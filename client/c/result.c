@@ -1,6 +1,6 @@
 /* Our errors as the public interface shows them. */
+#include "base/text.h"
 #include "client/c/client.h"
-#include "proto/text.h"
 
 #include <pthread.h>
 

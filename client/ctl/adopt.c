@@ -1,11 +1,11 @@
 #include "client/ctl/command.h"
 
+#include "base/text.h"
 #include "client/ctl/outcome.h"
 #include "client/ctl/output.h"
-#include "daemon/rescue/adopt.h"
-#include "daemon/rescue/adopt_undo.h"
+#include "daemon/adopt/adopt.h"
 #include "daemon/store/manifest.h"
-#include "proto/text.h"
+#include "rescue/adopt_undo.h"
 
 #include <errno.h>
 #include <signal.h>

@@ -3,8 +3,8 @@
 #ifndef CTL_COMMAND_H
 #define CTL_COMMAND_H
 
-#include "proto/error.h"
-#include "proto/memory.h"
+#include "base/error.h"
+#include "base/memory.h"
 
 #include <stdbool.h>
 

@@ -1,6 +1,6 @@
 #include "client/ctl/findings.h"
-#include "daemon/rescue/report.h"
-#include "daemon/rescue/rescue.h"
+#include "rescue/report.h"
+#include "rescue/rescue.h"
 
 static const char *verdict(const json_t *report)
 {

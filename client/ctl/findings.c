@@ -1,8 +1,8 @@
 #include "client/ctl/findings.h"
 
+#include "base/ranges.h"
+#include "base/text.h"
 #include "client/ctl/output.h"
-#include "daemon/catalog/ranges.h"
-#include "proto/text.h"
 
 /* Of a file with many datasets, only those with something wrong are all listed. */
 #define DATASETS_SHOWN 10

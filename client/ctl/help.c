@@ -1,7 +1,7 @@
 /* --help. The man page and bash completion are made from it, and rely on its layout: headings end
  * with a colon, and entries are indented by two spaces, with two or more before their text. */
+#include "base/text.h"
 #include "client/ctl/arguments.h"
-#include "proto/text.h"
 
 #include <stdio.h>
 

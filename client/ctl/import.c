@@ -1,3 +1,6 @@
+#include "base/hash.h"
+#include "base/ranges.h"
+#include "base/text.h"
 #include "client/c/cutter.h"
 #include "client/c/put.h"
 #include "client/ctl/longdouble.h"
@@ -5,9 +8,6 @@
 #include "client/ctl/progress.h"
 #include "client/ctl/session.h"
 #include "client/ctl/source.h"
-#include "daemon/catalog/ranges.h"
-#include "proto/hash.h"
-#include "proto/text.h"
 
 #include <inttypes.h>
 

@@ -1,6 +1,6 @@
 #include "client/ctl/literal.h"
 
-#include "proto/memory.h"
+#include "base/memory.h"
 
 #include <errno.h>
 #include <openssl/asn1.h>

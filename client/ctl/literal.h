@@ -2,7 +2,7 @@
 #ifndef CTL_LITERAL_H
 #define CTL_LITERAL_H
 
-#include "proto/error.h"
+#include "base/error.h"
 
 #include <stdbool.h>
 

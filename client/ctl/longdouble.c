@@ -1,6 +1,6 @@
 #include "client/ctl/longdouble.h"
 
-#include "proto/endian.h"
+#include "base/endian.h"
 
 #include <float.h>
 

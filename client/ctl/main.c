@@ -1,8 +1,8 @@
 #include "config.h"
 
+#include "base/log.h"
 #include "client/ctl/arguments.h"
 #include "client/ctl/output.h"
-#include "proto/log.h"
 
 #include <errno.h>
 #include <locale.h>

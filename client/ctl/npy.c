@@ -1,8 +1,8 @@
 #include "client/ctl/npy.h"
 
+#include "base/endian.h"
+#include "base/text.h"
 #include "client/ctl/literal.h"
-#include "proto/endian.h"
-#include "proto/text.h"
 
 #define SIZE_LIMIT (UINT64_C(1) << 62)
 /* Of the types of ml_dtypes, only bfloat16 has two bytes. */

@@ -1,7 +1,7 @@
 #include "client/ctl/outcome.h"
 
+#include "base/ranges.h"
 #include "client/ctl/output.h"
-#include "daemon/catalog/ranges.h"
 
 void outcome_print(const struct invocation *call, const json_t *path, const json_t *result)
 {

@@ -1,7 +1,7 @@
 #include "client/ctl/output.h"
 
-#include "daemon/catalog/ranges.h"
-#include "proto/text.h"
+#include "base/ranges.h"
+#include "base/text.h"
 
 #include <limits.h>
 #include <sys/ioctl.h>

@@ -3,8 +3,8 @@
 #ifndef CTL_OUTPUT_H
 #define CTL_OUTPUT_H
 
-#include "proto/error.h"
-#include "proto/memory.h"
+#include "base/error.h"
+#include "base/memory.h"
 
 #include <stdbool.h>
 #include <stdio.h>

@@ -1,8 +1,8 @@
 #include "client/ctl/progress.h"
 
+#include "base/text.h"
 #include "client/c/clock.h"
 #include "client/ctl/output.h"
-#include "proto/text.h"
 
 #include <unistd.h>
 

@@ -1,7 +1,7 @@
+#include "base/ranges.h"
 #include "client/ctl/output.h"
 #include "client/ctl/session.h"
 #include "client/ctl/summary.h"
-#include "daemon/catalog/ranges.h"
 
 #include <inttypes.h>
 

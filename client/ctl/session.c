@@ -1,10 +1,10 @@
 #include "client/ctl/session.h"
 
+#include "base/log.h"
+#include "base/text.h"
 #include "client/ctl/arguments.h"
 #include "client/ctl/output.h"
-#include "proto/log.h"
 #include "proto/owner.h"
-#include "proto/text.h"
 #include "proto/token.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 #include "client/ctl/source.h"
 
-#include "proto/path.h"
+#include "base/path.h"
 
 #include <assert.h>
 #include <errno.h>

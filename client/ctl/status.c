@@ -1,7 +1,7 @@
+#include "base/text.h"
 #include "client/ctl/output.h"
 #include "client/ctl/session.h"
 #include "client/ctl/summary.h"
-#include "proto/text.h"
 
 #include <inttypes.h>
 

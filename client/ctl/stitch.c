@@ -3,7 +3,7 @@
 #include "client/ctl/outcome.h"
 #include "client/ctl/session.h"
 
-#include "daemon/rescue/stitch.h"
+#include "rescue/stitch.h"
 
 /* A shard that is being served may have commits that its file does not show yet. Any other is
  * taken as it is, and what it lacks is named. */

@@ -1,8 +1,8 @@
 #include "client/ctl/summary.h"
 
+#include "base/text.h"
 #include "client/ctl/output.h"
 #include "client/ctl/session.h"
-#include "proto/text.h"
 
 #include <inttypes.h>
 

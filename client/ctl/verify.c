@@ -1,8 +1,8 @@
+#include "base/ranges.h"
+#include "base/text.h"
 #include "client/ctl/output.h"
 #include "client/ctl/progress.h"
 #include "client/ctl/session.h"
-#include "daemon/catalog/ranges.h"
-#include "proto/text.h"
 
 #include <inttypes.h>
 

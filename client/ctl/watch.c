@@ -1,9 +1,9 @@
+#include "base/text.h"
 #include "client/c/clock.h"
 #include "client/ctl/output.h"
 #include "client/ctl/session.h"
 #include "client/ctl/summary.h"
 #include "proto/owner.h"
-#include "proto/text.h"
 
 #include <unistd.h>
 

@@ -1,7 +1,7 @@
 /* The catalog's names: groups and datasets. */
 #include "daemon/catalog/catalog.h"
 
-#include "proto/text.h"
+#include "base/text.h"
 
 #include <assert.h>
 

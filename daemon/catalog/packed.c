@@ -1,6 +1,6 @@
 #include "daemon/catalog/packed.h"
 
-#include "proto/endian.h"
+#include "base/endian.h"
 
 /* Slots and tiles pack alike. */
 struct entry {

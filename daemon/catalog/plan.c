@@ -1,7 +1,7 @@
 /* From a client's definition to a schema: chooses tiles and filters, and compares definitions. */
 #include "daemon/catalog/schema.h"
 
-#include "proto/text.h"
+#include "base/text.h"
 
 #include <inttypes.h>
 

@@ -1,7 +1,7 @@
 #include "daemon/catalog/record.h"
 
+#include "base/text.h"
 #include "daemon/catalog/packed.h"
-#include "proto/text.h"
 
 static int append(const char *bytes, size_t size, void *text)
 {

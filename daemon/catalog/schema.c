@@ -1,6 +1,6 @@
 #include "daemon/catalog/schema.h"
 
-#include "proto/text.h"
+#include "base/text.h"
 
 #include <inttypes.h>
 

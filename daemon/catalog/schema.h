@@ -3,7 +3,7 @@
 #ifndef CATALOG_SCHEMA_H
 #define CATALOG_SCHEMA_H
 
-#include "daemon/catalog/ranges.h"
+#include "base/ranges.h"
 #include "daemon/catalog/value.h"
 
 #include <stdatomic.h>

@@ -1,6 +1,6 @@
 #include "daemon/catalog/serials.h"
 
-#include "proto/memory.h"
+#include "base/memory.h"
 
 #include <assert.h>
 #include <search.h>

@@ -5,7 +5,7 @@
 #ifndef CATALOG_SERIALS_H
 #define CATALOG_SERIALS_H
 
-#include "proto/error.h"
+#include "base/error.h"
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -2,7 +2,7 @@
 #ifndef CATALOG_TABLE_H
 #define CATALOG_TABLE_H
 
-#include "proto/memory.h"
+#include "base/memory.h"
 
 struct table_page;
 

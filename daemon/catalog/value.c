@@ -1,6 +1,6 @@
 #include "daemon/catalog/value.h"
 
-#include "proto/text.h"
+#include "base/text.h"
 
 #include <endian.h>
 #include <float.h>

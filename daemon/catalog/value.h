@@ -2,8 +2,8 @@
 #ifndef CATALOG_VALUE_H
 #define CATALOG_VALUE_H
 
-#include "proto/error.h"
-#include "proto/memory.h"
+#include "base/error.h"
+#include "base/memory.h"
 
 #include <stdbool.h>
 

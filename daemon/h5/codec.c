@@ -1,6 +1,6 @@
 #include "daemon/h5/codec.h"
 
-#include "proto/endian.h"
+#include "base/endian.h"
 
 #include <libdeflate.h>
 #include <liblzf/lzf.h>

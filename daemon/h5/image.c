@@ -1,6 +1,6 @@
 #include "daemon/h5/image.h"
 
-#include "proto/endian.h"
+#include "base/endian.h"
 
 #define SUPERBLOCK_END_FIELD 28
 

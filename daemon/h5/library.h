@@ -2,8 +2,8 @@
 #ifndef H5_LIBRARY_H
 #define H5_LIBRARY_H
 
-#include "proto/error.h"
-#include "proto/memory.h"
+#include "base/error.h"
+#include "base/memory.h"
 
 #include <hdf5.h>
 

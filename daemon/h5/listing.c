@@ -1,11 +1,11 @@
 /* Finds the objects of a file, and says what each one is. */
 #include "daemon/h5/reader_private.h"
 
+#include "base/endian.h"
+#include "base/text.h"
 #include "daemon/h5/creation.h"
 #include "daemon/h5/types.h"
 #include "daemon/h5/values.h"
-#include "proto/endian.h"
-#include "proto/text.h"
 
 #define ELEMENT_SIZE_LIMIT (256 * MIB)
 

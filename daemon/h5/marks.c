@@ -1,8 +1,8 @@
 #include "daemon/h5/marks.h"
 
+#include "base/endian.h"
+#include "base/text.h"
 #include "daemon/h5/values.h"
-#include "proto/endian.h"
-#include "proto/text.h"
 
 static json_t *scalar(json_t *type, const void *bytes, size_t size)
 {

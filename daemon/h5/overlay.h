@@ -3,8 +3,8 @@
 #ifndef H5_OVERLAY_H
 #define H5_OVERLAY_H
 
-#include "proto/error.h"
-#include "proto/memory.h"
+#include "base/error.h"
+#include "base/memory.h"
 
 #include <stdbool.h>
 

@@ -1,7 +1,7 @@
 #include "daemon/h5/reader_private.h"
 
+#include "base/path.h"
 #include "daemon/h5/values.h"
-#include "proto/path.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 #include "daemon/h5/types.h"
 
+#include "base/text.h"
 #include "daemon/catalog/value.h"
-#include "proto/text.h"
 
 /* Gives `type` if it was set up, and otherwise closes it. */
 static hid_t keep_if(bool good, hid_t type)

@@ -1,7 +1,7 @@
 #include "daemon/h5/types.h"
 
+#include "base/text.h"
 #include "daemon/catalog/value.h"
-#include "proto/text.h"
 
 /* A length, the address of a heap and an index into it. */
 #define HEAP_POINTER_SIZE 16

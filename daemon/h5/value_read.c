@@ -1,8 +1,8 @@
 #include "daemon/h5/values.h"
 
+#include "base/text.h"
 #include "daemon/catalog/value.h"
 #include "daemon/h5/types.h"
-#include "proto/text.h"
 
 #if !H5_VERSION_GE(1, 12, 0)
 #define H5Treclaim H5Dvlen_reclaim

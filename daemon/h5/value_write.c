@@ -1,8 +1,8 @@
 #include "daemon/h5/values.h"
 
+#include "base/text.h"
 #include "daemon/catalog/value.h"
 #include "daemon/h5/types.h"
-#include "proto/text.h"
 
 /* A value as libhdf5 takes it. */
 struct unpacked {

@@ -1,7 +1,7 @@
 /* Accepts connections, and refuses those for which there is no room. */
 #include "daemon/server/state.h"
 
-#include "proto/text.h"
+#include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* The life of a connection, and its output. */
 #include "daemon/server/state.h"
 
-#include "proto/text.h"
+#include "base/text.h"
 
 /* Seconds for a peer to take its last replies, and then to close its end. */
 #define PARTING_TIMEOUT 2.0

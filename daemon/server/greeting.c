@@ -2,7 +2,7 @@
  * store until it has proved that it knows the token. */
 #include "daemon/server/state.h"
 
-#include "proto/text.h"
+#include "base/text.h"
 
 #include <unistd.h>
 

@@ -4,8 +4,8 @@
  * keeps only what it could not digest. Large payloads go straight to the store's buffers. */
 #include "daemon/server/state.h"
 
+#include "base/text.h"
 #include "daemon/store/upload.h"
-#include "proto/text.h"
 
 #define TURN_BYTES MIB
 #define LARGE_PIECE (32 * KIB)

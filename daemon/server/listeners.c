@@ -2,7 +2,7 @@
 #include "daemon/server/service.h"
 #include "daemon/server/state.h"
 
-#include "proto/text.h"
+#include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* GET /metrics, in Prometheus's text format. A scraper stays a stranger, under the same limits. */
 #include "daemon/server/state.h"
 
-#include "proto/text.h"
+#include "base/text.h"
 
 #define SCRAPE_LIMIT 8
 

@@ -2,8 +2,8 @@
 #ifndef SERVER_OUTBOX_H
 #define SERVER_OUTBOX_H
 
+#include "base/memory.h"
 #include "daemon/server/transport.h"
-#include "proto/memory.h"
 
 struct outbox {
     VEC(struct buffer) parts;

@@ -1,8 +1,8 @@
 /* The requests of a greeted client: those that the server answers, and its part in the store's. */
 #include "daemon/server/state.h"
 
-#include "proto/log.h"
-#include "proto/text.h"
+#include "base/log.h"
+#include "base/text.h"
 
 #include <inttypes.h>
 #include <unistd.h>

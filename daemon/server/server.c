@@ -2,9 +2,9 @@
 #include "daemon/server/service.h"
 #include "daemon/server/state.h"
 
-#include "proto/log.h"
+#include "base/log.h"
+#include "base/text.h"
 #include "proto/owner.h"
-#include "proto/text.h"
 
 #include <inttypes.h>
 #include <signal.h>

@@ -1,7 +1,7 @@
 #include "daemon/server/service.h"
 
+#include "base/text.h"
 #include "config.h"
-#include "proto/text.h"
 
 #include <stdatomic.h>
 #ifdef HAVE_SYSTEMD

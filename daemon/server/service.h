@@ -2,8 +2,8 @@
 #ifndef SERVER_SERVICE_H
 #define SERVER_SERVICE_H
 
-#include "daemon/store/io.h"
-#include "proto/error.h"
+#include "base/error.h"
+#include "base/io.h"
 
 #define SERVICE_FIRST_SOCKET 3
 

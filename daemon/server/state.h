@@ -5,8 +5,8 @@
 #ifndef SERVER_STATE_H
 #define SERVER_STATE_H
 
-#include "daemon/catalog/ranges.h"
-#include "daemon/server/list.h"
+#include "base/list.h"
+#include "base/ranges.h"
 #include "daemon/server/outbox.h"
 #include "daemon/server/server.h"
 #include "proto/token.h"

@@ -1,6 +1,6 @@
 #include "daemon/server/transport.h"
 
-#include "proto/memory.h"
+#include "base/memory.h"
 
 #include <errno.h>
 #include <netinet/in.h>

@@ -2,7 +2,7 @@
 #ifndef SERVER_TRANSPORT_H
 #define SERVER_TRANSPORT_H
 
-#include "proto/error.h"
+#include "base/error.h"
 
 #include <openssl/types.h>
 #include <stdbool.h>

@@ -1,7 +1,7 @@
 /* Refusals to start that lead on to another command, which must be one that works. */
 #include "daemon/store/diagnose.h"
 
-#include "proto/text.h"
+#include "base/text.h"
 
 static bool is_adoptable(const struct store_options *options, const char *path)
 {

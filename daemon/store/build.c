@@ -1,7 +1,7 @@
 #include "daemon/store/build.h"
 
+#include "base/hash.h"
 #include "daemon/store/tile_cache.h"
-#include "proto/hash.h"
 
 /* I4: a tile with rows that are not committed is shown through a copy, with fill in those rows. */
 struct view {

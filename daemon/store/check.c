@@ -1,9 +1,9 @@
 #include "daemon/store/check.h"
 
+#include "base/endian.h"
+#include "base/hash.h"
 #include "daemon/h5/codec.h"
 #include "daemon/store/tile_cache.h"
-#include "proto/endian.h"
-#include "proto/hash.h"
 
 /* Chunks that are hashed side by side, so that a tile of each column is read once for them all. */
 #define BATCH 1024

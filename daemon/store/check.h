@@ -2,8 +2,8 @@
 #ifndef STORE_CHECK_H
 #define STORE_CHECK_H
 
+#include "base/file.h"
 #include "daemon/catalog/dataset.h"
-#include "daemon/store/file.h"
 
 /* Reads shared tiles as one run of plain bytes for each column. Zero all but the first two. */
 struct column_reader {

@@ -1,12 +1,12 @@
 /* The commit thread: gathers changes into a group, makes it durable, and only then replies. */
 #include "daemon/store/state.h"
 
+#include "base/log.h"
 #include "daemon/catalog/record.h"
 #include "daemon/store/pieces.h"
 #include "daemon/store/publish.h"
 #include "daemon/store/requests.h"
 #include "daemon/store/tile_cache.h"
-#include "proto/log.h"
 
 /* A full window then spans several groups, so a producer sends on while one is synced. */
 #define GROUP_LIMIT 1024

@@ -1,9 +1,9 @@
 #include "daemon/store/create.h"
 
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/text.h"
 #include "daemon/catalog/record.h"
-#include "proto/hash.h"
-#include "proto/log.h"
-#include "proto/text.h"
 
 #include <sys/stat.h>
 

@@ -1,10 +1,10 @@
 /* Requests that declare and describe datasets. */
 #include "daemon/store/requests.h"
 
+#include "base/log.h"
+#include "base/text.h"
 #include "daemon/catalog/record.h"
 #include "daemon/store/part.h"
-#include "proto/log.h"
-#include "proto/text.h"
 
 #include <inttypes.h>
 

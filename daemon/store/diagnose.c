@@ -1,7 +1,7 @@
 #include "daemon/store/diagnose.h"
 
-#include "proto/endian.h"
-#include "proto/text.h"
+#include "base/endian.h"
+#include "base/text.h"
 
 #include <inttypes.h>
 

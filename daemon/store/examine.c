@@ -1,7 +1,7 @@
 #include "daemon/store/examine.h"
 
+#include "base/text.h"
 #include "daemon/store/diagnose.h"
-#include "proto/text.h"
 
 static int open_to_read(struct file *file, struct io *io, const char *path, unsigned flags,
                         struct error *err)

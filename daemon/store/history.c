@@ -1,7 +1,7 @@
 #include "daemon/store/history.h"
 
+#include "base/text.h"
 #include "daemon/catalog/record.h"
-#include "proto/text.h"
 
 #include <inttypes.h>
 

@@ -1,11 +1,11 @@
 /* A store's threads and queues, and the owner's calls on them. */
 #include "daemon/store/state.h"
 
+#include "base/log.h"
+#include "base/text.h"
 #include "daemon/store/pieces.h"
 #include "daemon/store/publish.h"
 #include "daemon/store/tile_cache.h"
-#include "proto/log.h"
-#include "proto/text.h"
 
 #include <math.h>
 #include <signal.h>

@@ -3,8 +3,8 @@
 #ifndef STORE_LINE_H
 #define STORE_LINE_H
 
-#include "proto/hash.h"
-#include "proto/text.h"
+#include "base/hash.h"
+#include "base/text.h"
 
 #define LINE_OPENING "{\"seq\":"
 #define LINE_SUM_KEY ",\"sum\":\""

@@ -3,8 +3,8 @@
 #ifndef STORE_MANIFEST_H
 #define STORE_MANIFEST_H
 
+#include "base/file.h"
 #include "daemon/catalog/catalog.h"
-#include "daemon/store/file.h"
 
 #define FORMAT_VERSION 1
 #define MANIFEST_SUFFIX ".manifest"

@@ -1,7 +1,7 @@
 #include "daemon/store/part.h"
 
+#include "base/endian.h"
 #include "daemon/catalog/record.h"
-#include "proto/endian.h"
 
 #include <inttypes.h>
 

@@ -2,8 +2,8 @@
 #ifndef STORE_PIECES_H
 #define STORE_PIECES_H
 
+#include "base/hash.h"
 #include "daemon/store/upload.h"
-#include "proto/hash.h"
 
 struct stored_piece {
     struct piece label;

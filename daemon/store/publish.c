@@ -1,9 +1,9 @@
 #include "daemon/store/publish.h"
 
+#include "base/log.h"
+#include "base/text.h"
 #include "daemon/store/build.h"
 #include "daemon/store/requests.h"
-#include "proto/log.h"
-#include "proto/text.h"
 
 #include <math.h>
 

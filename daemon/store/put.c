@@ -1,9 +1,9 @@
 /* A commit of one chunk: all of its parts are checked before any is stored. */
 #include "daemon/store/requests.h"
 
+#include "base/endian.h"
+#include "base/text.h"
 #include "daemon/store/part.h"
-#include "proto/endian.h"
-#include "proto/text.h"
 
 #include <inttypes.h>
 

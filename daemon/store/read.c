@@ -1,10 +1,10 @@
 /* Requests that read stored bytes. The commit thread only copies out what a reader thread needs. */
 #include "daemon/store/requests.h"
 
+#include "base/text.h"
 #include "daemon/catalog/record.h"
 #include "daemon/store/check.h"
 #include "daemon/store/part.h"
-#include "proto/text.h"
 
 #include <inttypes.h>
 

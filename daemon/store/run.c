@@ -1,8 +1,8 @@
 /* Requests on the run as a whole: opening and finishing it, and taking chunks back. */
 #include "daemon/store/requests.h"
 
+#include "base/log.h"
 #include "daemon/catalog/record.h"
-#include "proto/log.h"
 
 #include <inttypes.h>
 

@@ -1,6 +1,6 @@
 #include "daemon/store/space.h"
 
-#include "proto/text.h"
+#include "base/text.h"
 
 #include <assert.h>
 #include <errno.h>

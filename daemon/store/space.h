@@ -5,7 +5,7 @@
 #ifndef STORE_SPACE_H
 #define STORE_SPACE_H
 
-#include "daemon/catalog/ranges.h"
+#include "base/ranges.h"
 #include "daemon/store/history.h"
 
 struct space_report {

@@ -1,11 +1,11 @@
 /* Opening a store: finding and locking it, and recovery (I7), which is a replay and a publish. */
 #include "daemon/store/state.h"
 
+#include "base/log.h"
+#include "base/text.h"
 #include "daemon/store/create.h"
 #include "daemon/store/diagnose.h"
 #include "daemon/store/publish.h"
-#include "proto/log.h"
-#include "proto/text.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -2,7 +2,7 @@
 #ifndef STORE_STATE_H
 #define STORE_STATE_H
 
-#include "daemon/store/histogram.h"
+#include "base/histogram.h"
 #include "daemon/store/space.h"
 #include "daemon/store/store.h"
 

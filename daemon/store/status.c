@@ -1,8 +1,8 @@
 /* Requests that only report. */
 #include "daemon/store/requests.h"
 
+#include "base/text.h"
 #include "daemon/store/publish.h"
-#include "proto/text.h"
 
 static json_t *total_json(uint64_t total)
 {

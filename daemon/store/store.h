@@ -3,8 +3,8 @@
 #ifndef STORE_STORE_H
 #define STORE_STORE_H
 
+#include "base/io.h"
 #include "daemon/catalog/catalog.h"
-#include "daemon/store/io.h"
 #include "proto/frame.h"
 
 #define DEFAULT_MEMORY (64 * MIB)

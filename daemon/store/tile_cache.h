@@ -2,8 +2,8 @@
 #ifndef STORE_TILE_CACHE_H
 #define STORE_TILE_CACHE_H
 
+#include "base/file.h"
 #include "daemon/catalog/dataset.h"
-#include "daemon/store/file.h"
 
 struct cached_tile {
     uint64_t address;

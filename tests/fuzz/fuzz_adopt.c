@@ -1,10 +1,10 @@
 /* Adopts files that are sound HDF5, but whose shapes, tiles, rows and marks are anything at all.
  * Unsound ones would only fuzz libhdf5, which adoption keeps in a child process for that reason. */
+#include "base/text.h"
+#include "daemon/adopt/adoption.h"
 #include "daemon/catalog/record.h"
 #include "daemon/h5/marks.h"
 #include "daemon/h5/values.h"
-#include "daemon/rescue/adoption.h"
-#include "proto/text.h"
 
 #include <assert.h>
 

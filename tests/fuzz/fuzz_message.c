@@ -3,7 +3,7 @@
  *
  * Two keys stand for binary frames: "pieces": [[dataset, kind, size], ...] is the request's upload,
  * and "commit": [chunk, flags, dataset, rows, ...] makes it a commit. */
-#include "proto/hash.h"
+#include "base/hash.h"
 #include "tests/sim/driver.h"
 
 #include <assert.h>

@@ -1,10 +1,10 @@
 /* The parsers of doctor and repair: superblocks, object headers, types, heaps and chunk indexes. An
  * input is an HDF5 file, in which whatever looks like an object header is read as a dataset. An
  * index that is rebuilt must then read back sound, with the same tiles. */
-#include "daemon/rescue/attribute.h"
-#include "daemon/rescue/patient.h"
-#include "daemon/rescue/superblock.h"
-#include "daemon/rescue/zeros.h"
+#include "rescue/attribute.h"
+#include "rescue/patient.h"
+#include "rescue/superblock.h"
+#include "rescue/zeros.h"
 
 #include <assert.h>
 #include <sys/mman.h>

@@ -1,6 +1,6 @@
 /* The parser of FILE.undo. An input gets its hash appended, which no fuzzer would find. */
-#include "daemon/rescue/undo.h"
-#include "proto/hash.h"
+#include "base/hash.h"
+#include "rescue/undo.h"
 
 #include <assert.h>
 

@@ -1,6 +1,6 @@
 #include "tests/sim/content.h"
 
-#include "proto/hash.h"
+#include "base/hash.h"
 
 struct block {
     unsigned references;

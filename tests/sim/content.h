@@ -2,7 +2,7 @@
 #ifndef SIM_CONTENT_H
 #define SIM_CONTENT_H
 
-#include "proto/memory.h"
+#include "base/memory.h"
 
 /* Empty when zeroed. Bytes may lie past the length, unseen until it grows over them. */
 struct content {

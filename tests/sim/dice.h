@@ -2,7 +2,7 @@
 #ifndef SIM_DICE_H
 #define SIM_DICE_H
 
-#include "proto/hash.h"
+#include "base/hash.h"
 
 #include <stdbool.h>
 

@@ -3,8 +3,8 @@
 #ifndef SIM_DISK_H
 #define SIM_DISK_H
 
-#include "daemon/catalog/ranges.h"
-#include "daemon/store/io.h"
+#include "base/io.h"
+#include "base/ranges.h"
 #include "tests/sim/content.h"
 
 #define SECTOR UINT64_C(512)

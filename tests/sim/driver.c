@@ -1,6 +1,6 @@
 #include "tests/sim/driver.h"
 
-#include "proto/hash.h"
+#include "base/hash.h"
 
 #include <assert.h>
 

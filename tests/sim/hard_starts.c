@@ -1,6 +1,6 @@
 #include "tests/sim/hard_starts.h"
 
-#include "proto/endian.h"
+#include "base/endian.h"
 #include "tests/sim/dice.h"
 #include "tests/sim/tally.h"
 #include "tests/sim/trace.h"

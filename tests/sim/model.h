@@ -11,8 +11,8 @@
 #ifndef SIM_MODEL_H
 #define SIM_MODEL_H
 
-#include "proto/error.h"
-#include "proto/memory.h"
+#include "base/error.h"
+#include "base/memory.h"
 #include "tests/sim/plan.h"
 
 enum {

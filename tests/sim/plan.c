@@ -1,6 +1,6 @@
 #include "tests/sim/plan.h"
 
-#include "proto/memory.h"
+#include "base/memory.h"
 #include "tests/sim/dice.h"
 
 enum {

@@ -1,7 +1,7 @@
 #include "tests/sim/producer.h"
 
+#include "base/text.h"
 #include "daemon/h5/codec.h"
-#include "proto/text.h"
 #include "tests/sim/dice.h"
 
 #include <assert.h>

@@ -1,6 +1,6 @@
 #include "tests/sim/trace.h"
 
-#include "proto/text.h"
+#include "base/text.h"
 
 #include <setjmp.h>
 #include <signal.h>

@@ -2,7 +2,7 @@
 #ifndef SIM_TRACE_H
 #define SIM_TRACE_H
 
-#include "proto/log.h"
+#include "base/log.h"
 
 #include <stddef.h>
 

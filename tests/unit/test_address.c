@@ -1,5 +1,5 @@
+#include "base/memory.h"
 #include "proto/address.h"
-#include "proto/memory.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,4 +1,4 @@
-#include "daemon/rescue/child.h"
+#include "daemon/adopt/child.h"
 
 #include <setjmp.h>
 #include <signal.h>

@@ -1,10 +1,10 @@
 /* What we rely on libhdf5 to do, judged by libhdf5 with its own driver. */
+#include "base/text.h"
 #include "daemon/h5/codec.h"
 #include "daemon/h5/header.h"
 #include "daemon/h5/marks.h"
 #include "daemon/h5/reader.h"
 #include "daemon/h5/values.h"
-#include "proto/text.h"
 
 #include <math.h>
 #include <setjmp.h>

@@ -1,6 +1,6 @@
 /* The real system calls, on disks that we do not have. The linker sends a few of them here. */
-#include "daemon/store/io.h"
-#include "proto/memory.h"
+#include "base/io.h"
+#include "base/memory.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* Frames, paths, and text that must stay text. */
+#include "base/path.h"
+#include "base/text.h"
 #include "proto/frame.h"
-#include "proto/path.h"
-#include "proto/text.h"
 
 #include <fcntl.h>
 #include <setjmp.h>

@@ -1,4 +1,4 @@
-#include "proto/memory.h"
+#include "base/memory.h"
 #include "proto/token.h"
 
 #include <setjmp.h>

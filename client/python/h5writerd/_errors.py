@@ -1,4 +1,4 @@
-"""The exceptions. proto/error.h says which one each error of the daemon becomes."""
+"""The exceptions. base/error.h says which one each error of the daemon becomes."""
 
 from __future__ import annotations
 

@@ -1,0 +1,220 @@
+#include "base/file.h"
+
+#include "base/hash.h"
+#include "base/text.h"
+
+#include <errno.h>
+
+#define PORTION (4 * MIB)
+
+static const char *cure_for_lack_of_room(int result)
+{
+    switch (-result) {
+    case ENOSPC:
+        return "Free some space";
+    case EDQUOT:
+        return "Free some space, or have the quota raised";
+    case EFBIG:
+        return "Restart the daemon with a higher `ulimit -f`, or move the store to a file system "
+               "that takes larger files";
+    default:
+        return NULL;
+    }
+}
+
+int file_error(const char *path, const char *action, int result, struct error *err)
+{
+    const char *cure = cure_for_lack_of_room(result);
+    error_format(err, cure != NULL ? ERROR_NO_SPACE : ERROR_STORAGE, "%s: cannot %s: %s", path,
+                 action, strerror(-result));
+    return cure != NULL ? error_advise(err, "%s", cure) : -1;
+}
+
+int file_open(struct file *file, struct io *io, const char *path, unsigned flags)
+{
+    int fd = io->open(io, path, flags);
+    if (fd < 0)
+        return fd;
+    *file = (struct file){
+        io, fd, memory_string(path), (flags & IO_WRITE) != 0, (flags & IO_DIRECT) != 0, {0}};
+    int result = io->stat(io, fd, &file->opened);
+    if (result != 0)
+        file_close(file);
+    return result;
+}
+
+int file_open_best(struct file *file, struct io *io, const char *path, unsigned flags)
+{
+    int result = file_open(file, io, path, flags | IO_WRITE);
+    bool forbidden = result == -EACCES || result == -EROFS || result == -EPERM;
+    return forbidden && file_open(file, io, path, flags & IO_DIRECT) == 0 ? 0 : result;
+}
+
+int file_create(struct file *file, struct io *io, const char *path, unsigned flags,
+                struct error *err)
+{
+    int result = io->remove(io, path);
+    if (result == 0 || result == -ENOENT)
+        result = file_open(file, io, path, flags | IO_WRITE | IO_CREATE);
+    return result == 0 ? 0 : file_error(path, "create it", result, err);
+}
+
+void file_copy_access(struct file *file, const struct io_stat *like)
+{
+    if (like->user != file->opened.user || like->group != file->opened.group)
+        (void)file->io->set_owner(file->io, file->fd, like->user, like->group);
+    (void)file->io->set_mode(file->io, file->path, like->mode & 0777);
+}
+
+void file_close(struct file *file)
+{
+    if (file->path != NULL)
+        file->io->close(file->io, file->fd);
+    free(file->path);
+    *file = (struct file){0};
+}
+
+int file_read(struct file *file, void *bytes, size_t size, uint64_t offset, struct error *err)
+{
+    size_t done = 0;
+    while (done < size) {
+        ssize_t got =
+            file->io->read(file->io, file->fd, (char *)bytes + done, size - done, offset + done);
+        if (got < 0)
+            return file_error(file->path, "read", (int)got, err);
+        done += (size_t)got;
+        /* A direct read that ends within a block has met the end, and cannot go on from there. */
+        if (got == 0 || (file->direct && done % BLOCK != 0))
+            break;
+    }
+    memset((char *)bytes + done, 0, size - done);
+    return 0;
+}
+
+typedef void consume_fn(void *context, const char *bytes, size_t size);
+
+static int read_portions(struct file *file, uint64_t offset, uint64_t size, consume_fn *consume,
+                         void *context, struct error *err)
+{
+    uint64_t end = offset + size;
+    char *blocks = memory_blocks(MIN(block_ceil(end) - block_floor(offset), PORTION));
+    int result = 0;
+    while (result == 0 && offset < end) {
+        uint64_t start = block_floor(offset);
+        uint64_t stop = MIN(end, start + PORTION);
+        result = file_read(file, blocks, block_ceil(stop) - start, start, err);
+        if (result == 0)
+            consume(context, blocks + (offset - start), stop - offset);
+        offset = stop;
+    }
+    free(blocks);
+    return result;
+}
+
+static void copy_portion(void *context, const char *bytes, size_t size)
+{
+    char **at = context;
+    *at = mempcpy(*at, bytes, size);
+}
+
+int file_read_any(struct file *file, void *bytes, size_t size, uint64_t offset, struct error *err)
+{
+    if (((uintptr_t)bytes | size | offset) % BLOCK == 0)
+        return file_read(file, bytes, size, offset, err);
+    char *at = bytes;
+    return read_portions(file, offset, size, copy_portion, &at, err);
+}
+
+static void hash_portion(void *state, const char *bytes, size_t size)
+{
+    XXH3_64bits_update(state, bytes, size);
+}
+
+int file_hash(struct file *file, uint64_t offset, uint64_t size, uint64_t *hash, struct error *err)
+{
+    XXH3_state_t *state = hash_begin();
+    int result = read_portions(file, offset, size, hash_portion, state, err);
+    *hash = hash_end(state);
+    return result;
+}
+
+int file_write(struct file *file, const void *bytes, size_t size, uint64_t offset,
+               struct error *err)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t put = file->io->write(file->io, file->fd, (const char *)bytes + done, size - done,
+                                      offset + done);
+        if (put <= 0)
+            return file_error(file->path, "write", put < 0 ? (int)put : -EIO, err);
+        done += (size_t)put;
+    }
+    return 0;
+}
+
+int file_set_length(struct file *file, uint64_t length, struct error *err)
+{
+    int result = file->io->set_length(file->io, file->fd, length);
+    return result == 0 ? 0 : file_error(file->path, "set its length", result, err);
+}
+
+static int check_sync(const struct file *file, const char *what, int result, struct error *err)
+{
+    if (result == 0)
+        return 0;
+    return error_set(err, ERROR_STORAGE, "%s: cannot sync%s: %s", file->path, what,
+                     strerror(-result));
+}
+
+int file_sync(struct file *file, struct error *err)
+{
+    return check_sync(file, "", file->io->sync(file->io, file->fd), err);
+}
+
+int file_sync_folder(const struct file *file, struct error *err)
+{
+    return check_sync(file, " its folder", file->io->sync_folder(file->io, file->path), err);
+}
+
+int file_rename(struct file *file, const char *path, bool replace, struct error *err)
+{
+    int result = file->io->rename(file->io, file->path, path, replace);
+    if (result != 0)
+        return file_error(path, "give a file this name", result, err);
+    free(file->path);
+    file->path = memory_string(path);
+    return 0;
+}
+
+int file_check(struct file *file, uint64_t size, struct io_stat *now, struct error *err)
+{
+    int result = file->io->stat_path(file->io, file->path, now);
+    if (result == -ENOENT)
+        return error_set(
+            err, ERROR_STORAGE,
+            "%s was deleted or moved while it was served. If it was moved, put it back",
+            file->path);
+    if (result != 0)
+        return file_error(file->path, "find it", result, err);
+    if (now->device != file->opened.device || now->inode != file->opened.inode)
+        return error_set(err, ERROR_STORAGE,
+                         "%s was replaced by another file while it was served. Put the original "
+                         "back if you have it",
+                         file->path);
+    if (now->size < size)
+        return error_set(err, ERROR_STORAGE,
+                         "%s was cut short while it was served, from %s to %s. The next start "
+                         "names what is lost",
+                         file->path, text_size(size).text, text_size(now->size).text);
+    return 0;
+}
+
+char *file_unused_path(const struct file *file, const char *suffix)
+{
+    for (unsigned number = 1;; number++) {
+        char *path = text_format("%s.%s-%u", file->path, suffix, number);
+        struct io_stat found;
+        if (file->io->stat_path(file->io, path, &found) != 0)
+            return path;
+        free(path);
+    }
+}

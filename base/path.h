@@ -1,0 +1,10 @@
+/* Paths that users give us, which may name anything. */
+#ifndef BASE_PATH_H
+#define BASE_PATH_H
+
+/* open(2) of an existing file, with O_CLOEXEC. It never waits for the other end of a FIFO, so the
+ * caller can go on to refuse one. It does wait for a lease, such as the one with which a daemon
+ * looks for readers. Returns a descriptor, or -1 and sets errno. */
+int path_open(const char *path, int flags);
+
+#endif

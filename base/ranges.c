@@ -1,0 +1,192 @@
+#include "base/ranges.h"
+
+#include <inttypes.h>
+
+/* Up to this many ranges are applied one by one; more are merged in one pass. */
+enum {
+    FEW = 8
+};
+
+size_t ranges_seek(const struct ranges *set, uint64_t value)
+{
+    size_t low = 0;
+    size_t high = set->count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (set->items[middle].stop <= value)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+void ranges_add(struct ranges *set, struct range range)
+{
+    if (range.start >= range.stop)
+        return;
+    size_t first = range.start == 0 ? 0 : ranges_seek(set, range.start - 1);
+    size_t end = first;
+    for (; end < set->count && set->items[end].start <= range.stop; end++) {
+        range.start = MIN(range.start, set->items[end].start);
+        range.stop = MAX(range.stop, set->items[end].stop);
+    }
+    if (end == first) {
+        vec_insert(set, first, range);
+        return;
+    }
+    set->items[first] = range;
+    if (end > first + 1)
+        vec_erase(set, first + 1, end - first - 1);
+}
+
+void ranges_remove(struct ranges *set, struct range range)
+{
+    size_t first = ranges_seek(set, range.start);
+    if (range.start >= range.stop || first == set->count)
+        return;
+    struct range head = set->items[first];
+    if (head.start < range.start) {
+        set->items[first++].stop = range.start;
+        if (head.stop > range.stop)
+            vec_insert(set, first, (struct range){range.stop, head.stop});
+    }
+    size_t end = ranges_seek(set, range.stop);
+    if (end < set->count)
+        set->items[end].start = MAX(set->items[end].start, range.stop);
+    if (end > first)
+        vec_erase(set, first, end - first);
+}
+
+void ranges_add_all(struct ranges *set, const struct ranges *other)
+{
+    if (other->count <= FEW) {
+        vec_foreach (range, other)
+            ranges_add(set, *range);
+        return;
+    }
+    struct ranges merged = {0};
+    for (size_t a = 0, b = 0; a < set->count || b < other->count;) {
+        bool from_set =
+            b == other->count || (a < set->count && set->items[a].start < other->items[b].start);
+        ranges_add(&merged, from_set ? set->items[a++] : other->items[b++]);
+    }
+    vec_free(set);
+    *set = merged;
+}
+
+void ranges_remove_all(struct ranges *set, const struct ranges *other)
+{
+    if (other->count <= FEW) {
+        vec_foreach (range, other)
+            ranges_remove(set, *range);
+        return;
+    }
+    struct ranges outside = ranges_gaps(other, (struct range){0, UINT64_MAX});
+    struct ranges rest = ranges_intersect(set, &outside);
+    vec_free(&outside);
+    vec_free(set);
+    *set = rest;
+}
+
+bool ranges_contain(const struct ranges *set, uint64_t value)
+{
+    size_t at = ranges_seek(set, value);
+    return at < set->count && set->items[at].start <= value;
+}
+
+bool ranges_cover(const struct ranges *set, struct range range)
+{
+    size_t at = ranges_seek(set, range.start);
+    return range.start >= range.stop || (at < set->count && set->items[at].start <= range.start &&
+                                         set->items[at].stop >= range.stop);
+}
+
+bool ranges_touch(const struct ranges *set, struct range range)
+{
+    size_t at = ranges_seek(set, range.start);
+    return range.start < range.stop && at < set->count && set->items[at].start < range.stop;
+}
+
+uint64_t ranges_size(const struct ranges *set)
+{
+    uint64_t size = 0;
+    vec_foreach (range, set)
+        size += range_size(*range);
+    return size;
+}
+
+uint64_t ranges_end(const struct ranges *set)
+{
+    return set->count > 0 ? set->items[set->count - 1].stop : 0;
+}
+
+struct ranges ranges_copy(const struct ranges *set)
+{
+    return (struct ranges){memory_copy(set->items, set->count * sizeof *set->items), set->count,
+                           set->count};
+}
+
+struct ranges ranges_gaps(const struct ranges *set, struct range within)
+{
+    struct ranges gaps = {0};
+    for (size_t at = ranges_seek(set, within.start);
+         at < set->count && set->items[at].start < within.stop; at++) {
+        ranges_add(&gaps, (struct range){within.start, set->items[at].start});
+        within.start = set->items[at].stop;
+    }
+    ranges_add(&gaps, within);
+    return gaps;
+}
+
+struct ranges ranges_intersect(const struct ranges *a, const struct ranges *b)
+{
+    struct ranges both = {0};
+    for (size_t i = 0, j = 0; i < a->count && j < b->count;) {
+        struct range x = a->items[i];
+        struct range y = b->items[j];
+        ranges_add(&both, range_overlap(x, y));
+        if (x.stop < y.stop)
+            i++;
+        else
+            j++;
+    }
+    return both;
+}
+
+json_t *ranges_to_json(const struct ranges *set)
+{
+    json_t *json = json_array();
+    vec_foreach (range, set)
+        json_array_append_new(
+            json, json_pack("[II]", (json_int_t)range->start, (json_int_t)range->stop - 1));
+    return json;
+}
+
+bool ranges_from_json(const json_t *json, struct ranges *set)
+{
+    for (size_t i = 0; i < json_array_size(json); i++) {
+        json_int_t first = 0;
+        json_int_t last = 0;
+        if (json_unpack(json_array_get(json, i), "[II!]", &first, &last) != 0 || first < 0 ||
+            last < first)
+            return false;
+        ranges_add(set, (struct range){(uint64_t)first, (uint64_t)last + 1});
+    }
+    return json_is_array(json);
+}
+
+char *ranges_text(const struct ranges *set)
+{
+    const size_t most = 12;
+    struct buffer text = {0};
+    buffer_printf(&text, "%s", set->count == 0 ? "none" : "");
+    for (size_t i = 0; i < MIN(set->count, most); i++) {
+        buffer_printf(&text, "%s%" PRIu64, i > 0 ? ", " : "", set->items[i].start);
+        if (range_size(set->items[i]) > 1)
+            buffer_printf(&text, "-%" PRIu64, set->items[i].stop - 1);
+    }
+    if (set->count > most)
+        buffer_printf(&text, " and more, %" PRIu64 " in all", ranges_size(set));
+    return text.items;
+}

@@ -1,0 +1,38 @@
+/* Text for people and for JSON. Every returned `char *` is the caller's to free. */
+#ifndef BASE_TEXT_H
+#define BASE_TEXT_H
+
+#include "base/memory.h"
+
+#include <jansson.h>
+#include <stdarg.h>
+#include <stdbool.h>
+
+__attribute__((format(printf, 1, 2), returns_nonnull)) char *text_format(const char *format, ...);
+__attribute__((format(printf, 1, 0), returns_nonnull)) char *text_vformat(const char *format,
+                                                                          va_list args);
+
+/* Short text returned by value, for use within one expression. */
+struct short_text {
+    char text[24];
+};
+
+/* "7.8 GiB" */
+struct short_text text_size(uint64_t bytes);
+/* Sixteen hex digits. */
+struct short_text text_hex(uint64_t value);
+/* False if `text` is NULL or not sixteen hex digits. */
+bool text_parse_hex(const char *text, uint64_t *value);
+
+/* For logs and terminals: control characters and bytes that are not UTF-8 become \xNN. */
+char *text_printable(const char *text);
+/* One shell word that stands for `text`, for commands that we ask people to copy. */
+char *text_shell_word(const char *text);
+/* A JSON string of `text`, or of its printable form where it is not UTF-8, as a path may be. */
+json_t *text_json(const char *text);
+
+char *text_base64(const void *bytes, size_t size);
+/* Replaces `bytes` with what a JSON string of base64 holds. False if it is anything else. */
+bool text_parse_base64(const json_t *string, struct buffer *bytes);
+
+#endif

@@ -1,0 +1,256 @@
+#include "rescue/array.h"
+
+#define CLASS_COMPACT 0
+#define CLASS_CONTIGUOUS 1
+#define CLASS_CHUNKED 2
+#define CLASS_VIRTUAL 3
+#define SHAPE_IS_NULL 2
+#define LAST_LAYOUT_VERSION 5
+#define FIRST_NAMED_FILTER 256
+
+enum layout_flag {
+    LAYOUT_PLAIN_EDGES = 1,
+    LAYOUT_FILTERED_SINGLE = 2,
+};
+
+bool shape_read(struct fields body, struct shape *shape)
+{
+    unsigned version = take_byte(&body);
+    *shape = (struct shape){.rank = take_byte(&body)};
+    bool has_limits = take_byte(&body) & 1;
+    bool is_null = take_byte(&body) == SHAPE_IS_NULL && version > 1;
+    take_skip(&body, version == 1 ? 4 : 0);
+    if (version < 1 || version > 2 || shape->rank > RANK_LIMIT)
+        return false;
+    shape->sizes_at = body.at;
+    shape->elements = is_null ? 0 : 1;
+    for (unsigned axis = 0; axis < shape->rank; axis++) {
+        shape->sizes[axis] = take_length(&body);
+        if (__builtin_mul_overflow(shape->elements, shape->sizes[axis], &shape->elements))
+            shape->elements = UINT64_MAX;
+    }
+    for (unsigned axis = 0; axis < shape->rank; axis++) {
+        shape->limits[axis] = has_limits ? take_length(&body) : shape->sizes[axis];
+        body.bad |= shape->sizes[axis] > MIN(shape->limits[axis], ADDRESS_LIMIT);
+    }
+    return !body.bad;
+}
+
+static bool read_shape(struct fields body, struct array *array)
+{
+    struct shape shape;
+    if (!shape_read(body, &shape))
+        return false;
+    array->rank = shape.rank;
+    memcpy(array->shape, shape.sizes, sizeof array->shape);
+    memcpy(array->max_shape, shape.limits, sizeof array->max_shape);
+    array->shape_at = shape.sizes_at;
+    array->elements = shape.elements;
+    array->rows = shape.rank > 0 ? shape.sizes[0] : 1;
+    return true;
+}
+
+static bool read_filters(struct fields body, json_t *filters)
+{
+    bool old = take_byte(&body) == 1;
+    unsigned count = take_byte(&body);
+    take_skip(&body, old ? 6 : 0);
+    for (unsigned i = 0; i < count && !body.bad; i++) {
+        uint64_t id = take_number(&body, 2);
+        uint64_t name_size = old || id >= FIRST_NAMED_FILTER ? take_number(&body, 2) : 0;
+        take_skip(&body, 2);
+        uint64_t values = take_number(&body, 2);
+        take_skip(&body, name_size);
+        json_t *params = json_array();
+        for (uint64_t value = 0; value < values && !body.bad; value++)
+            json_array_append_new(params, json_integer((json_int_t)take_number(&body, 4)));
+        take_skip(&body, old ? values % 2 * 4 : 0);
+        json_array_append_new(filters,
+                              json_pack("{sI so}", "id", (json_int_t)id, "params", params));
+    }
+    return !body.bad;
+}
+
+static struct fields read_fill(const struct object *object)
+{
+    const struct message *message = object_find(object, MESSAGE_FILL);
+    bool has_prefix = message != NULL;
+    if (!has_prefix)
+        message = object_find(object, MESSAGE_OLD_FILL);
+    if (message == NULL || message->shared)
+        return (struct fields){0};
+    struct fields body = message->body;
+    if (has_prefix) {
+        bool defined = take_byte(&body) < 3 ? take_number(&body, 3) >> 16 : take_byte(&body) & 32;
+        body.bad |= !defined;
+    }
+    return take_part(&body, take_number(&body, 4));
+}
+
+static void take_data_address(struct fields *body, struct array *array)
+{
+    array->address_at = body->at;
+    array->address = take_address(body);
+}
+
+/* The last of the sizes is that of an element. */
+static void take_tile(struct fields *body, unsigned count, unsigned width, struct array *array)
+{
+    body->bad |= array->rank == 0 || count != array->rank + 1;
+    for (unsigned axis = 0; axis < array->rank; axis++)
+        array->tile[axis] = take_number(body, width);
+    array->element_size = take_number(body, width);
+}
+
+static void take_new_tiling(struct fields *body, struct array *array)
+{
+    static const unsigned parameter_sizes[] = {
+        [INDEX_FIXED_ARRAY] = 1, [INDEX_EXTENSIBLE_ARRAY] = 5, [INDEX_BTREE2] = 6};
+    unsigned flags = take_byte(body);
+    unsigned count = take_byte(body);
+    unsigned width = take_byte(body);
+    take_tile(body, count, width, array);
+    uint64_t largest = array->element_size;
+    for (unsigned axis = 0; axis < array->rank; axis++)
+        largest = MAX(largest, array->tile[axis]);
+    array->wide_tile_sizes = width > bytes_to_hold(largest);
+    unsigned index = take_byte(body);
+    if (index < INDEX_SINGLE || index > INDEX_BTREE2) {
+        body->bad = true;
+        return;
+    }
+    array->index = index;
+    array->plain_edges = flags & LAYOUT_PLAIN_EDGES;
+    if (index == INDEX_SINGLE && flags & LAYOUT_FILTERED_SINGLE) {
+        array->size = take_length(body);
+        array->mask = (uint32_t)take_number(body, 4);
+    }
+    take_skip(body, parameter_sizes[index]);
+    take_data_address(body, array);
+}
+
+static enum array_state measure_tiles(struct array *array)
+{
+    uint64_t count = 1;
+    bool overflow = false;
+    array->tile_size = array->element_size;
+    for (unsigned axis = array->rank; axis-- > 0;) {
+        if (array->tile[axis] == 0 || array->element_size == 0)
+            return ARRAY_GARBLED;
+        array->grid[axis] = divide_up(array->shape[axis], array->tile[axis]);
+        array->columns = count;
+        overflow |= __builtin_mul_overflow(count, array->grid[axis], &count);
+        overflow |= __builtin_mul_overflow(array->tile_size, array->tile[axis], &array->tile_size);
+    }
+    return overflow || array->tile_size > UINT32_MAX ? ARRAY_UNSUPPORTED : ARRAY_READ;
+}
+
+/* Versions 1 and 2 list the sizes of the axes, and then that of an element, for every class. */
+static void take_old_layout(struct fields *body, struct array *array)
+{
+    unsigned count = take_byte(body), class = take_byte(body);
+    take_skip(body, 5);
+    body->bad |= count == 0 || class > CLASS_CHUNKED;
+    if (class != CLASS_COMPACT)
+        take_data_address(body, array);
+    if (class == CLASS_CHUNKED) {
+        array->storage = STORAGE_TILED;
+        take_tile(body, count, 4, array);
+        return;
+    }
+    take_skip(body, 4 * (uint64_t)(count - 1));
+    body->bad |= __builtin_mul_overflow(array->elements, take_number(body, 4), &array->size);
+    array->storage = class == CLASS_COMPACT ? STORAGE_COMPACT : STORAGE_CONTIGUOUS;
+    if (class == CLASS_COMPACT)
+        array->compact = take_part(body, take_number(body, 4));
+}
+
+static void take_layout(struct fields *body, unsigned version, struct array *array)
+{
+    unsigned class = take_byte(body);
+    if (class == CLASS_COMPACT) {
+        array->storage = STORAGE_COMPACT;
+        array->compact = take_part(body, take_number(body, 2));
+    } else if (class == CLASS_CONTIGUOUS) {
+        array->storage = STORAGE_CONTIGUOUS;
+        take_data_address(body, array);
+        array->size = take_length(body);
+    } else if (class == CLASS_CHUNKED && version == 3) {
+        array->storage = STORAGE_TILED;
+        unsigned count = take_byte(body);
+        take_data_address(body, array);
+        take_tile(body, count, 4, array);
+    } else if (class == CLASS_CHUNKED) {
+        array->storage = STORAGE_TILED;
+        take_new_tiling(body, array);
+        body->bad |= body->size < body->draft->address_size + body->draft->length_size;
+    } else {
+        body->bad |= class != CLASS_VIRTUAL;
+    }
+}
+
+static enum array_state read_layout(struct fields body, struct array *array)
+{
+    unsigned version = take_byte(&body);
+    if (version == 0 || version > LAST_LAYOUT_VERSION)
+        return version == 0 ? ARRAY_GARBLED : ARRAY_UNSUPPORTED;
+    if (version < 3)
+        take_old_layout(&body, array);
+    else
+        take_layout(&body, version, array);
+    if (array->storage == STORAGE_CONTIGUOUS && object_find(&array->object, MESSAGE_EXTERNAL_FILES))
+        array->storage = STORAGE_ELSEWHERE;
+    if (array->storage == STORAGE_CONTIGUOUS)
+        body.bad |= array->size >= ADDRESS_LIMIT ||
+                    (array->address >= ADDRESS_LIMIT && array->address != ADDRESS_NONE);
+    if (body.bad)
+        return ARRAY_GARBLED;
+    return array->storage == STORAGE_TILED ? measure_tiles(array) : ARRAY_READ;
+}
+
+enum array_state array_read(struct object object, struct array *array)
+{
+    *array = (struct array){.object = object, .filters = json_array(), .fill = read_fill(&object)};
+    const struct message *shape = object_find(&object, MESSAGE_SHAPE);
+    const struct message *type = object_find(&object, MESSAGE_TYPE);
+    const struct message *filters = object_find(&object, MESSAGE_FILTERS);
+    if (shape == NULL || type == NULL)
+        return ARRAY_GARBLED;
+    if (shape->shared || (filters != NULL && filters->shared))
+        return ARRAY_UNSUPPORTED;
+    if (!read_shape(shape->body, array) ||
+        (filters != NULL && !read_filters(filters->body, array->filters)))
+        return ARRAY_GARBLED;
+    return read_layout(object_find(&object, MESSAGE_LAYOUT)->body, array);
+}
+
+void array_free(struct array *array)
+{
+    object_clear(&array->object);
+    json_decref(array->filters);
+}
+
+void array_set_rows(struct draft *draft, const struct array *array, uint64_t rows)
+{
+    object_set_number(draft, &array->object, object_find(&array->object, MESSAGE_SHAPE),
+                      array->shape_at, rows, draft->length_size);
+}
+
+void array_set_index(struct draft *draft, const struct array *array, uint64_t root)
+{
+    const struct message *layout = object_find(&array->object, MESSAGE_LAYOUT);
+    if (array->index == INDEX_BTREE1) {
+        object_set_number(draft, &array->object, layout, array->address_at, root,
+                          draft->address_size);
+        return;
+    }
+    struct buffer body = {0};
+    buffer_add(&body, (uint8_t[]){3, CLASS_CHUNKED, (uint8_t)(array->rank + 1)}, 3);
+    put_number(&body, root, draft->address_size);
+    for (unsigned axis = 0; axis < array->rank; axis++)
+        put_number(&body, array->tile[axis], 4);
+    put_number(&body, array->element_size, 4);
+    object_replace(draft, &array->object, layout, &(struct new_message){MESSAGE_LAYOUT, 0, body},
+                   1);
+    vec_free(&body);
+}

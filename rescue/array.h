@@ -1,0 +1,87 @@
+/* A dataset of any HDF5 file, as its object header describes it. */
+#ifndef RESCUE_ARRAY_H
+#define RESCUE_ARRAY_H
+
+#include "daemon/catalog/value.h"
+#include "rescue/object.h"
+
+#define SHAPE_UNLIMITED UINT64_MAX
+
+enum storage {
+    STORAGE_ELSEWHERE, /* in other files, or virtual */
+    STORAGE_COMPACT,   /* in the header */
+    STORAGE_CONTIGUOUS,
+    STORAGE_TILED,
+};
+
+/* Numbered as in the file. */
+enum index_kind {
+    INDEX_BTREE1,
+    INDEX_SINGLE,
+    INDEX_IMPLICIT,
+    INDEX_FIXED_ARRAY,
+    INDEX_EXTENSIBLE_ARRAY,
+    INDEX_BTREE2,
+};
+
+struct array {
+    struct object object;
+    enum storage storage;
+    unsigned rank;
+    uint64_t shape[RANK_LIMIT], max_shape[RANK_LIMIT];
+    uint64_t rows;      /* shape[0], or 1 for a scalar */
+    uint64_t elements;  /* or UINT64_MAX, if there are more */
+    json_t *filters;    /* as in a schema */
+    struct fields fill; /* one element, or empty for zeros */
+    uint64_t address;   /* of the contiguous data or the index, or ADDRESS_NONE */
+    uint64_t size;      /* of the contiguous data, or of the filtered tile of INDEX_SINGLE */
+    uint32_t mask;      /* of that tile */
+    size_t shape_at, address_at; /* within their messages */
+    struct fields compact;       /* the data, if it is in the header */
+
+    enum index_kind index;
+    bool plain_edges;     /* tiles that overhang the shape skip the filters */
+    bool wide_tile_sizes; /* the layout gives them more bytes than they need */
+    uint64_t tile[RANK_LIMIT];
+    uint64_t grid[RANK_LIMIT]; /* how many tiles the shape has along each axis */
+    uint64_t columns;          /* tile number = band * columns + column */
+    uint64_t element_size, tile_size;
+};
+
+struct shape {
+    unsigned rank;
+    uint64_t sizes[RANK_LIMIT], limits[RANK_LIMIT];
+    uint64_t elements; /* or UINT64_MAX, if there are more */
+    size_t sizes_at;   /* within the message */
+};
+
+/* Reads the shape of a dataset or an attribute. False if it is damaged. */
+bool shape_read(struct fields body, struct shape *shape);
+
+enum array_state {
+    ARRAY_READ,
+    ARRAY_GARBLED,
+    ARRAY_UNSUPPORTED, /* in a form that we do not parse */
+};
+
+/* Takes over an object that has a layout message. Call array_free whatever it returns. */
+enum array_state array_read(struct object object, struct array *array);
+void array_free(struct array *array);
+
+static inline bool array_is_filtered(const struct array *array)
+{
+    return json_array_size(array->filters) > 0;
+}
+
+/* Of contiguous data. */
+static inline uint64_t array_row_size(const struct array *array)
+{
+    return array->rows > 0 ? array->size / array->rows : 0;
+}
+
+/* Makes axis 0 shorter. */
+void array_set_rows(struct draft *draft, const struct array *array, uint64_t rows);
+/* Makes the version 1 B-tree at `root` its index. */
+void array_set_index(struct draft *draft, const struct array *array, uint64_t root);
+
+#endif

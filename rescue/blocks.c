@@ -1,0 +1,207 @@
+/* The fixed and extensible arrays, which index datasets with no or one unlimited axis in the newest
+ * format. Both keep an entry for each tile in data blocks. A large block is cut into pages, and a
+ * bitmap says which of those were ever written. */
+#include "rescue/index.h"
+
+#define PAGE_BITS_LIMIT 20
+#define ELEMENT_BITS_LIMIT 48
+
+struct blocks {
+    struct index *index;
+    uint64_t entry_size;
+    uint64_t page_entries;
+    uint64_t visible; /* libhdf5 looks at no element from here on */
+
+    /* Only in an extensible array. */
+    unsigned offset_size;
+    uint64_t first_block_entries;
+    uint64_t next; /* the first element of the next data block */
+};
+
+/* Loads a block that has `size` bytes between the address of its array's header and its checksum,
+ * and takes what comes before them. */
+static struct fields load_block(struct index *index, uint64_t address, const char *signature,
+                                uint64_t size)
+{
+    struct fields block = index_load_node(
+        index, address, 6 + index->draft->address_size + size + CHECKSUM_SIZE, true);
+    bool found = take_signature(&block, signature);
+    take_skip(&block, 2);
+    block.bad |= !found || take_address(&block) != index->array->address;
+    index->bad_nodes += block.bad;
+    return block;
+}
+
+static void take_entries(struct blocks *blocks, struct fields *from, uint64_t first, uint64_t count)
+{
+    for (uint64_t i = first; i < first + count && !from->bad; i++) {
+        struct fields entry = take_part(from, blocks->entry_size);
+        struct found_tile tile = index_take_entry(blocks->index, &entry);
+        tile.salvaged = i >= blocks->visible;
+        if (entry.bad)
+            blocks->index->bad_nodes++;
+        else
+            index_add_element(blocks->index, i, tile);
+    }
+}
+
+/* Reads the pages at `address`, whose bits in `bitmap` start at `bit`. */
+static void read_pages(struct blocks *blocks, uint64_t address, struct range elements,
+                       const struct fields *bitmap, uint64_t bit)
+{
+    for (uint64_t first = elements.start; first < elements.stop && bit / 8 < bitmap->size; bit++) {
+        uint64_t count = MIN(blocks->page_entries, elements.stop - first);
+        uint64_t size = count * blocks->entry_size + CHECKSUM_SIZE;
+        if (bitmap->bytes[bit / 8] & 0x80 >> bit % 8) {
+            struct fields page = index_load_node(blocks->index, address, size, true);
+            blocks->index->bad_nodes += page.bad;
+            take_entries(blocks, &page, first, count);
+            fields_free(&page);
+        }
+        address += size;
+        first += count;
+    }
+}
+
+static uint64_t page_count(const struct blocks *blocks, uint64_t entries)
+{
+    return entries > blocks->page_entries ? divide_up(entries, blocks->page_entries) : 0;
+}
+
+void fixed_array_read(struct index *index)
+{
+    const struct draft *draft = index->draft;
+    struct fields header = index_load_node(index, index->array->address,
+                                           12 + draft->length_size + draft->address_size, true);
+    bool found = take_signature(&header, "FAHD");
+    take_skip(&header, 2);
+    struct blocks blocks = {.index = index, .entry_size = take_byte(&header)};
+    unsigned page_bits = take_byte(&header);
+    uint64_t count = blocks.visible = take_length(&header);
+    uint64_t address = take_address(&header);
+    fields_free(&header);
+    if (!found || blocks.entry_size == 0 || page_bits > PAGE_BITS_LIMIT ||
+        count >> ELEMENT_BITS_LIMIT != 0) {
+        index->bad_nodes++;
+        return;
+    }
+    if (address == ADDRESS_NONE)
+        return;
+    blocks.page_entries = UINT64_C(1) << page_bits;
+    uint64_t bitmap_size = divide_up(page_count(&blocks, count), 8);
+    struct fields block = load_block(index, address, "FADB",
+                                     bitmap_size > 0 ? bitmap_size : count * blocks.entry_size);
+    if (bitmap_size > 0) {
+        struct fields bitmap = take_part(&block, bitmap_size);
+        read_pages(&blocks, address + block.size + CHECKSUM_SIZE, (struct range){0, count}, &bitmap,
+                   0);
+    } else {
+        take_entries(&blocks, &block, 0, count);
+    }
+    fields_free(&block);
+}
+
+/* Data blocks come in tiers. From one tier to the next, their size and their count double in turn.
+ */
+static uint64_t tier_blocks(unsigned tier)
+{
+    return UINT64_C(1) << tier / 2;
+}
+
+static uint64_t tier_block_entries(const struct blocks *blocks, unsigned tier)
+{
+    return blocks->first_block_entries << (tier + 1) / 2;
+}
+
+/* Takes the addresses of a tier's data blocks, and reads those. */
+static void take_tier(struct blocks *blocks, struct fields *addresses, unsigned tier,
+                      const struct fields *bitmap)
+{
+    uint64_t entries = tier_block_entries(blocks, tier), pages = page_count(blocks, entries);
+    for (uint64_t i = 0; i < tier_blocks(tier); i++) {
+        uint64_t address = take_address(addresses), first = blocks->next + i * entries;
+        if (addresses->bad)
+            break;
+        if (address == ADDRESS_NONE)
+            continue;
+        struct fields block =
+            load_block(blocks->index, address, "EADB",
+                       blocks->offset_size + (pages > 0 ? 0 : entries * blocks->entry_size));
+        take_skip(&block, blocks->offset_size);
+        if (pages == 0)
+            take_entries(blocks, &block, first, entries);
+        else if (!block.bad)
+            read_pages(blocks, address + block.size + CHECKSUM_SIZE,
+                       (struct range){first, first + entries}, bitmap, i * pages);
+        fields_free(&block);
+    }
+}
+
+static void read_secondary_block(struct blocks *blocks, uint64_t address, unsigned tier)
+{
+    if (address == ADDRESS_NONE)
+        return;
+    uint64_t count = tier_blocks(tier);
+    uint64_t bitmap_size =
+        count * divide_up(page_count(blocks, tier_block_entries(blocks, tier)), 8);
+    struct fields block =
+        load_block(blocks->index, address, "EASB",
+                   blocks->offset_size + bitmap_size + count * blocks->index->draft->address_size);
+    take_skip(&block, blocks->offset_size);
+    struct fields bitmap = take_part(&block, bitmap_size);
+    take_tier(blocks, &block, tier, &bitmap);
+    fields_free(&block);
+}
+
+/* The index block holds the first entries itself, then the addresses of the first tiers' data
+ * blocks, and then that of a secondary block for each further tier. */
+static void read_index_block(struct blocks *blocks, uint64_t address, uint64_t own_entries,
+                             unsigned own_tiers, unsigned tiers)
+{
+    uint64_t addresses = 2 * (tier_blocks(own_tiers) - 1) + tiers - own_tiers;
+    struct fields block = load_block(blocks->index, address, "EAIB",
+                                     own_entries * blocks->entry_size +
+                                         addresses * blocks->index->draft->address_size);
+    take_entries(blocks, &block, 0, own_entries);
+    blocks->next = own_entries;
+    for (unsigned tier = 0; tier < tiers && !block.bad; tier++) {
+        if (tier < own_tiers)
+            take_tier(blocks, &block, tier, &(struct fields){0});
+        else
+            read_secondary_block(blocks, take_address(&block), tier);
+        blocks->next += tier_blocks(tier) * tier_block_entries(blocks, tier);
+    }
+    fields_free(&block);
+}
+
+void extensible_array_read(struct index *index)
+{
+    const struct draft *draft = index->draft;
+    struct fields header = index_load_node(index, index->array->address,
+                                           16 + 6 * draft->length_size + draft->address_size, true);
+    bool found = take_signature(&header, "EAHD");
+    take_skip(&header, 2);
+    struct blocks blocks = {.index = index, .entry_size = take_byte(&header)};
+    unsigned element_bits = take_byte(&header);
+    unsigned own_entries = take_byte(&header);
+    blocks.first_block_entries = take_byte(&header);
+    unsigned first_tier_blocks = take_byte(&header); /* in a secondary block */
+    unsigned page_bits = take_byte(&header);
+    take_skip(&header, 4 * (uint64_t)draft->length_size);
+    blocks.visible = take_length(&header);
+    take_length(&header);
+    uint64_t address = take_address(&header);
+    fields_free(&header);
+
+    unsigned own_tiers = 2 * (unsigned)__builtin_ctz(first_tier_blocks | 256);
+    unsigned first_bits = (unsigned)__builtin_ctzll(blocks.first_block_entries | 256);
+    if (!found || blocks.entry_size == 0 || page_bits > PAGE_BITS_LIMIT ||
+        element_bits > ELEMENT_BITS_LIMIT || element_bits < first_bits + own_tiers) {
+        index->bad_nodes++;
+        return;
+    }
+    blocks.page_entries = UINT64_C(1) << page_bits;
+    blocks.offset_size = (element_bits + 7) / 8;
+    if (address != ADDRESS_NONE)
+        read_index_block(&blocks, address, own_entries, own_tiers, 1 + element_bits - first_bits);
+}

@@ -1,0 +1,166 @@
+#include "rescue/draft.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#define SECTOR 512
+#define CACHED_BYTES_LIMIT (4 * MIB)
+
+struct draft draft_open(int fd, uint64_t length)
+{
+    return (struct draft){
+        .fd = fd, .stored_end = length, .end = length, .pages.entry_size = sizeof(uint64_t)};
+}
+
+static uint8_t *page_of(const uint64_t *entry)
+{
+    return (uint8_t *)(uintptr_t)*entry;
+}
+
+void draft_close(struct draft *draft)
+{
+    const uint64_t *entry;
+    table_foreach (entry, number, &draft->pages, 0, UINT64_MAX)
+        free(page_of(entry));
+    table_free(&draft->pages);
+    vec_free(&draft->damage);
+}
+
+bool draft_holds(const struct draft *draft, uint64_t address, uint64_t size)
+{
+    return address <= draft->stored_end && size <= draft->stored_end - address;
+}
+
+/* Returns 0 or an errno. */
+static int read_disk(const struct draft *draft, uint64_t address, uint8_t *bytes, size_t size)
+{
+    size_t done = 0;
+    int failure = 0;
+    while (done < size && address < draft->stored_end) {
+        ssize_t got =
+            pread(draft->fd, bytes + done, size - done, (off_t)(draft->base + address + done));
+        failure = got < 0 ? errno : 0;
+        if (got <= 0)
+            break;
+        done += (size_t)got;
+    }
+    memset(bytes + done, 0, size - done);
+    return failure;
+}
+
+static void read_stored(struct draft *draft, uint64_t address, uint8_t *bytes, size_t size)
+{
+    int failure = read_disk(draft, address, bytes, size);
+    if (draft->read_error == 0)
+        draft->read_error = failure;
+}
+
+int draft_read_data(struct draft *draft, uint64_t address, void *bytes, size_t size)
+{
+    int failure = read_disk(draft, address, bytes, size);
+    struct range *cached = &draft->cached;
+    if (draft->cached_bytes == 0)
+        *cached = (struct range){address, address};
+    *cached = (struct range){MIN(cached->start, address), MAX(cached->stop, address + size)};
+    draft->cached_bytes += size;
+    if (draft->cached_bytes >= CACHED_BYTES_LIMIT) {
+        /* The kernel keeps a large page unless all of it is named, so reach back over the last. */
+        uint64_t start = cached->start - MIN(cached->start, CACHED_BYTES_LIMIT);
+        posix_fadvise(draft->fd, (off_t)(draft->base + start), (off_t)(cached->stop - start),
+                      POSIX_FADV_DONTNEED);
+        draft->cached_bytes = 0;
+    }
+    return failure;
+}
+
+void draft_note_damage(struct draft *draft, uint64_t address, uint64_t size)
+{
+    if (size > 0 && draft_holds(draft, address, size))
+        vec_push(&draft->damage, (struct range){address, address + size});
+}
+
+void draft_read(struct draft *draft, uint64_t address, void *bytes, size_t size)
+{
+    read_stored(draft, address, bytes, size);
+    if (address >= ADDRESS_LIMIT)
+        return;
+    const uint64_t *entry;
+    table_foreach (entry, number, &draft->pages, address / BLOCK,
+                   divide_up(address + size, BLOCK)) {
+        uint64_t start = MAX(address, number * BLOCK);
+        uint64_t stop = MIN(address + size, (number + 1) * BLOCK);
+        memcpy((uint8_t *)bytes + (start - address), page_of(entry) + start % BLOCK, stop - start);
+    }
+}
+
+static uint8_t *own_page(struct draft *draft, uint64_t number)
+{
+    const uint64_t *entry = table_get(&draft->pages, number);
+    if (entry != NULL)
+        return page_of(entry);
+    uint8_t *page = memory_zeroed(BLOCK);
+    read_stored(draft, number * BLOCK, page, BLOCK);
+    table_set(&draft->pages, number, &(uint64_t){(uintptr_t)page});
+    return page; /* NOLINT(clang-analyzer-unix.Malloc): the table has it */
+}
+
+void draft_write(struct draft *draft, uint64_t address, const void *bytes, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        uint64_t at = address + done;
+        size_t step = MIN(size - done, BLOCK - at % BLOCK);
+        memcpy(own_page(draft, at / BLOCK) + at % BLOCK, (const uint8_t *)bytes + done, step);
+        done += step;
+    }
+    draft->end = MAX(draft->end, address + size);
+}
+
+uint64_t draft_append(struct draft *draft, const struct buffer *bytes)
+{
+    uint64_t address = divide_up(draft->end, 8) * 8;
+    draft_write(draft, address, bytes->items, bytes->count);
+    return address;
+}
+
+static void add_patch(struct patches *patches, uint64_t offset, const uint8_t *bytes, size_t size)
+{
+    struct patch *last = patches->count > 0 ? &patches->items[patches->count - 1] : NULL;
+    if (last == NULL || last->offset + last->bytes.count != offset) {
+        vec_push(patches, (struct patch){.offset = offset});
+        last = &patches->items[patches->count - 1];
+    }
+    buffer_add(&last->bytes, bytes, size);
+}
+
+struct patches draft_patches(struct draft *draft)
+{
+    struct patches patches = {0};
+    const uint64_t *entry;
+    table_foreach (entry, number, &draft->pages, 0, UINT64_MAX) {
+        const uint8_t *page = page_of(entry);
+        uint64_t start = number * BLOCK;
+        uint8_t stored[BLOCK];
+        read_stored(draft, start, stored, BLOCK);
+        /* One write for each sector, so that a field and its checksum change together. */
+        for (uint64_t sector = 0; sector < BLOCK && start + sector < draft->end; sector += SECTOR) {
+            uint64_t first = sector, stop = MIN(sector + SECTOR, draft->end - start);
+            while (first < stop && start + first < draft->stored_end &&
+                   page[first] == stored[first])
+                first++;
+            while (first < stop && start + stop <= draft->stored_end &&
+                   page[stop - 1] == stored[stop - 1])
+                stop--;
+            if (first < stop)
+                add_patch(&patches, draft->base + start + first, page + first, stop - first);
+        }
+    }
+    return patches;
+}
+
+void patches_free(struct patches *patches)
+{
+    vec_foreach (patch, patches)
+        vec_free(&patch->bytes);
+    vec_free(patches);
+}

@@ -1,0 +1,67 @@
+/* Object headers, in versions 1 and 2: the lists of messages that describe groups and datasets. */
+#ifndef RESCUE_OBJECT_H
+#define RESCUE_OBJECT_H
+
+#include "base/ranges.h"
+#include "rescue/fields.h"
+
+enum message_type {
+    MESSAGE_SHAPE = 0x01,
+    MESSAGE_LINK_INFO = 0x02,
+    MESSAGE_TYPE = 0x03,
+    MESSAGE_OLD_FILL = 0x04,
+    MESSAGE_FILL = 0x05,
+    MESSAGE_EXTERNAL_FILES = 0x07,
+    MESSAGE_LAYOUT = 0x08,
+    MESSAGE_FILTERS = 0x0b,
+    MESSAGE_ATTRIBUTE = 0x0c,
+    MESSAGE_CONTINUATION = 0x10,
+    MESSAGE_SYMBOL_TABLE = 0x11,
+    MESSAGE_NODE_CAPACITIES = 0x13,
+    MESSAGE_DRIVER = 0x14,
+    MESSAGE_ATTRIBUTE_INFO = 0x15,
+    MESSAGE_FILE_SPACE = 0x17,
+};
+
+struct message {
+    unsigned type;
+    bool shared;        /* the body only says where the real one lies */
+    uint64_t address;   /* of the body */
+    struct range block; /* the part of the header that holds it */
+    struct fields body; /* copy it to read it */
+};
+
+struct new_message {
+    unsigned type;
+    unsigned order; /* of an attribute's creation */
+    struct buffer body;
+};
+
+struct object {
+    uint64_t address;
+    unsigned version;
+    unsigned message_head_size;
+    struct ranges space; /* that its blocks take */
+    VEC(struct message) messages;
+    VEC(struct fields) blocks;
+};
+
+/* False if any part is absent or damaged. Call object_clear either way. */
+bool object_read(struct draft *draft, uint64_t address, struct object *object);
+void object_clear(struct object *object);
+/* NULL if there is none. */
+const struct message *object_find(const struct object *object, enum message_type type);
+
+/* Changes a number at offset `at` of a message's body. */
+void object_set_number(struct draft *draft, const struct object *object,
+                       const struct message *message, size_t at, uint64_t value, unsigned size);
+void object_remove(struct draft *draft, const struct object *object, const struct message *message);
+/* Puts messages of any size in place of one, in a new block at the end of the file. The old body
+ * must have room for an address and a length. */
+void object_replace(struct draft *draft, const struct object *object, const struct message *message,
+                    const struct new_message *replacements, size_t count);
+/* Puts a stand-in where a header was never written, so that libhdf5 can remove the
+ * link to it. False if those bytes are not blank. */
+bool object_make_blank(struct draft *draft, uint64_t address);
+
+#endif

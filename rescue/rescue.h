@@ -1,0 +1,23 @@
+/* doctor and repair, for any HDF5 file. Each gives a report as in report.h, which the caller
+ * releases. They fail only where they could not look, or were refused. */
+#ifndef RESCUE_RESCUE_H
+#define RESCUE_RESCUE_H
+
+#include "base/error.h"
+
+#include <stdbool.h>
+
+struct rescue_options {
+    bool guess;         /* infer the places of tiles that no index lists */
+    bool read_all;      /* read all the data, not just the newest */
+    bool discard_edits; /* of a store that another program has written to */
+};
+
+int rescue_doctor(const char *path, const struct rescue_options *options, json_t **report,
+                  struct error *err);
+/* The report's "fixes" are what was done, and "beyond_repair" what is still wrong. */
+int rescue_repair(const char *path, const struct rescue_options *options, json_t **report,
+                  struct error *err);
+int rescue_undo(const char *path, json_t **report, struct error *err);
+
+#endif

@@ -1,0 +1,140 @@
+#include "rescue/superblock.h"
+
+#include "rescue/fields.h"
+#include "rescue/object.h"
+
+#define SIGNATURE "\x89HDF\r\n\x1a\n"
+#define SIGNATURE_SIZE 8
+#define LARGEST_SIZE 100
+#define DEFAULT_NODE_CAPACITY 64
+#define STRATEGY_PAGED 1
+
+/* A user block before it is 512 bytes, or that times a power of two. */
+static bool find_signature(struct draft *draft)
+{
+    for (uint64_t at = 0; draft_holds(draft, at, SIGNATURE_SIZE); at = MAX(512, at * 2)) {
+        char bytes[SIGNATURE_SIZE];
+        draft_read(draft, at, bytes, sizeof bytes);
+        if (memcmp(bytes, SIGNATURE, sizeof bytes) == 0) {
+            draft->base = at;
+            draft->end = draft->stored_end -= at;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool take_field_sizes(struct fields *fields, struct draft *draft)
+{
+    unsigned address = draft->address_size = take_byte(fields);
+    unsigned length = draft->length_size = take_byte(fields);
+    return (address == 2 || address == 4 || address == 8) &&
+           (length == 2 || length == 4 || length == 8);
+}
+
+/* Returns the address between the base and the end. */
+static uint64_t take_bounds(struct fields *fields, struct superblock *superblock)
+{
+    superblock->stored_base = take_address(fields);
+    uint64_t between = take_address(fields);
+    superblock->end_at = fields->at;
+    superblock->end = take_address(fields) - superblock->stored_base;
+    return between;
+}
+
+static enum superblock_state read_old(struct fields *fields, struct draft *draft,
+                                      struct superblock *superblock)
+{
+    take_skip(fields, 4);
+    if (!take_field_sizes(fields, draft))
+        return SUPERBLOCK_GARBLED;
+    take_skip(fields, 5);
+    superblock->flags_at = fields->at;
+    superblock->flags = take_byte(fields);
+    take_skip(fields, 3);
+    if (superblock->version == 1)
+        superblock->node_capacity = 2 * (take_number(fields, 4) & 0xffff);
+    take_bounds(fields, superblock);
+    uint64_t driver = take_address(fields);
+    take_length(fields);
+    superblock->root = take_address(fields);
+    take_skip(fields, 24);
+    return driver == ADDRESS_NONE ? SUPERBLOCK_READ : SUPERBLOCK_SPLIT;
+}
+
+static enum superblock_state read_extension(struct draft *draft, uint64_t address,
+                                            struct superblock *superblock)
+{
+    struct object object;
+    object_read(draft, address, &object);
+    const struct message *capacities = object_find(&object, MESSAGE_NODE_CAPACITIES);
+    if (capacities != NULL) {
+        struct fields body = capacities->body;
+        take_skip(&body, 1);
+        superblock->node_capacity = 2 * (unsigned)take_number(&body, 2);
+    }
+    const struct message *space = object_find(&object, MESSAGE_FILE_SPACE);
+    if (space != NULL) {
+        struct fields body = space->body;
+        bool paged = take_byte(&body) == 1 && take_byte(&body) == STRATEGY_PAGED;
+        take_skip(&body, 1 + draft->length_size);
+        uint64_t page_size = take_length(&body);
+        superblock->page_size = paged && page_size <= GIB ? page_size : 0;
+    }
+    bool split = object_find(&object, MESSAGE_DRIVER) != NULL;
+    object_clear(&object);
+    return split ? SUPERBLOCK_SPLIT : SUPERBLOCK_READ;
+}
+
+static enum superblock_state read_new(struct fields *fields, struct draft *draft,
+                                      struct superblock *superblock)
+{
+    if (!take_field_sizes(fields, draft))
+        return SUPERBLOCK_GARBLED;
+    superblock->flags_at = fields->at;
+    superblock->flags = take_byte(fields);
+    uint64_t extension = take_bounds(fields, superblock);
+    superblock->root = take_address(fields);
+    take_skip(fields, CHECKSUM_SIZE);
+    if (fields->bad)
+        return SUPERBLOCK_CUT;
+    superblock->bad_checksum = !checksum_follows(fields->bytes, fields->at - CHECKSUM_SIZE);
+    return read_extension(draft, extension, superblock);
+}
+
+enum superblock_state superblock_read(struct draft *draft, struct superblock *superblock)
+{
+    *superblock = (struct superblock){.node_capacity = DEFAULT_NODE_CAPACITY};
+    if (!find_signature(draft))
+        return SUPERBLOCK_ABSENT;
+    struct fields fields = fields_load(draft, 0, MIN(draft->stored_end, LARGEST_SIZE));
+    take_skip(&fields, SIGNATURE_SIZE);
+    superblock->version = take_byte(&fields);
+    enum superblock_state state = SUPERBLOCK_GARBLED;
+    if (superblock->version <= 3)
+        state = (superblock->version < 2 ? read_old : read_new)(&fields, draft, superblock);
+    superblock->size = fields.at;
+    /* Early libraries set both flags when they made a file, and never cleared them. */
+    superblock->ancient_flags =
+        superblock->version < 2 && superblock->flags == (FLAG_WRITER | FLAG_CONSISTENT);
+    superblock->flags &= superblock->ancient_flags ? 0 : FLAG_WRITER | FLAG_SWMR_WRITER;
+    fields_free(&fields);
+    if (fields.bad)
+        return SUPERBLOCK_CUT;
+    if (state == SUPERBLOCK_READ &&
+        (superblock->end >= ADDRESS_LIMIT || superblock->node_capacity == 0))
+        return SUPERBLOCK_GARBLED;
+    return state;
+}
+
+void superblock_settle(struct draft *draft, const struct superblock *superblock)
+{
+    draft->end = MAX(draft->end, superblock->end);
+    if (superblock->page_size > 0)
+        draft->end = divide_up(draft->end, superblock->page_size) * superblock->page_size;
+    draft_set_number(draft, superblock->flags_at, 0, 1);
+    draft_set_number(draft, superblock->end_at, superblock->stored_base + draft->end,
+                     draft->address_size);
+    if (superblock->version >= 2)
+        draft_set_checksum(draft, 0, superblock->size);
+}

@@ -1,0 +1,48 @@
+/* The superblock of an HDF5 file, in versions 0 to 3. */
+#ifndef RESCUE_SUPERBLOCK_H
+#define RESCUE_SUPERBLOCK_H
+
+#include "rescue/draft.h"
+
+/* Fewer bytes than this past the recorded end are padding, or a trailer of some tool. */
+#define SPARE_BYTES_LIMIT 512
+
+enum superblock_state {
+    SUPERBLOCK_READ,
+    SUPERBLOCK_ABSENT,  /* there is no signature */
+    SUPERBLOCK_CUT,     /* the file ends inside it */
+    SUPERBLOCK_GARBLED, /* or of a later version */
+    SUPERBLOCK_SPLIT,   /* the file is one part of a family, or of a split or multi file */
+};
+
+enum superblock_flag {
+    FLAG_WRITER = 1,
+    FLAG_CONSISTENT = 2,
+    FLAG_SWMR_WRITER = 4,
+};
+
+struct superblock {
+    unsigned version;
+    unsigned flags;     /* of writers that have not closed the file */
+    bool ancient_flags; /* it has flags that say nothing of that */
+    bool bad_checksum;
+    uint64_t size;
+    uint64_t end;           /* the address at which it says that the file ends */
+    uint64_t root;          /* the root group's object header */
+    unsigned node_capacity; /* how many children a node of a version 1 chunk index has room for */
+    uint64_t page_size;     /* of which the end must be a multiple, or 0 */
+    uint64_t stored_base, flags_at, end_at;
+};
+
+/* Finds and reads it, and gives `draft` its base and the sizes of its fields. */
+enum superblock_state superblock_read(struct draft *draft, struct superblock *superblock);
+/* Whether libhdf5 refuses the file for its flags. */
+static inline bool superblock_flags_block(const struct superblock *superblock)
+{
+    return superblock->flags != 0 && superblock->version >= 3;
+}
+
+/* Makes it that of a closed file which ends where `draft` does. */
+void superblock_settle(struct draft *draft, const struct superblock *superblock);
+
+#endif

@@ -1,0 +1,217 @@
+#include "rescue/survey.h"
+
+#include "base/endian.h"
+#include "daemon/adopt/child.h"
+#include "rescue/report.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+
+/* The first byte of a message from the child. */
+enum tag {
+    TAG_REPORT, /* JSON, which replaces any before it */
+    TAG_PATCH,  /* its offset, then its bytes */
+    TAG_DONE,   /* the new length */
+    TAG_ADVICE, /* the struct */
+};
+
+struct job {
+    int fd;
+    const struct rescue_options *options;
+    struct plan *plan;
+};
+
+static void read_draft(void *context, uint64_t offset, void *bytes, size_t size)
+{
+    struct survey *survey = context;
+    if (offset < survey->draft.base) {
+        memset(bytes, 0, size);
+        return;
+    }
+    uint64_t address = offset - survey->draft.base;
+    draft_read(&survey->draft, address, bytes, size);
+    survey->last_read = (struct range){address, address + size};
+    if (address >= survey->superblock.end)
+        ranges_add(&survey->read_past_end, survey->last_read);
+}
+
+static void write_draft(void *context, uint64_t offset, const void *bytes, size_t size)
+{
+    struct survey *survey = context;
+    uint64_t address = offset - survey->draft.base;
+    if (offset < survey->draft.base ||
+        ranges_touch(&survey->data, (struct range){address, address + size}))
+        survey->data_overwritten = true;
+    else
+        draft_write(&survey->draft, address, bytes, size);
+}
+
+static int open_draft(struct survey *survey, bool writable, struct error *err)
+{
+    superblock_settle(&survey->draft, &survey->superblock);
+    struct h5_source source = {.read = read_draft,
+                               .write = writable ? write_draft : NULL,
+                               .context = survey,
+                               .length = survey->draft.base + survey->draft.end,
+                               .unit = MAX(survey->superblock.page_size, 8)};
+    return h5_overlay_open(&source, &survey->overlay, err);
+}
+
+/* The changes to links and attributes. */
+static int edit_objects(struct survey *survey, struct error *err)
+{
+    if (survey->dangling.count == 0 && report_count(survey->report, "lost_rows") == 0 &&
+        report_count(survey->report, "inferred_rows") == 0) {
+        superblock_settle(&survey->draft, &survey->superblock);
+        return 0;
+    }
+    if (survey_write_marks(survey, true, err) != 0 || open_draft(survey, true, err) != 0)
+        return -1;
+    vec_foreach (entry, &survey->dangling)
+        if (h5_overlay_unlink(survey->overlay, entry->path, err) != 0)
+            return error_wrap(err, "%s", entry->path);
+    if (survey->was_store && report_count(survey->report, "lost_rows") > 0 &&
+        h5_overlay_set_attr(survey->overlay, "/", MARK_COMPLETE, NULL, err) != 0)
+        return -1;
+    uint64_t length;
+    if (survey_write_marks(survey, false, err) != 0 ||
+        h5_overlay_close(survey->overlay, &length, err) != 0)
+        return -1;
+    survey->draft.end = MAX(survey->draft.end, length - survey->draft.base);
+    superblock_settle(&survey->draft, &survey->superblock);
+    return 0;
+}
+
+static void send_tagged(enum tag tag, uint64_t number, const void *bytes, size_t size)
+{
+    struct buffer message = {0};
+    put_number(&message, tag, 1);
+    put_number(&message, number, 8);
+    buffer_add(&message, bytes, size);
+    child_send(message.items, message.count);
+    vec_free(&message);
+}
+
+static void send_report(const struct survey *survey)
+{
+    char *text = json_dumps(survey->report, JSON_COMPACT);
+    send_tagged(TAG_REPORT, 0, text, strlen(text));
+    free(text);
+}
+
+/* Returns whether the draft is now better than the file. */
+static bool mend_draft(struct survey *survey)
+{
+    if (!survey_superblock(survey))
+        return false;
+    send_report(survey); /* in case libhdf5 crashes */
+    struct error err = {0};
+    if (open_draft(survey, false, &err) != 0) {
+        report_hopeless(survey->report,
+                        "libhdf5 cannot open it, even with a sound superblock (%s).", err.message);
+        return false;
+    }
+    survey_objects(survey);
+    h5_overlay_close(survey->overlay, &(uint64_t){0}, &err);
+    survey_space(survey);
+    survey_rows(survey);
+    survey_ending(survey);
+    if (report_count(survey->report, "fixes") == 0)
+        return false;
+    send_report(survey);
+    if (edit_objects(survey, &err) != 0) {
+        report_hopeless(survey->report, "libhdf5 cannot record the losses in it (%s).",
+                        err.message);
+        return false;
+    }
+    return true;
+}
+
+/* Damaged metadata can put anything anywhere, so every change is held against the data. */
+static bool harms_data(const struct survey *survey, const struct patches *patches)
+{
+    const struct draft *draft = &survey->draft;
+    vec_foreach (patch, patches) {
+        uint64_t address = patch->offset - draft->base;
+        struct range stored = range_overlap((struct range){address, address + patch->bytes.count},
+                                            (struct range){0, draft->stored_end});
+        if (range_size(stored) > 0 && ranges_touch(&survey->data, stored))
+            return true;
+    }
+    return survey->data_overwritten;
+}
+
+/* The child's exit frees the survey. */
+static int work(void *context, struct error *err)
+{
+    const struct job *job = context;
+    struct survey survey = {.options = job->options,
+                            .report = report_new(),
+                            .draft = draft_open(job->fd, job->plan->old_length)};
+    bool mended = mend_draft(&survey);
+    struct patches patches = mended ? draft_patches(&survey.draft) : (struct patches){0};
+    if (survey.draft.read_error != 0)
+        return error_set(err, ERROR_STORAGE, "cannot read it: %s",
+                         strerror(survey.draft.read_error));
+    if (mended && harms_data(&survey, &patches)) {
+        report_hopeless(survey.report,
+                        "Its metadata overlaps array data, which a repair would write over.");
+        mended = false;
+    }
+    send_report(&survey);
+    send_tagged(TAG_ADVICE, 0, &survey.advice, sizeof survey.advice);
+    vec_foreach (patch, &patches)
+        send_tagged(TAG_PATCH, patch->offset, patch->bytes.items, patch->bytes.count);
+    if (mended)
+        send_tagged(TAG_DONE, survey.draft.base + survey.draft.end, "", 0);
+    return 0;
+}
+
+static int receive(void *context, const char *bytes, size_t size, struct error *err)
+{
+    (void)err;
+    struct plan *plan = ((struct job *)context)->plan;
+    uint64_t number = load64(bytes + 1);
+    const char *body = bytes + 9;
+    size -= 9;
+    if (bytes[0] == TAG_REPORT) {
+        json_decref(plan->report);
+        plan->report = json_loadb(body, size, 0, NULL);
+    } else if (bytes[0] == TAG_PATCH) {
+        struct patch patch = {.offset = number};
+        buffer_add(&patch.bytes, body, size);
+        vec_push(&plan->patches, patch);
+    } else if (bytes[0] == TAG_ADVICE) {
+        memcpy(&plan->advice, body, sizeof plan->advice);
+    } else {
+        plan->new_length = number;
+    }
+    return 0;
+}
+
+int survey_file(int fd, const struct rescue_options *options, struct plan *plan, struct error *err)
+{
+    *plan = (struct plan){.report = report_new()};
+    struct stat status;
+    if (fstat(fd, &status) != 0)
+        return error_set(err, ERROR_STORAGE, "%s", strerror(errno));
+    plan->old_length = (uint64_t)status.st_size;
+    struct job job = {fd, options, plan};
+    if (child_run(&(struct child_job){work, receive, &job, 0}, err) != 0) {
+        if (err->code != ERROR_CORRUPT)
+            return -1;
+        report_hopeless(plan->report, "Its metadata is damaged: %s.", err->message);
+        error_clear(err);
+    }
+    if (plan->new_length == 0) {
+        patches_free(&plan->patches);
+        json_array_clear(json_object_get(plan->report, "fixes"));
+    }
+    return 0;
+}
+
+void plan_free(struct plan *plan)
+{
+    json_decref(plan->report);
+    patches_free(&plan->patches);
+}
