@@ -6,10 +6,10 @@ AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wconversion -Wshadow
 
 ## Internal libraries. Each names only what it adds; a program lists them from the top layer down.
 
-noinst_LTLIBRARIES = libbase.la libproto.la libcatalog.la libh5.la libstore.la libadopt.la \
-	librescue.la libclient.la libnpy.la
+noinst_LTLIBRARIES = libbase.la libproto.la libcatalog.la libh5.la libstore.la libapi.la \
+	libadopt.la librescue.la libclient.la libnpy.la
 PROTO_LIBS = libproto.la libbase.la
-STORE_LIBS = libstore.la libh5.la libcatalog.la $(PROTO_LIBS)
+STORE_LIBS = libapi.la libstore.la libh5.la libcatalog.la $(PROTO_LIBS)
 
 libbase_la_SOURCES = \
 	base/endian.h \
@@ -20,6 +20,7 @@ libbase_la_SOURCES = \
 	base/io.h \
 	base/list.h \
 	base/log.c base/log.h \
+	base/map.c base/map.h \
 	base/memory.c base/memory.h \
 	base/os/io_system.c \
 	base/path.c base/path.h \
@@ -30,6 +31,7 @@ libbase_la_LIBADD = $(BASE_LIBS) -lm
 libproto_la_SOURCES = \
 	proto/address.c proto/address.h \
 	proto/frame.c proto/frame.h \
+	proto/operations.c proto/operations.h \
 	proto/owner.c proto/owner.h \
 	proto/runtime.c proto/runtime.h \
 	proto/token.c proto/token.h
@@ -108,21 +110,12 @@ libstore_la_SOURCES = \
 	daemon/store/store.h \
 	daemon/store/tile_cache.c daemon/store/tile_cache.h \
 	daemon/store/upload.c daemon/store/upload.h
-libstore_la_LIBADD = -lm
+libstore_la_LIBADD = $(UV_LIBS)
 
-libadopt_la_SOURCES = \
-	daemon/adopt/adopt.c daemon/adopt/adopt.h \
-	daemon/adopt/adoption.c daemon/adopt/adoption.h \
-	daemon/adopt/backport.c daemon/adopt/backport.h \
-	daemon/adopt/catalog.c \
-	daemon/adopt/child.c daemon/adopt/child.h \
-	daemon/adopt/chunks.c \
-	daemon/adopt/identify.c \
-	daemon/adopt/layout.c \
-	daemon/adopt/placeholders.c \
-	daemon/adopt/reading.c \
-	daemon/adopt/remnants.c \
-	daemon/adopt/report.c
+libapi_la_SOURCES = \
+	daemon/api/api.c daemon/api/api.h
+
+libadopt_la_SOURCES =
 
 librescue_la_SOURCES = \
 	rescue/adopt_undo.c rescue/adopt_undo.h \
@@ -157,7 +150,19 @@ librescue_la_SOURCES = \
 	rescue/survey_superblock.c \
 	rescue/undo.c rescue/undo.h \
 	rescue/writers.c rescue/writers.h \
-	rescue/zeros.c rescue/zeros.h
+	rescue/zeros.c rescue/zeros.h \
+	daemon/adopt/adopt.c daemon/adopt/adopt.h \
+	daemon/adopt/adoption.c daemon/adopt/adoption.h \
+	daemon/adopt/backport.c daemon/adopt/backport.h \
+	daemon/adopt/catalog.c \
+	daemon/adopt/child.c daemon/adopt/child.h \
+	daemon/adopt/chunks.c \
+	daemon/adopt/identify.c \
+	daemon/adopt/layout.c \
+	daemon/adopt/placeholders.c \
+	daemon/adopt/reading.c \
+	daemon/adopt/remnants.c \
+	daemon/adopt/report.c
 
 libclient_la_SOURCES = \
 	client/c/client.c client/c/client.h \

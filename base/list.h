@@ -38,10 +38,26 @@ static inline void list_append(struct link *list, struct link *link)
     list->previous = link;
 }
 
+/* Takes the first link out of a list, or gives NULL. */
+static inline struct link *list_take_first(struct link *list)
+{
+    if (list_empty(list))
+        return NULL;
+    struct link *first = list->next;
+    list_leave(first);
+    return first;
+}
+
+/* Moves all of `from` to the end of `list`. */
 static inline void list_append_all(struct link *list, struct link *from)
 {
-    while (!list_empty(from))
-        list_append(list, from->next);
+    if (list_empty(from))
+        return;
+    from->next->previous = list->previous;
+    from->previous->next = list;
+    list->previous->next = from->next;
+    list->previous = from->previous;
+    list_init(from);
 }
 
 #endif

@@ -2,7 +2,7 @@
  *
  * Makes a store of (CHUNKS, 8192, 256000) float32 whose tiles are holes. The catalog, manifest and
  * header are those of a real run of that size, but the tiles' hashes are made up. */
-#include "daemon/store/store.h"
+#include "daemon/api/api.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -78,10 +78,9 @@ static int make_store(const char *path, uint64_t chunks, struct error *err)
                                     .adopt_context = catalog,
                                     .take_foreign = true};
     struct store *store;
-    struct request *finished;
-    if (store_open(&options, &store, err) != 0)
+    if (api_open(&options, NULL, &store, err) != 0)
         return -1;
-    return store_close(store, &finished, err);
+    return api_close(store, NULL, err);
 }
 
 int main(int argc, char **argv)

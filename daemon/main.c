@@ -60,18 +60,19 @@ static void name_owner(const char *store, struct error *err)
 
 static int open_store(const struct options *options, struct store **store, struct error *err)
 {
-    struct store_options wanted = {.path = options->store,
-                                   .io = service_io(),
-                                   .memory = options->server.memory,
-                                   .create = !options->no_create,
-                                   .overwrite = options->overwrite,
-                                   .repair = options->repair,
-                                   .identify = rescue_identify,
-                                   .adopt = rescue_adopt,
-                                   .would_adopt = rescue_would_adopt};
+    struct store_options wanted = {
+        .path = options->store,
+        .io = service_io(),
+        .memory = options->server.memory,
+        .create = !options->no_create,
+        .overwrite = options->overwrite,
+        .repair = options->repair,
+        .identify = rescue_identify,
+        .adopt = rescue_adopt,
+    };
     service_status("Opening the store, and recovering it if need be");
     service_expect_delay(true);
-    int result = store_open(&wanted, store, err);
+    int result = api_open(&wanted, rescue_would_adopt, store, err);
     service_expect_delay(false);
     return result;
 }

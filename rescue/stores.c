@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "daemon/adopt/adopt.h"
-#include "daemon/store/examine.h"
+#include "daemon/api/api.h"
 #include "rescue/report.h"
 #include "rescue/store_rows.h"
 
@@ -43,14 +43,15 @@ static struct store_options options_for(const char *path, const struct rescue_op
 {
     signal(SIGIO, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    return (struct store_options){.path = path,
-                                  .io = io_system(),
-                                  .memory = MINIMUM_MEMORY,
-                                  .repair = true,
-                                  .identify = rescue_identify,
-                                  .discard_edits = options->discard_edits,
-                                  .adopt = rescue_adopt,
-                                  .would_adopt = rescue_would_adopt};
+    return (struct store_options){
+        .path = path,
+        .io = io_system(),
+        .memory = MINIMUM_MEMORY,
+        .repair = true,
+        .identify = rescue_identify,
+        .discard_edits = options->discard_edits,
+        .adopt = rescue_adopt,
+    };
 }
 
 /* Reports what a start that may rebuild the header would find, or fails as that would. */
@@ -60,7 +61,8 @@ static int examine(const char *path, const struct rescue_options *options, json_
     struct store_options start = options_for(path, options);
     struct catalog *catalog;
     json_t *drops = json_array();
-    int result = store_examine(&start, &catalog, json_object_get(report, "problems"), drops, err);
+    int result = api_examine(&start, rescue_would_adopt, &catalog,
+                             json_object_get(report, "problems"), drops, err);
     if (result == 0 && report_count(report, "problems") > 0) {
         report_add(report, "fixes", "Bring the header and the manifest up to date.");
         report_next_repair(report, path, options);
@@ -105,10 +107,10 @@ int stores_repair(const char *path, const struct rescue_options *options, json_t
     struct store_options start = options_for(path, options);
     start.examined = true;
     struct store *store;
-    struct request *finished;
     *report = report_new();
-    if (examine(path, options, *report, err) != 0 || store_open(&start, &store, err) != 0 ||
-        store_close(store, &finished, err) != 0) {
+    if (examine(path, options, *report, err) != 0 ||
+        api_open(&start, rescue_would_adopt, &store, err) != 0 ||
+        api_close(store, NULL, err) != 0) {
         json_decref(*report);
         return -1;
     }

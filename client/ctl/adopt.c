@@ -4,6 +4,7 @@
 #include "client/ctl/outcome.h"
 #include "client/ctl/output.h"
 #include "daemon/adopt/adopt.h"
+#include "daemon/api/api.h"
 #include "daemon/store/manifest.h"
 #include "rescue/adopt_undo.h"
 
@@ -79,17 +80,15 @@ static int open_and_close(const char *path, struct attempt *attempt, struct requ
         .identify = rescue_identify,
         .adopt = adopt,
         .adopt_context = attempt,
-        .would_adopt = rescue_would_adopt,
         .take_foreign = true,
     };
     struct store *store = NULL;
-    if (store_open(&options, &store, err) != 0)
+    if (api_open(&options, rescue_would_adopt, &store, err) != 0)
         return -1;
     store_set_waker(store, wake_nobody, NULL);
     status->message = json_pack("{ss}", "op", "status");
-    store_submit(store, status);
-    struct request *finished = NULL;
-    if (store_close(store, &finished, err) != 0)
+    api_submit(store, status);
+    if (api_close(store, NULL, err) != 0)
         return -1;
     return status->reply != NULL ? 0 : error_copy(err, &status->error);
 }

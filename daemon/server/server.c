@@ -94,21 +94,22 @@ static void advise_resume(struct server *server)
 static void close_store(struct server *server)
 {
     struct store *store = server->store;
-    struct request *finished = NULL;
+    struct link finished;
+    list_init(&finished);
     server->store = NULL;
     /* Our record and our names in the runtime folder go while we still hold the lock. Afterwards
      * they could be the next daemon's. The marker is the same for both, so it is safe to put back.
      */
     owner_erase(server->entry->store);
     runtime_unregister(server->entry);
-    if (store_close(store, &finished, &server->failure) != 0) {
+    if (api_close(store, &finished, &server->failure) != 0) {
         struct error ignored = {0};
         runtime_register(server->entry, &ignored);
         error_clear(&ignored);
     }
     if (server->failure.code == ERROR_NO_SPACE)
         advise_resume(server);
-    tasks_finish(finished);
+    tasks_finish(&finished);
 }
 
 static void shut_down(struct server *server)
@@ -135,7 +136,10 @@ static void serve(struct server *server)
     if (server->woken) {
         server->woken = false;
         server->changed = true;
-        tasks_finish(store_collect(server->store));
+        struct link finished;
+        list_init(&finished);
+        api_collect(server->store, &finished);
+        tasks_finish(&finished);
         if (store_failure(server->store) != NULL)
             server->stopping = "the storage failed";
         flush_all(server); /* clients go on while we read */

@@ -2,7 +2,7 @@
 #ifndef SERVER_SERVER_H
 #define SERVER_SERVER_H
 
-#include "daemon/store/store.h"
+#include "daemon/api/api.h"
 #include "proto/address.h"
 #include "proto/runtime.h"
 

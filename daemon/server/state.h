@@ -266,7 +266,7 @@ struct task *task_query(struct server *server, struct connection *connection, co
                         void (*done)(struct task *task));
 void task_submit(struct task *task);
 void task_free(struct task *task);
-void tasks_finish(struct request *finished);
+void tasks_finish(struct link *finished);
 /* Whether a connection may begin a request of this frame; and submit its parked one. */
 bool tasks_have_room(const struct connection *connection, const struct frame *frame);
 bool tasks_unpark(struct connection *connection);

@@ -42,7 +42,7 @@ void task_submit(struct task *task)
         connection->promised += task->promised;
     }
     task->started = clock_now();
-    store_submit(task->server->store, &task->request);
+    api_submit(task->server->store, &task->request);
 }
 
 void task_free(struct task *task)
@@ -68,13 +68,10 @@ static void finish(struct task *task)
     task_free(task);
 }
 
-void tasks_finish(struct request *finished)
+void tasks_finish(struct link *finished)
 {
-    while (finished != NULL) {
-        struct task *task = MEMBER_OF(finished, struct task, request);
-        finished = finished->next;
-        finish(task);
-    }
+    for (struct request *request; (request = api_next(finished)) != NULL;)
+        finish(MEMBER_OF(request, struct task, request));
 }
 
 /* When the daemon as a whole is short of room, a connection that holds none still gets a small

@@ -4,6 +4,7 @@
 #define STORE_STORE_H
 
 #include "base/io.h"
+#include "base/list.h"
 #include "daemon/catalog/catalog.h"
 #include "proto/frame.h"
 
@@ -83,6 +84,7 @@ struct request {
     void *payload;       /* for `read` */
     size_t payload_size; /* at most READ_LIMIT */
 
+    struct link link;
     struct request *next; /* links what store_collect returns */
     struct {
         double submitted;

@@ -40,10 +40,10 @@ static void start_twice(struct disk *disk, bool repair)
     struct store *store;
     struct error err = {0};
     disk->capacity = 64 * MIB / BLOCK;
-    if (store_open(&options, &store, &err) == 0) {
+    if (api_open(&options, NULL, &store, &err) == 0) {
         json_decref(driver_ask(disk, store, json_pack("{ss}", "op", "status")));
         if (driver_close(disk, store, &err) == 0) {
-            int failed = store_open(&options, &store, &err);
+            int failed = api_open(&options, NULL, &store, &err);
             assert(!failed);
             driver_abandon(disk, store);
         }

@@ -18,7 +18,7 @@ int driver_open(struct disk *disk, struct store **store, struct error *err)
                                     .stepped = true,
                                     .compaction_floor = 5000};
     disk->calls = 0;
-    if (store_open(&options, store, err) != 0)
+    if (api_open(&options, NULL, store, err) != 0)
         return -1;
     store_set_waker(*store, ignore_wake, NULL);
     return 0;
@@ -26,20 +26,20 @@ int driver_open(struct disk *disk, struct store **store, struct error *err)
 
 int driver_close(struct disk *disk, struct store *store, struct error *err)
 {
-    struct request *finished = NULL;
+    struct link finished;
+    list_init(&finished);
     disk->calls = 0;
-    int result = store_close(store, &finished, err);
-    assert(finished == NULL);
+    int result = api_close(store, &finished, err);
+    assert(list_empty(&finished));
     return result;
 }
 
 void driver_abandon(struct disk *disk, struct store *store)
 {
-    struct request *finished = NULL;
     struct error err = {0};
     disk->dead = true;
     disk->calls = 0;
-    (void)store_close(store, &finished, &err);
+    (void)api_close(store, NULL, &err);
     error_clear(&err);
 }
 
@@ -59,11 +59,14 @@ bool driver_step(struct disk *disk, struct store *store)
 
 void driver_call(struct disk *disk, struct store *store, struct request *request)
 {
-    store_submit(store, request);
-    for (unsigned idle = 0, steps = 0; store_collect(store) == NULL; steps++) {
+    struct link finished;
+    list_init(&finished);
+    api_submit(store, request);
+    for (unsigned idle = 0, steps = 0; api_next(&finished) == NULL; steps++) {
         assert(steps < 1000 && "the request is never answered");
         if (!driver_step(disk, store))
             disk->clock += ++idle;
+        api_collect(store, &finished);
     }
 }
 

@@ -3,6 +3,7 @@
 #ifndef SIM_DRIVER_H
 #define SIM_DRIVER_H
 
+#include "daemon/api/api.h"
 #include "daemon/store/upload.h"
 #include "tests/sim/disk.h"
 

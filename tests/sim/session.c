@@ -78,9 +78,10 @@ static void collect(struct session *session)
 {
     if (session->disk->dead)
         return; /* nobody hears from a process that has crashed */
-    for (struct request *next, *request = store_collect(session->producer.store); request != NULL;
-         request = next) {
-        next = request->next;
+    struct link finished;
+    list_init(&finished);
+    api_collect(session->producer.store, &finished);
+    for (struct request *request; (request = api_next(&finished)) != NULL;) {
         size_t at = 0;
         while (&session->outstanding.items[at]->request != request)
             at++;
@@ -165,7 +166,7 @@ static void submit(struct session *session, size_t step)
     as_it_was.description = json_array_get(session->descriptions, step);
     producer_prepare(&as_it_was, op, &sent->request, &session->dice);
     vec_push(&session->outstanding, sent);
-    store_submit(session->producer.store, &sent->request);
+    api_submit(session->producer.store, &sent->request);
 }
 
 static uint64_t manifest_hash(const struct session *session)

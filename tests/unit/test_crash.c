@@ -5,7 +5,7 @@
  *                                     crashing at one I/O call in EVERY
  *
  * Without EVERY, some workloads crash at every call and the others at a share of them. */
-#include "daemon/store/examine.h"
+#include "daemon/api/api.h"
 #include "tests/sim/dice.h"
 #include "tests/sim/tally.h"
 #include "tests/sim/trace.h"
@@ -123,7 +123,7 @@ static void i2_holds_for_a_file_that_is_adopted(void **state)
     struct error err = {0};
     struct catalog *catalog;
     json_t *findings = json_array();
-    assert_int_equal(store_examine(&options, &catalog, findings, findings, &err), 0);
+    assert_int_equal(api_examine(&options, NULL, &catalog, findings, findings, &err), 0);
     json_decref(findings);
 
     struct disk *disk = unsynced_copy(&disk_find(session->disk, DISK_STORE)->seen);
@@ -134,7 +134,7 @@ static void i2_holds_for_a_file_that_is_adopted(void **state)
     options.adopt_context = catalog;
     options.take_foreign = true;
     struct store *store;
-    assert_int_equal(store_open(&options, &store, &err), 0);
+    assert_int_equal(api_open(&options, NULL, &store, &err), 0);
     assert_int_equal(driver_close(disk, store, &err), 0);
     assert_true(tally_count(MET_CRASH_STATE) > 0);
     disk_free(disk);

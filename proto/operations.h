@@ -1,0 +1,59 @@
+/* The one table of the protocol's requests. docs/protocol.md gives their arguments and replies. */
+#ifndef PROTO_OPERATIONS_H
+#define PROTO_OPERATIONS_H
+
+#include <jansson.h>
+#include <stdbool.h>
+
+enum operation_trait {
+    /* It may change the store, so it runs once for its serial (I5). */
+    TRAIT_CHANGES = 1,
+    /* Its reply is the status, and waits until the file shows every earlier commit. */
+    TRAIT_PUBLISHES = 2,
+};
+
+/* X(enumerator, "op" on the wire, traits) */
+#define OPERATION_TABLE(X)                                                                         \
+    X(OPERATION_HELLO, "hello", 0)                                                                 \
+    X(OPERATION_AUTH, "auth", 0)                                                                   \
+    X(OPERATION_OPEN, "open", TRAIT_CHANGES)                                                       \
+    X(OPERATION_DEFINE, "define", TRAIT_CHANGES)                                                   \
+    X(OPERATION_DESCRIBE, "describe", 0)                                                           \
+    X(OPERATION_PLAN, "plan", 0)                                                                   \
+    X(OPERATION_WHOLE, "whole", TRAIT_CHANGES)                                                     \
+    X(OPERATION_DELETE, "delete", TRAIT_CHANGES)                                                   \
+    X(OPERATION_ATTRS, "attrs", 0)                                                                 \
+    X(OPERATION_SET_ATTRS, "set_attrs", TRAIT_CHANGES)                                             \
+    X(OPERATION_CHUNKS, "chunks", 0)                                                               \
+    X(OPERATION_DROP, "drop", TRAIT_CHANGES)                                                       \
+    X(OPERATION_LOCATE, "locate", 0)                                                               \
+    X(OPERATION_READ, "read", 0)                                                                   \
+    X(OPERATION_VERIFY, "verify", 0)                                                               \
+    X(OPERATION_STATUS, "status", 0)                                                               \
+    X(OPERATION_FLUSH, "flush", TRAIT_PUBLISHES)                                                   \
+    X(OPERATION_FINISH, "finish", TRAIT_CHANGES | TRAIT_PUBLISHES)                                 \
+    X(OPERATION_ROLLBACK, "rollback", TRAIT_CHANGES | TRAIT_PUBLISHES)                             \
+    X(OPERATION_UNDO, "undo", TRAIT_CHANGES | TRAIT_PUBLISHES)                                     \
+    X(OPERATION_TRIM, "trim", TRAIT_CHANGES | TRAIT_PUBLISHES)                                     \
+    X(OPERATION_DISCARD, "discard", 0)                                                             \
+    X(OPERATION_CLAIM, "claim", 0)                                                                 \
+    X(OPERATION_RELEASE, "release", 0)                                                             \
+    X(OPERATION_STATS, "stats", 0)                                                                 \
+    X(OPERATION_PING, "ping", 0)                                                                   \
+    X(OPERATION_BYE, "bye", TRAIT_PUBLISHES)                                                       \
+    X(OPERATION_STOP, "stop", 0)
+
+enum operation {
+    OPERATION_UNKNOWN,
+    OPERATION_COMMIT, /* a frame of its own kind, and not a message */
+#define X(operation, name, traits) operation,
+    OPERATION_TABLE(X)
+#undef X
+    OPERATION_COUNT
+};
+
+/* What a message asks for. NULL stands for a commit. */
+enum operation operation_of(const json_t *message);
+bool operation_has(enum operation operation, enum operation_trait trait);
+
+#endif
