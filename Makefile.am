@@ -253,11 +253,11 @@ h5writer.pc: client/c/h5writer.pc.in Makefile
 		-e 's|@version[@]|$(VERSION)|' $(srcdir)/client/c/h5writer.pc.in >$@
 
 # These two use the shared library and its header, as a user's program does.
-noinst_PROGRAMS = examples/simulate tests/c_client
+noinst_PROGRAMS = examples/simulate tests/client/c/c_client
 examples_simulate_LDADD = libh5writer.la
 examples_simulate_LDFLAGS = -no-install
-tests_c_client_LDADD = libh5writer.la $(BASE_LIBS)
-tests_c_client_LDFLAGS = -no-install
+tests_client_c_c_client_LDADD = libh5writer.la $(BASE_LIBS)
+tests_client_c_c_client_LDFLAGS = -no-install
 
 ## Units, man pages and completion
 
@@ -289,9 +289,17 @@ MOSTLYCLEANFILES = h5writer.pc $(unit_DATA) $(nodist_man1_MANS) $(nodist_complet
 
 ## Tests
 
-TESTS = tests/unit/test_address tests/unit/test_catalog tests/unit/test_child \
-	tests/unit/test_crash tests/unit/test_dial tests/unit/test_header tests/unit/test_io_system \
-	tests/unit/test_manifest_damage tests/unit/test_proto tests/unit/test_token
+TESTS = \
+	tests/base/test_io_system \
+	tests/client/c/test_dial \
+	tests/daemon/adopt/test_child \
+	tests/daemon/catalog/test_catalog \
+	tests/daemon/h5/test_header \
+	tests/daemon/store/test_crash \
+	tests/daemon/store/test_manifest_damage \
+	tests/proto/test_address \
+	tests/proto/test_proto \
+	tests/proto/test_token
 check_PROGRAMS = $(TESTS) $(BENCH_HELPERS)
 
 check_LTLIBRARIES = libsim.la
@@ -314,20 +322,22 @@ libsim_la_SOURCES = \
 	tests/sim/workload.c tests/sim/workload.h
 SIM_TRACE = tests/sim/trace.c tests/sim/trace.h
 
-tests_unit_test_address_LDADD = $(PROTO_LIBS) $(CMOCKA_LIBS)
-tests_unit_test_catalog_LDADD = libcatalog.la $(PROTO_LIBS) $(CMOCKA_LIBS)
-tests_unit_test_child_LDADD = librescue.la libadopt.la $(STORE_LIBS) $(CMOCKA_LIBS)
-tests_unit_test_crash_LDADD = libsim.la $(STORE_LIBS) $(CMOCKA_LIBS)
-tests_unit_test_crash_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=schema_plan
-tests_unit_test_crash_SOURCES = tests/unit/test_crash.c tests/sim/tiling.c $(SIM_TRACE)
-tests_unit_test_dial_LDADD = libclient.la $(PROTO_LIBS) $(CMOCKA_LIBS)
-tests_unit_test_header_LDADD = libh5.la libcatalog.la $(PROTO_LIBS) $(CMOCKA_LIBS)
-tests_unit_test_io_system_LDADD = $(STORE_LIBS) $(CMOCKA_LIBS)
-tests_unit_test_io_system_LDFLAGS = -Wl,--wrap=fcntl,--wrap=pwrite,--wrap=pread,--wrap=sync_file_range
-tests_unit_test_manifest_damage_LDADD = libsim.la $(STORE_LIBS) $(CMOCKA_LIBS)
-tests_unit_test_manifest_damage_SOURCES = tests/unit/test_manifest_damage.c $(SIM_TRACE)
-tests_unit_test_proto_LDADD = $(PROTO_LIBS) $(CMOCKA_LIBS)
-tests_unit_test_token_LDADD = $(PROTO_LIBS) $(CMOCKA_LIBS)
+tests_proto_test_address_LDADD = $(PROTO_LIBS) $(CMOCKA_LIBS)
+tests_daemon_catalog_test_catalog_LDADD = libcatalog.la $(PROTO_LIBS) $(CMOCKA_LIBS)
+tests_daemon_adopt_test_child_LDADD = librescue.la libadopt.la $(STORE_LIBS) $(CMOCKA_LIBS)
+tests_daemon_store_test_crash_LDADD = libsim.la $(STORE_LIBS) $(CMOCKA_LIBS)
+tests_daemon_store_test_crash_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=schema_plan
+tests_daemon_store_test_crash_SOURCES = tests/daemon/store/test_crash.c \
+	tests/sim/tiling.c $(SIM_TRACE)
+tests_client_c_test_dial_LDADD = libclient.la $(PROTO_LIBS) $(CMOCKA_LIBS)
+tests_daemon_h5_test_header_LDADD = libh5.la libcatalog.la $(PROTO_LIBS) $(CMOCKA_LIBS)
+tests_base_test_io_system_LDADD = $(STORE_LIBS) $(CMOCKA_LIBS)
+tests_base_test_io_system_LDFLAGS = -Wl,--wrap=fcntl,--wrap=pwrite,--wrap=pread,--wrap=sync_file_range
+tests_daemon_store_test_manifest_damage_LDADD = libsim.la $(STORE_LIBS) $(CMOCKA_LIBS)
+tests_daemon_store_test_manifest_damage_SOURCES = \
+	tests/daemon/store/test_manifest_damage.c $(SIM_TRACE)
+tests_proto_test_proto_LDADD = $(PROTO_LIBS) $(CMOCKA_LIBS)
+tests_proto_test_token_LDADD = $(PROTO_LIBS) $(CMOCKA_LIBS)
 
 # scripts/fuzz makes these with clang. Each may use any of the libraries.
 FUZZ_LIBS = $(noinst_LTLIBRARIES) libsim.la
@@ -357,11 +367,12 @@ print-cppflags:
 
 EXTRA_DIST = CONTRIBUTING.md LICENSE MANIFEST.in pyproject.toml setup.py \
 	client/c/h5writer.pc.in client/ctl/h5writerctl.bash client/python docs scripts \
-	systemd/h5writerd@.service.in tests/fuzz tests/rescue
+	systemd/h5writerd@.service.in tests/fuzz \
+	tests/rescue/bad_sector.c tests/rescue/kill_before_write.c
 
 # Not in EXTRA_DIST, which would also take the build's own folders of these names.
 dist-hook:
-	(cd $(srcdir) && find bench examples tests -name '*.py' -o -name '*.txt' -o -name c_client.c \
+	(cd $(srcdir) && find bench examples tests -name '*.py' -o -name '*.txt' \
 		-o -path 'tests/fixtures/*' -type f | tar -c -T -) | tar -x -C $(distdir)
 	chmod -R u+w $(distdir)
 	find $(distdir) -depth \( -name __pycache__ -o -name '*.egg-info' \) -exec rm -r {} +

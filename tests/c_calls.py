@@ -1,4 +1,4 @@
-"""Calls of libh5writer, made by tests/c_client.c. conftest.py has the fixture `c`."""
+"""Calls of libh5writer, made by tests/client/c/c_client.c. conftest.py has the fixture `c`."""
 
 import json
 import re
@@ -23,7 +23,7 @@ class Client:
         self.folder = folder
         self.acks, self.notices = [], []
         self.process = subprocess.Popen(
-            harness.BUILD / "tests/c_client", stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            harness.BUILD / "tests/client/c/c_client", stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
 
     def file(self, name, array):

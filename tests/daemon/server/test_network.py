@@ -18,6 +18,7 @@ import h5writerd
 import harness
 import raw
 from harness import DAEMON, run
+from network import namespace
 from raw import MIB, TOKEN, Wire, greeted
 
 
@@ -185,16 +186,6 @@ def test_at_the_descriptor_limit_it_refuses_by_name_and_keeps_serving(start_daem
         wire.close()
     harness.wait_for(lambda: len(os.listdir(f"/proc/{daemon.pid}/fd")) < 30)
     assert greeted(daemon.address()).put(dataset, 1, bytes(8)) == 1
-
-
-@contextlib.contextmanager
-def namespace():
-    """A network namespace: the pid that holds it, and the prefix that runs a command in it."""
-    command = ["unshare", "--net", "sh", "-c", "echo; exec cat"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        if not holder.stdout.readline():
-            pytest.skip("network namespaces need root")
-        yield holder.pid, ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
 
 
 # It appends one chunk for each line of its input, and has no retry code.

@@ -1,4 +1,4 @@
-"""libh5writer against the real daemon, through tests/c_client.c, with h5py as the judge."""
+"""libh5writer against the real daemon, through c_client.c, with h5py as the judge."""
 
 import contextlib
 import json
@@ -14,7 +14,7 @@ import h5writerd
 import harness
 import raw
 from c_calls import HEADER, CallError
-from test_client_network import Relay
+from network import Relay
 
 LIBRARY = harness.BUILD / ".libs/libh5writer.so"
 GROWS = RAGGED = -1

@@ -14,8 +14,8 @@ import pytest
 import h5writerd
 import harness
 from fixtures import make_format_1 as made
+from fixtures.judge_format_1 import LIVE, assert_h5py_finds
 from harness import ROOT, ctl, ctl_json, run
-from test_format_1 import LIVE, assert_h5py_finds
 
 COMMIT = "6690a8f79b8b4f963939705714864034edd672bb"
 TOKEN = "a token for these tests only"
@@ -37,7 +37,7 @@ def release(tmp_path_factory):
         if not (archive := folder / "source.tar").exists():
             run("git", "archive", "--output", archive, COMMIT, cwd=ROOT)
             run("tar", "-xf", archive, cwd=folder)
-        recipe = ROOT / "tests/release/programs.mk"
+        recipe = ROOT / "tests/project/release/programs.mk"
         run("make", "-s", f"-j{os.cpu_count()}", "-f", recipe, cwd=folder, timeout=280)
     return folder
 
@@ -47,7 +47,9 @@ def run_job(tree, target, *event, daemon=harness.DAEMON):
     client = tree / "client/python"
     env = {"PYTHONPATH": f"{client}:{ROOT / 'tests'}", "H5WRITERD_DAEMON": str(daemon)}
     env["H5WRITERD_TOKEN"] = TOKEN
-    used = run(sys.executable, ROOT / "tests/release/job.py", target, *event, env=env).stdout
+    used = run(
+        sys.executable, ROOT / "tests/project/release/job.py", target, *event, env=env
+    ).stdout
     assert Path(used.strip()).parent == client
 
 

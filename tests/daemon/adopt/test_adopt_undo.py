@@ -11,7 +11,7 @@ import pytest
 import h5writerd
 import ledger
 from harness import CTL, ctl, run
-from test_adopt import contents, dump_logits, manifest, noise, write_mixed
+from samples import contents, dump_logits, manifest, noise, write_mixed
 
 
 def state(path):

@@ -15,7 +15,7 @@ from h5py import h5d, h5p, h5s, h5t
 import h5writerd
 import raw
 from harness import BUILD, ROOT, ctl, ctl_json, run
-from test_adopt import contents, dump_logits, manifest, noise, put_mixed, write_mixed
+from samples import contents, dump_logits, manifest, noise, put_mixed, write_mixed
 
 # PyTables has no type for the boolean of h5py, and says so when it meets h5writerd_complete.
 pytestmark = pytest.mark.filterwarnings("ignore:Unsupported type for attribute 'h5writerd_compl")

@@ -1,7 +1,7 @@
 """A TCP client waits for a daemon that is slow, and gives up on a machine that has vanished.
 
 The limits are scaled down, unless $H5WRITERD_TEST_STALLS is set: stalls then last 80 s.
-tests/unit/test_dial.c has the quick one for the C client.
+tests/client/c/test_dial.c has the quick one for the C client.
 """
 
 import contextlib

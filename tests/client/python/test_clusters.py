@@ -31,7 +31,7 @@ def run_on_cluster(engine, folder):
     }
     if (probe := run(*ISOLATED, "true", status=None, env=paths)).returncode:
         pytest.skip(f"needs a network namespace: {probe.stderr}")
-    job = ROOT / "tests" / "cluster_job.py"
+    job = ROOT / "tests/client/python/cluster_job.py"
     run(*ISOLATED, sys.executable, job, engine, folder, env=paths, timeout=280)
 
     report = json.loads((folder / "report.json").read_text())
