@@ -6,10 +6,10 @@ AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wconversion -Wshadow
 
 ## Internal libraries. Each names only what it adds; a program lists them from the top layer down.
 
-noinst_LTLIBRARIES = libbase.la libproto.la libcatalog.la libh5.la libstore.la libapi.la \
+noinst_LTLIBRARIES = libbase.la libproto.la libcatalog.la libformat.la libh5.la libstore.la libapi.la \
 	libadopt.la librescue.la libclient.la libnpy.la
 PROTO_LIBS = libproto.la libbase.la
-STORE_LIBS = libapi.la libstore.la libh5.la libcatalog.la $(PROTO_LIBS)
+STORE_LIBS = libapi.la libstore.la libh5.la libformat.la libcatalog.la $(PROTO_LIBS)
 
 libbase_la_SOURCES = \
 	base/endian.h \
@@ -51,6 +51,24 @@ libcatalog_la_SOURCES = \
 	daemon/catalog/snapshot.c daemon/catalog/snapshot.h \
 	daemon/catalog/table.c daemon/catalog/table.h \
 	daemon/catalog/value.c daemon/catalog/value.h
+
+libformat_la_SOURCES = \
+	daemon/format/array.c daemon/format/array.h \
+	daemon/format/attribute.c daemon/format/attribute.h \
+	daemon/format/checksum.c daemon/format/checksum.h \
+	daemon/format/datatype.c daemon/format/datatype.h \
+	daemon/format/draft.c daemon/format/draft.h \
+	daemon/format/fields.c daemon/format/fields.h \
+	daemon/format/heaps.c daemon/format/heaps.h \
+	daemon/format/index.c daemon/format/index.h \
+	daemon/format/index_arrays.c \
+	daemon/format/index_btree1.c \
+	daemon/format/index_btree2.c \
+	daemon/format/index_entries.c daemon/format/index_entries.h \
+	daemon/format/index_kinds.h \
+	daemon/format/object.c daemon/format/object.h \
+	daemon/format/superblock.c daemon/format/superblock.h \
+	daemon/format/zeros.c daemon/format/zeros.h
 
 libh5_la_SOURCES = \
 	daemon/h5/codec.c daemon/h5/codec.h \
@@ -115,42 +133,7 @@ libstore_la_LIBADD = $(UV_LIBS)
 libapi_la_SOURCES = \
 	daemon/api/api.c daemon/api/api.h
 
-libadopt_la_SOURCES =
-
-librescue_la_SOURCES = \
-	rescue/adopt_undo.c rescue/adopt_undo.h \
-	rescue/array.c rescue/array.h \
-	rescue/attribute.c rescue/attribute.h \
-	rescue/blocks.c \
-	rescue/btree1.c \
-	rescue/btree2.c \
-	rescue/checksum.c rescue/checksum.h \
-	rescue/contents.c \
-	rescue/datatype.c rescue/datatype.h \
-	rescue/draft.c rescue/draft.h \
-	rescue/fields.c rescue/fields.h \
-	rescue/guess.c \
-	rescue/heaps.c rescue/heaps.h \
-	rescue/index.c rescue/index.h \
-	rescue/object.c rescue/object.h \
-	rescue/patient.c rescue/patient.h \
-	rescue/report.c rescue/report.h \
-	rescue/rescue.c rescue/rescue.h \
-	rescue/stitch.c rescue/stitch.h \
-	rescue/stitch_plan.c rescue/stitch_plan.h \
-	rescue/store_rows.c rescue/store_rows.h \
-	rescue/stores.c rescue/stores.h \
-	rescue/superblock.c rescue/superblock.h \
-	rescue/survey.c rescue/survey.h \
-	rescue/survey_ending.c \
-	rescue/survey_marks.c \
-	rescue/survey_objects.c \
-	rescue/survey_rows.c \
-	rescue/survey_space.c \
-	rescue/survey_superblock.c \
-	rescue/undo.c rescue/undo.h \
-	rescue/writers.c rescue/writers.h \
-	rescue/zeros.c rescue/zeros.h \
+libadopt_la_SOURCES = \
 	daemon/adopt/adopt.c daemon/adopt/adopt.h \
 	daemon/adopt/adoption.c daemon/adopt/adoption.h \
 	daemon/adopt/backport.c daemon/adopt/backport.h \
@@ -162,7 +145,29 @@ librescue_la_SOURCES = \
 	daemon/adopt/placeholders.c \
 	daemon/adopt/reading.c \
 	daemon/adopt/remnants.c \
-	daemon/adopt/report.c
+	daemon/adopt/report.c \
+	daemon/adopt/undo.c daemon/adopt/undo.h
+
+librescue_la_SOURCES = \
+	rescue/blanks.c \
+	rescue/contents.c \
+	rescue/guess.c \
+	rescue/patient.c rescue/patient.h \
+	rescue/report.c rescue/report.h \
+	rescue/rescue.c rescue/rescue.h \
+	rescue/stitch.c rescue/stitch.h \
+	rescue/stitch_plan.c rescue/stitch_plan.h \
+	rescue/store_rows.c rescue/store_rows.h \
+	rescue/stores.c rescue/stores.h \
+	rescue/survey.c rescue/survey.h \
+	rescue/survey_ending.c \
+	rescue/survey_marks.c \
+	rescue/survey_objects.c \
+	rescue/survey_rows.c \
+	rescue/survey_space.c \
+	rescue/survey_superblock.c \
+	rescue/undo.c rescue/undo.h \
+	rescue/writers.c rescue/writers.h
 
 libclient_la_SOURCES = \
 	client/c/client.c client/c/client.h \
@@ -209,7 +214,7 @@ h5writerd_SOURCES = \
 	daemon/server/tasks.c \
 	daemon/server/transport.c daemon/server/transport.h \
 	daemon/server/uploads.c
-h5writerd_LDADD = librescue.la libadopt.la $(STORE_LIBS) $(UV_LIBS) $(SYSTEMD_LIBS)
+h5writerd_LDADD = libadopt.la $(STORE_LIBS) $(UV_LIBS) $(SYSTEMD_LIBS)
 
 h5writerctl_SOURCES = \
 	client/ctl/adopt.c \
@@ -324,13 +329,13 @@ SIM_TRACE = tests/sim/trace.c tests/sim/trace.h
 
 tests_proto_test_address_LDADD = $(PROTO_LIBS) $(CMOCKA_LIBS)
 tests_daemon_catalog_test_catalog_LDADD = libcatalog.la $(PROTO_LIBS) $(CMOCKA_LIBS)
-tests_daemon_adopt_test_child_LDADD = librescue.la libadopt.la $(STORE_LIBS) $(CMOCKA_LIBS)
+tests_daemon_adopt_test_child_LDADD = libadopt.la $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_daemon_store_test_crash_LDADD = libsim.la $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_daemon_store_test_crash_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=schema_plan
 tests_daemon_store_test_crash_SOURCES = tests/daemon/store/test_crash.c \
 	tests/sim/tiling.c $(SIM_TRACE)
 tests_client_c_test_dial_LDADD = libclient.la $(PROTO_LIBS) $(CMOCKA_LIBS)
-tests_daemon_h5_test_header_LDADD = libh5.la libcatalog.la $(PROTO_LIBS) $(CMOCKA_LIBS)
+tests_daemon_h5_test_header_LDADD = libh5.la libformat.la libcatalog.la $(PROTO_LIBS) $(CMOCKA_LIBS)
 tests_base_test_io_system_LDADD = $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_base_test_io_system_LDFLAGS = -Wl,--wrap=fcntl,--wrap=pwrite,--wrap=pread,--wrap=sync_file_range
 tests_daemon_store_test_manifest_damage_LDADD = libsim.la $(STORE_LIBS) $(CMOCKA_LIBS)

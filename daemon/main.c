@@ -67,12 +67,12 @@ static int open_store(const struct options *options, struct store **store, struc
         .create = !options->no_create,
         .overwrite = options->overwrite,
         .repair = options->repair,
-        .identify = rescue_identify,
-        .adopt = rescue_adopt,
+        .identify = adopt_identify,
+        .adopt = adopt_file,
     };
     service_status("Opening the store, and recovering it if need be");
     service_expect_delay(true);
-    int result = api_open(&wanted, rescue_would_adopt, store, err);
+    int result = api_open(&wanted, adopt_check, store, err);
     service_expect_delay(false);
     return result;
 }

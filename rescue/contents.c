@@ -1,6 +1,5 @@
 /* Reads the values of a dataset: its bytes, through its filters, and on into the heaps. A crash
  * harms what was written last, so unless all is asked for, only the newest values are read. */
-#include "daemon/adopt/child.h"
 #include "daemon/h5/codec.h"
 #include "rescue/patient.h"
 
@@ -27,7 +26,6 @@ static bool fetch(struct examination *examination, struct patient *patient, stru
     int failure = draft_read_data(examination->draft, space.start, bytes, range_size(space));
     if (failure != 0)
         patient->read_error = failure;
-    child_progress();
     return failure == 0;
 }
 
@@ -58,7 +56,7 @@ static void check_elements(struct examination *examination, struct patient *pati
     const struct datatype *type = &patient->type;
     uint64_t in_row = patient->array.elements / patient->array.rows;
     for (uint64_t i = count; i-- > 0;)
-        note_value(patient, heaps_check(&examination->heaps, type, bytes + i * type->size),
+        note_value(patient, heaps_check(examination->heaps, type, bytes + i * type->size),
                    (first + i) / in_row);
 }
 
@@ -130,7 +128,7 @@ static void find_blank_rows(struct patient *patient, uint64_t number, const uint
 /* Gives how far a tile reaches into the shape along each axis. */
 static void measure_extent(const struct array *array, uint64_t number, uint64_t *extent)
 {
-    index_position(array, number, extent);
+    array_tile_position(array, number, extent);
     for (unsigned axis = 0; axis < array->rank; axis++)
         extent[axis] =
             MIN(array->tile[axis], array->shape[axis] - extent[axis] * array->tile[axis]);
@@ -164,7 +162,7 @@ static void check_tile_elements(struct examination *examination, struct patient 
     uint64_t in_row = array->tile_size / size / array->tile[0];
     for (uint64_t i = array->tile_size / size; i-- > 0;)
         if (is_within(array, extent, i))
-            note_value(patient, heaps_check(&examination->heaps, &patient->type, plain + i * size),
+            note_value(patient, heaps_check(examination->heaps, &patient->type, plain + i * size),
                        first_row + i / in_row);
 }
 
@@ -289,14 +287,15 @@ void patient_read_tile(struct examination *examination, struct patient *patient,
 {
     if (tile->state != TILE_UNREAD || !patient_can_decode(patient))
         return;
-    examination->heaps.allowance = allowance(examination);
+    heaps_set_allowance(examination->heaps, allowance(examination));
     tile->state = read_tile(examination, patient, tile, false);
 }
 
 void patient_read_contents(struct examination *examination, struct patient *patient)
 {
     const struct array *array = &patient->array;
-    uint64_t granted = examination->heaps.allowance = allowance(examination);
+    uint64_t granted = allowance(examination);
+    heaps_set_allowance(examination->heaps, granted);
     if (array->storage == STORAGE_TILED)
         check_tiles(examination, patient);
     else if (array->storage == STORAGE_CONTIGUOUS)
@@ -304,5 +303,5 @@ void patient_read_contents(struct examination *examination, struct patient *pati
     else if (array->storage == STORAGE_COMPACT && patient_uses_heaps(patient) &&
              array->elements > 0)
         check_elements(examination, patient, array->compact.bytes, 0, array->elements);
-    examination->spent += granted - examination->heaps.allowance;
+    examination->spent += granted - heaps_allowance(examination->heaps);
 }

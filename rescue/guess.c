@@ -1,7 +1,7 @@
 /* A writer that appends gets each tile placed after the one before, with index nodes in between.
  * So tiles that no node lists may be found in the unexplained space after their predecessor. */
+#include "daemon/format/zeros.h"
 #include "rescue/patient.h"
-#include "rescue/zeros.h"
 
 /* libhdf5 packs smaller pieces of array data into blocks of this size. */
 #define SMALL_DATA_BLOCK 2048
@@ -26,7 +26,7 @@ static struct range next_gap(const struct index *index, const struct ranges *tak
     size_t next = ranges_seek(taken, from);
     if (next < taken->count && taken->items[next].start <= from)
         from = taken->items[next++].stop;
-    uint64_t end = index->draft->stored_end;
+    uint64_t end = draft_stored_end(index->draft);
     uint64_t stop = next < taken->count ? MIN(taken->items[next].start, end) : end;
     bool fits = from < stop && (stop == end || (stop - from) % index->array->tile_size == 0);
     return (struct range){from, fits ? stop : from};

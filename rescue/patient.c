@@ -20,7 +20,7 @@ struct range patient_tile_rows(const struct patient *patient, uint64_t number)
 uint64_t patient_rows_on_disk(const struct draft *draft, const struct patient *patient)
 {
     const struct array *array = &patient->array;
-    uint64_t room = draft->stored_end - MIN(array->address, draft->stored_end);
+    uint64_t room = draft_stored_end(draft) - MIN(array->address, draft_stored_end(draft));
     uint64_t row_size = array_row_size(array);
     return row_size > 0 ? MIN(array->rows, room / row_size) : array->rows;
 }

@@ -2,8 +2,8 @@
 #ifndef RESCUE_PATIENT_H
 #define RESCUE_PATIENT_H
 
-#include "rescue/heaps.h"
-#include "rescue/index.h"
+#include "daemon/format/heaps.h"
+#include "daemon/format/index.h"
 
 /* What the datasets of one file share. */
 struct examination {
@@ -12,7 +12,7 @@ struct examination {
     bool unclean;   /* the last writer never closed the file */
     bool read_all;  /* and not just the newest data */
     uint64_t spent; /* bytes of plain data and heaps that were read */
-    struct heaps heaps;
+    struct heaps *heaps;
 };
 
 struct patient {
@@ -76,6 +76,10 @@ void patient_read_contents(struct examination *examination, struct patient *pati
 void patient_read_tile(struct examination *examination, struct patient *patient,
                        struct found_tile *tile);
 bool patient_can_decode(const struct patient *patient);
+
+void zeros_mark_wiped(struct examination *examination, struct patient *patient,
+                      const struct ranges *wiped);
+void zeros_mark_unwritten(struct draft *draft, struct patient *patient);
 
 /* The space in which guess.c must not look for tiles. */
 struct no_tiles {

@@ -136,7 +136,7 @@ static void advise_refilling(const char *path, const struct plan *plan)
     struct error refusal = {0};
     if (report_count(report, "beyond_repair") == 0 && report_unflushed_bytes(report) == 0 &&
         !plan->advice.can_guess && report_count(report, "inferred_rows") == 0 &&
-        rescue_would_adopt(path, &refusal) == 0)
+        adopt_check(path, &refusal) == 0)
         report_next(report, "adopt", path);
     else
         report_add(report, "notes",

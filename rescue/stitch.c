@@ -47,7 +47,7 @@ static int read_shard(struct shard *shard, const char *out, struct error *err)
     shard->link = relative_path(out, absolute);
     free(absolute);
     json_t *notices = json_array();
-    int result = rescue_read(shard->path, NULL, NULL, &shard->catalog, notices, err);
+    int result = adopt_read(shard->path, NULL, NULL, &shard->catalog, notices, err);
     json_decref(notices);
     if (result != 0)
         return error_wrap(err, "%s", shard->path);
@@ -55,7 +55,7 @@ static int read_shard(struct shard *shard, const char *out, struct error *err)
     vec_foreach (dataset, &shard->catalog->datasets)
         catalog_drop_remnants(shard->catalog, *dataset, &(*dataset)->remnant_rows);
     struct file_identity identity;
-    rescue_identify(shard->path, &identity);
+    adopt_identify(shard->path, &identity);
     if (!identity.marked)
         return error_set(
             err, ERROR_REFUSED,
@@ -107,7 +107,7 @@ static json_t *summarize(const char *out, const struct stitch_plan *plan)
 int rescue_stitch(const char *out, const char *const *shards, size_t count, json_t **result,
                   struct error *err)
 {
-    if (access(out, F_OK) == 0 && !rescue_is_stitched(out))
+    if (access(out, F_OK) == 0 && !adopt_is_stitched(out))
         return error_set(err, ERROR_REFUSED,
                          "%s exists, and stitch did not make it. Name the new file first, then the "
                          "shards",

@@ -48,9 +48,9 @@ static struct store_options options_for(const char *path, const struct rescue_op
         .io = io_system(),
         .memory = MINIMUM_MEMORY,
         .repair = true,
-        .identify = rescue_identify,
+        .identify = adopt_identify,
         .discard_edits = options->discard_edits,
-        .adopt = rescue_adopt,
+        .adopt = adopt_file,
     };
 }
 
@@ -61,8 +61,8 @@ static int examine(const char *path, const struct rescue_options *options, json_
     struct store_options start = options_for(path, options);
     struct catalog *catalog;
     json_t *drops = json_array();
-    int result = api_examine(&start, rescue_would_adopt, &catalog,
-                             json_object_get(report, "problems"), drops, err);
+    int result =
+        api_examine(&start, adopt_check, &catalog, json_object_get(report, "problems"), drops, err);
     if (result == 0 && report_count(report, "problems") > 0) {
         report_add(report, "fixes", "Bring the header and the manifest up to date.");
         report_next_repair(report, path, options);
@@ -109,8 +109,7 @@ int stores_repair(const char *path, const struct rescue_options *options, json_t
     struct store *store;
     *report = report_new();
     if (examine(path, options, *report, err) != 0 ||
-        api_open(&start, rescue_would_adopt, &store, err) != 0 ||
-        api_close(store, NULL, err) != 0) {
+        api_open(&start, adopt_check, &store, err) != 0 || api_close(store, NULL, err) != 0) {
         json_decref(*report);
         return -1;
     }

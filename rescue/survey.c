@@ -24,12 +24,12 @@ struct job {
 static void read_draft(void *context, uint64_t offset, void *bytes, size_t size)
 {
     struct survey *survey = context;
-    if (offset < survey->draft.base) {
+    if (offset < draft_base(survey->draft)) {
         memset(bytes, 0, size);
         return;
     }
-    uint64_t address = offset - survey->draft.base;
-    draft_read(&survey->draft, address, bytes, size);
+    uint64_t address = offset - draft_base(survey->draft);
+    draft_read(survey->draft, address, bytes, size);
     survey->last_read = (struct range){address, address + size};
     if (address >= survey->superblock.end)
         ranges_add(&survey->read_past_end, survey->last_read);
@@ -38,21 +38,21 @@ static void read_draft(void *context, uint64_t offset, void *bytes, size_t size)
 static void write_draft(void *context, uint64_t offset, const void *bytes, size_t size)
 {
     struct survey *survey = context;
-    uint64_t address = offset - survey->draft.base;
-    if (offset < survey->draft.base ||
+    uint64_t address = offset - draft_base(survey->draft);
+    if (offset < draft_base(survey->draft) ||
         ranges_touch(&survey->data, (struct range){address, address + size}))
         survey->data_overwritten = true;
     else
-        draft_write(&survey->draft, address, bytes, size);
+        draft_write(survey->draft, address, bytes, size);
 }
 
 static int open_draft(struct survey *survey, bool writable, struct error *err)
 {
-    superblock_settle(&survey->draft, &survey->superblock);
+    superblock_mark_closed(survey->draft, &survey->superblock);
     struct h5_source source = {.read = read_draft,
                                .write = writable ? write_draft : NULL,
                                .context = survey,
-                               .length = survey->draft.base + survey->draft.end,
+                               .length = draft_base(survey->draft) + draft_end(survey->draft),
                                .unit = MAX(survey->superblock.page_size, 8)};
     return h5_overlay_open(&source, &survey->overlay, err);
 }
@@ -62,7 +62,7 @@ static int edit_objects(struct survey *survey, struct error *err)
 {
     if (survey->dangling.count == 0 && report_count(survey->report, "lost_rows") == 0 &&
         report_count(survey->report, "inferred_rows") == 0) {
-        superblock_settle(&survey->draft, &survey->superblock);
+        superblock_mark_closed(survey->draft, &survey->superblock);
         return 0;
     }
     if (survey_write_marks(survey, true, err) != 0 || open_draft(survey, true, err) != 0)
@@ -77,8 +77,8 @@ static int edit_objects(struct survey *survey, struct error *err)
     if (survey_write_marks(survey, false, err) != 0 ||
         h5_overlay_close(survey->overlay, &length, err) != 0)
         return -1;
-    survey->draft.end = MAX(survey->draft.end, length - survey->draft.base);
-    superblock_settle(&survey->draft, &survey->superblock);
+    draft_extend(survey->draft, length - draft_base(survey->draft));
+    superblock_mark_closed(survey->draft, &survey->superblock);
     return 0;
 }
 
@@ -130,11 +130,11 @@ static bool mend_draft(struct survey *survey)
 /* Damaged metadata can put anything anywhere, so every change is held against the data. */
 static bool harms_data(const struct survey *survey, const struct patches *patches)
 {
-    const struct draft *draft = &survey->draft;
+    const struct draft *draft = survey->draft;
     vec_foreach (patch, patches) {
-        uint64_t address = patch->offset - draft->base;
+        uint64_t address = patch->offset - draft_base(draft);
         struct range stored = range_overlap((struct range){address, address + patch->bytes.count},
-                                            (struct range){0, draft->stored_end});
+                                            (struct range){0, draft_stored_end(draft)});
         if (range_size(stored) > 0 && ranges_touch(&survey->data, stored))
             return true;
     }
@@ -147,12 +147,12 @@ static int work(void *context, struct error *err)
     const struct job *job = context;
     struct survey survey = {.options = job->options,
                             .report = report_new(),
-                            .draft = draft_open(job->fd, job->plan->old_length)};
+                            .draft = draft_open(job->fd, job->plan->old_length, child_progress)};
     bool mended = mend_draft(&survey);
-    struct patches patches = mended ? draft_patches(&survey.draft) : (struct patches){0};
-    if (survey.draft.read_error != 0)
+    struct patches patches = mended ? draft_patches(survey.draft) : (struct patches){0};
+    if (draft_read_error(survey.draft) != 0)
         return error_set(err, ERROR_STORAGE, "cannot read it: %s",
-                         strerror(survey.draft.read_error));
+                         strerror(draft_read_error(survey.draft)));
     if (mended && harms_data(&survey, &patches)) {
         report_hopeless(survey.report,
                         "Its metadata overlaps array data, which a repair would write over.");
@@ -163,7 +163,7 @@ static int work(void *context, struct error *err)
     vec_foreach (patch, &patches)
         send_tagged(TAG_PATCH, patch->offset, patch->bytes.items, patch->bytes.count);
     if (mended)
-        send_tagged(TAG_DONE, survey.draft.base + survey.draft.end, "", 0);
+        send_tagged(TAG_DONE, draft_base(survey.draft) + draft_end(survey.draft), "", 0);
     return 0;
 }
 

@@ -4,11 +4,11 @@
 #ifndef RESCUE_SURVEY_H
 #define RESCUE_SURVEY_H
 
+#include "daemon/format/superblock.h"
 #include "daemon/h5/marks.h"
 #include "daemon/h5/overlay.h"
 #include "rescue/patient.h"
 #include "rescue/rescue.h"
-#include "rescue/superblock.h"
 
 #define MARK_INFERRED MARK_PREFIX "inferred"
 
@@ -41,7 +41,7 @@ struct entry {
 struct survey {
     const struct rescue_options *options;
     json_t *report;
-    struct draft draft;
+    struct draft *draft;
     struct superblock superblock;
     struct h5_overlay *overlay;
     bool was_store; /* a store whose manifest is gone */

@@ -1,9 +1,9 @@
 /* The last step of a survey: a write flag that libhdf5 ignores, and bytes past the recorded end.
  * Healthy files have those too, so they are judged by what else was found. */
 #include "base/text.h"
+#include "daemon/format/zeros.h"
 #include "rescue/report.h"
 #include "rescue/survey.h"
-#include "rescue/zeros.h"
 
 /* The bytes of `tail` that hold something which nothing names. */
 static uint64_t count_unlisted(struct survey *survey, const struct ranges *known, struct range tail)
@@ -11,7 +11,7 @@ static uint64_t count_unlisted(struct survey *survey, const struct ranges *known
     struct ranges gaps = ranges_gaps(known, tail);
     uint64_t count = 0;
     vec_foreach (gap, &gaps)
-        if (!zeros_fill(&survey->draft, *gap))
+        if (!zeros_fill(survey->draft, *gap))
             count += range_size(*gap);
     vec_free(&gaps);
     return count;
@@ -64,7 +64,7 @@ static void judge_ignored_flag(struct survey *survey)
 
 void survey_ending(struct survey *survey)
 {
-    if (survey->draft.stored_end > survey->superblock.end)
-        judge_tail(survey, (struct range){survey->superblock.end, survey->draft.stored_end});
+    if (draft_stored_end(survey->draft) > survey->superblock.end)
+        judge_tail(survey, (struct range){survey->superblock.end, draft_stored_end(survey->draft)});
     judge_ignored_flag(survey);
 }

@@ -1,7 +1,7 @@
 /* The attributes that name rows. In a file that was once a store they count chunks instead. */
 #include "base/endian.h"
 #include "daemon/adopt/child.h"
-#include "rescue/attribute.h"
+#include "daemon/format/attribute.h"
 #include "rescue/report.h"
 #include "rescue/survey.h"
 
@@ -73,7 +73,7 @@ static int add_rows(struct survey *survey, const struct patient *patient, const 
     }
     int result = 0;
     if (patient->later_attrs)
-        attribute_set(&survey->draft, patient->array.object.address, name, &numbers);
+        attribute_set(survey->draft, patient->array.object.address, name, &numbers);
     else
         result = h5_overlay_set_attr(survey->overlay, patient->path, name, &numbers, err);
     vec_free(&numbers);

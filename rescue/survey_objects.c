@@ -1,7 +1,7 @@
 /* The second step of a survey: a walk over every object, once each. */
 #include "base/text.h"
 #include "daemon/adopt/child.h"
-#include "rescue/attribute.h"
+#include "daemon/format/attribute.h"
 #include "rescue/report.h"
 #include "rescue/survey.h"
 
@@ -37,7 +37,7 @@ static void visit_group(struct walk *walk, const char *path)
                         "%s: the group's list of members is damaged (%s). Members that it no "
                         "longer names are out of reach.",
                         path, err.message);
-        draft_note_damage(&survey->draft, survey->last_read.start, range_size(survey->last_read));
+        draft_note_damage(survey->draft, survey->last_read.start, range_size(survey->last_read));
     }
     error_clear(&err);
 }
@@ -65,7 +65,7 @@ static bool read_header(struct survey *survey, struct object object, struct pati
         return false;
     }
     if (state == ARRAY_UNSUPPORTED) {
-        if (survey->draft.stored_end < survey->superblock.end)
+        if (draft_stored_end(survey->draft) < survey->superblock.end)
             report_hopeless(report,
                             "%s may have lost rows, which would read as zeros. It was not checked: "
                             "its layout is a rare one.",
@@ -75,7 +75,7 @@ static bool read_header(struct survey *survey, struct object object, struct pati
         report_unchecked(survey, patient);
         return false;
     }
-    const char *mismatch = patient_read_type(&survey->draft, patient);
+    const char *mismatch = patient_read_type(survey->draft, patient);
     if (mismatch != NULL) {
         report_hopeless(report, "%s: %s.", path, mismatch);
         report_unchecked(survey, patient);
@@ -108,8 +108,8 @@ static void visit_dataset(struct survey *survey, const char *path, struct object
 static void check_attribute_values(struct survey *survey, const char *path,
                                    const struct object *object)
 {
-    survey->examination.heaps.allowance = UINT64_MAX;
-    char *name = attribute_find_damaged(&survey->examination.heaps, object);
+    heaps_set_allowance(survey->examination.heaps, UINT64_MAX);
+    char *name = attribute_find_damaged(survey->draft, survey->examination.heaps, object);
     if (name != NULL)
         report_hopeless(survey->report,
                         "%s: its attribute %s cannot be read, since the heap that holds its value "
@@ -120,8 +120,8 @@ static void check_attribute_values(struct survey *survey, const char *path,
 
 static void visit_unreadable(struct survey *survey, struct entry entry)
 {
-    if (entry.address > survey->draft.end + DANGLING_REACH ||
-        !object_make_blank(&survey->draft, entry.address)) {
+    if (entry.address > draft_end(survey->draft) + DANGLING_REACH ||
+        !object_make_blank(survey->draft, entry.address)) {
         report_hopeless(survey->report, "%s: its header is damaged, so it cannot be opened.",
                         entry.path);
         return;
@@ -137,7 +137,7 @@ static void visit(struct walk *walk, struct entry entry)
 {
     struct survey *survey = walk->survey;
     struct object object;
-    if (!object_read(&survey->draft, entry.address, &object)) {
+    if (!object_read(survey->draft, entry.address, &object)) {
         object_clear(&object);
         visit_unreadable(survey, entry);
         return;
@@ -162,11 +162,11 @@ static void visit(struct walk *walk, struct entry entry)
 
 void survey_objects(struct survey *survey)
 {
-    survey->examination = (struct examination){.draft = &survey->draft,
+    survey->examination = (struct examination){.draft = survey->draft,
                                                .node_capacity = survey->superblock.node_capacity,
                                                .unclean = survey->superblock.flags != 0,
                                                .read_all = survey->options->read_all,
-                                               .heaps.draft = &survey->draft};
+                                               .heaps = heaps_new(survey->draft)};
     struct walk walk = {.survey = survey, .group = "/"};
     enqueue(&walk, "", survey->superblock.root);
     survey->was_store = h5_overlay_has_attr(survey->overlay, "/", MARK_STORE);

@@ -154,8 +154,8 @@ static void judge(struct survey *survey, struct patient *patient)
 {
     json_t *report = survey->report;
     patient->kept_rows = patient->array.rows;
-    patient_count_rows(&survey->draft, patient);
-    bool broken = patient_is_broken(&survey->draft, patient);
+    patient_count_rows(survey->draft, patient);
+    bool broken = patient_is_broken(survey->draft, patient);
     if (broken || survey->examination.unclean)
         lose_absent_rows(survey, patient, broken);
     else
@@ -190,14 +190,14 @@ static void mend(struct survey *survey, const struct patient *patient)
     json_t *report = survey->report;
     const struct array *array = &patient->array;
     if (array->storage == STORAGE_TILED &&
-        (patient_is_broken(&survey->draft, patient) || patient->undecodable > 0)) {
+        (patient_is_broken(survey->draft, patient) || patient->undecodable > 0)) {
         index_rebuild(&patient->index);
         report_add(report, "fixes", "Give %s a new chunk index%s.", patient->path,
                    array->index == INDEX_BTREE1 ? "" : " (a version 1 B-tree, not fit for SWMR)");
     }
     uint64_t rows = common_length(survey, patient);
     if (rows < array->rows) {
-        array_set_rows(&survey->draft, array, rows);
+        array_set_rows(survey->draft, array, rows);
         report_add(report, "fixes", "Shorten %s to %ju row%s.", patient->path, rows,
                    report_plural(rows));
     }
@@ -212,7 +212,7 @@ void survey_rows(struct survey *survey)
     vec_foreach (each, &survey->patients)
         judge(survey, *each);
     /* New metadata must not lie where cut-off contiguous data is still looked for. */
-    survey->draft.end = MAX(survey->draft.end, ranges_end(&survey->data));
+    draft_extend(survey->draft, ranges_end(&survey->data));
     vec_foreach (each, &survey->patients)
         mend(survey, *each);
 }

@@ -1,7 +1,7 @@
 /* The third step of a survey: what the datasets show when they are laid side by side. */
+#include "daemon/format/zeros.h"
 #include "rescue/report.h"
 #include "rescue/survey.h"
-#include "rescue/zeros.h"
 
 static int compare_starts(const void *left, const void *right)
 {
@@ -37,7 +37,7 @@ struct ranges survey_known_space(const struct survey *survey)
 {
     struct ranges known = ranges_copy(&survey->data);
     ranges_add_all(&known, &survey->headers);
-    ranges_add_all(&known, &survey->examination.heaps.space);
+    ranges_add_all(&known, heaps_space(survey->examination.heaps));
     vec_foreach (each, &survey->patients)
         ranges_add_all(&known, &(*each)->index.nodes);
     return known;
@@ -77,12 +77,12 @@ static void guess(struct survey *survey, const struct ranges *wiped)
 void survey_space(struct survey *survey)
 {
     struct ranges shared = map_data(survey);
-    struct wiped_space wiped = zeros_find_wiped(&survey->draft, &survey->data);
+    struct wiped_space wiped = zeros_find_wiped(survey->draft, &survey->data);
     vec_foreach (each, &survey->patients) {
         zeros_mark_wiped(&survey->examination, *each, &wiped.over_data);
         patient_drop_tiles(*each, &shared);
         if (survey->examination.unclean)
-            zeros_mark_unwritten(&survey->draft, *each);
+            zeros_mark_unwritten(survey->draft, *each);
     }
     guess(survey, &wiped.all);
     vec_free(&wiped.all);

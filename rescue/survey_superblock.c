@@ -20,8 +20,8 @@ static const struct {
 static void report_no_signature(struct survey *survey)
 {
     char start[32];
-    draft_read(&survey->draft, 0, start, sizeof start);
-    if (survey->draft.stored_end == 0) {
+    draft_read(survey->draft, 0, start, sizeof start);
+    if (draft_stored_end(survey->draft) == 0) {
         report_hopeless(survey->report, "The file is empty: no data reached it.");
         return;
     }
@@ -43,8 +43,8 @@ static void report_no_signature(struct survey *survey)
 
 static void report_no_root(struct survey *survey)
 {
-    uint64_t rest =
-        survey->draft.stored_end - MIN(survey->draft.stored_end, survey->superblock.size);
+    uint64_t rest = draft_stored_end(survey->draft) -
+                    MIN(draft_stored_end(survey->draft), survey->superblock.size);
     if (rest == 0 && survey->superblock.flags != 0)
         report_hopeless(survey->report,
                         "No data reached the file: its writer stopped before the first flush, and "
@@ -76,7 +76,7 @@ static void report_flaws(struct survey *survey)
 {
     const struct superblock *superblock = &survey->superblock;
     json_t *report = survey->report;
-    uint64_t length = survey->draft.stored_end;
+    uint64_t length = draft_stored_end(survey->draft);
     if (superblock_flags_block(superblock))
         survey_report_flag(survey);
     if (superblock->bad_checksum) {
@@ -92,12 +92,12 @@ static void report_flaws(struct survey *survey)
 
 bool survey_superblock(struct survey *survey)
 {
-    switch (superblock_read(&survey->draft, &survey->superblock)) {
+    switch (superblock_read(survey->draft, &survey->superblock)) {
     case SUPERBLOCK_ABSENT:
         report_no_signature(survey);
         return false;
     case SUPERBLOCK_CUT:
-        survey->superblock.size = survey->draft.stored_end;
+        survey->superblock.size = draft_stored_end(survey->draft);
         report_no_root(survey);
         return false;
     case SUPERBLOCK_GARBLED:
@@ -111,7 +111,7 @@ bool survey_superblock(struct survey *survey)
         break;
     }
     struct object root;
-    bool rooted = object_read(&survey->draft, survey->superblock.root, &root);
+    bool rooted = object_read(survey->draft, survey->superblock.root, &root);
     object_clear(&root);
     if (rooted)
         report_flaws(survey);

@@ -35,13 +35,14 @@ static bool write_at(int fd, const char *bytes, size_t size, uint64_t offset)
 /* The first `size` bytes at `offset`, with zeros past the end. NULL, with errno, on a failure. */
 static uint8_t *read_at(int fd, uint64_t offset, size_t size)
 {
-    struct draft draft = draft_open(fd, UINT64_MAX);
+    struct draft *draft = draft_open(fd, UINT64_MAX, NULL);
     uint8_t *bytes = memory_resize(NULL, size + 1);
-    draft_read(&draft, offset, bytes, size);
-    if (draft.read_error == 0)
+    int failure = draft_read(draft, offset, bytes, size);
+    draft_close(draft);
+    if (failure == 0)
         return bytes;
     free(bytes);
-    errno = draft.read_error;
+    errno = failure;
     return NULL;
 }
 
@@ -118,10 +119,12 @@ static int compare(const char *path, int fd, const struct undo *undo, enum undo_
         }
         free(now);
     }
-    *state = all_new   ? UNDO_FINISHED
-             : all_old ? UNDO_UNTOUCHED
-             : either  ? UNDO_PARTIAL
-                       : UNDO_STALE;
+    if (all_new)
+        *state = UNDO_FINISHED;
+    else if (all_old)
+        *state = UNDO_UNTOUCHED;
+    else
+        *state = either ? UNDO_PARTIAL : UNDO_STALE;
     return 0;
 }
 

@@ -4,9 +4,9 @@
 #include "client/ctl/outcome.h"
 #include "client/ctl/output.h"
 #include "daemon/adopt/adopt.h"
+#include "daemon/adopt/undo.h"
 #include "daemon/api/api.h"
 #include "daemon/store/manifest.h"
-#include "rescue/adopt_undo.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -36,7 +36,7 @@ static int adopt(void *context, const char *path, const struct catalog *old,
     struct attempt *attempt = context;
     (void)notices; /* the store would log the decisions, but they are this command's result */
     attempt->made = true;
-    if (rescue_adopt(&attempt->options, path, old, catalog, attempt->decisions, err) != 0)
+    if (adopt_file(&attempt->options, path, old, catalog, attempt->decisions, err) != 0)
         return -1;
     tell_decisions(attempt);
     return 0;
@@ -77,13 +77,13 @@ static int open_and_close(const char *path, struct attempt *attempt, struct requ
         .path = path,
         .io = io_system(),
         .memory = MINIMUM_MEMORY,
-        .identify = rescue_identify,
+        .identify = adopt_identify,
         .adopt = adopt,
         .adopt_context = attempt,
         .take_foreign = true,
     };
     struct store *store = NULL;
-    if (api_open(&options, rescue_would_adopt, &store, err) != 0)
+    if (api_open(&options, adopt_check, &store, err) != 0)
         return -1;
     store_set_waker(store, wake_nobody, NULL);
     status->message = json_pack("{ss}", "op", "status");
@@ -147,7 +147,7 @@ static int rehearse(const char *path, struct attempt *attempt, struct error *err
     if (has_manifest(path))
         return refuse_options(path, err);
     struct catalog *catalog = NULL;
-    if (rescue_adopt(&attempt->options, path, NULL, &catalog, attempt->decisions, err) != 0)
+    if (adopt_file(&attempt->options, path, NULL, &catalog, attempt->decisions, err) != 0)
         return -1;
     struct ranges missing = catalog_missing_chunks(catalog);
     char *text = ranges_text(&missing);

@@ -5,10 +5,10 @@
 #include "base/text.h"
 #include "daemon/adopt/backport.h"
 #include "daemon/adopt/child.h"
+#include "daemon/adopt/undo.h"
 #include "daemon/catalog/record.h"
-#include "rescue/adopt_undo.h"
-#include "rescue/superblock.h"
-#include "rescue/zeros.h"
+#include "daemon/format/superblock.h"
+#include "daemon/format/zeros.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -83,20 +83,20 @@ static struct leftovers find_leftovers(const char *path)
     if (fd < 0)
         return found;
     off_t length = lseek(fd, 0, SEEK_END);
-    struct draft draft = draft_open(fd, (uint64_t)MAX(length, 0));
+    struct draft *draft = draft_open(fd, (uint64_t)MAX(length, 0), NULL);
     struct superblock superblock;
-    if (superblock_read(&draft, &superblock) == SUPERBLOCK_READ && draft.base == 0) {
-        struct range tail = {MIN(superblock.end, draft.stored_end), draft.stored_end};
-        found.stub = superblock.flags != 0 && draft.stored_end == superblock.size;
-        if (range_size(tail) >= SPARE_BYTES_LIMIT && !zeros_fill(&draft, tail))
+    if (superblock_read(draft, &superblock) == SUPERBLOCK_READ && draft_base(draft) == 0) {
+        struct range tail = {MIN(superblock.end, draft_stored_end(draft)), draft_stored_end(draft)};
+        found.stub = superblock.flags != 0 && draft_stored_end(draft) == superblock.size;
+        if (range_size(tail) >= SPARE_BYTES_LIMIT && !zeros_fill(draft, tail))
             found.unflushed = range_size(tail);
     }
-    draft_close(&draft);
+    draft_close(draft);
     close(fd);
     return found;
 }
 
-int rescue_would_adopt(const char *path, struct error *err)
+int adopt_check(const char *path, struct error *err)
 {
     if (find_leftovers(path).stub)
         return 0;
@@ -108,8 +108,8 @@ int rescue_would_adopt(const char *path, struct error *err)
     return result;
 }
 
-int rescue_read(const char *path, const struct adopt_options *options, const struct catalog *old,
-                struct catalog **catalog, json_t *notices, struct error *err)
+int adopt_read(const char *path, const struct adopt_options *options, const struct catalog *old,
+               struct catalog **catalog, json_t *notices, struct error *err)
 {
     if (read_in_child(path, options, old, catalog, notices, err) == 0)
         return 0;
@@ -130,7 +130,7 @@ static int read_foreign(const char *path, const struct adopt_options *options,
         json_array_append_new(notices,
                               json_string("No data reached the file, since its writer stopped "
                                           "before the first flush. The store is empty."));
-    } else if (rescue_read(path, options, NULL, catalog, notices, err) != 0) {
+    } else if (adopt_read(path, options, NULL, catalog, notices, err) != 0) {
         return -1;
     }
     if (leftovers.unflushed > 0)
@@ -145,10 +145,10 @@ static int read_foreign(const char *path, const struct adopt_options *options,
     return -1;
 }
 
-int rescue_adopt(void *context, const char *path, const struct catalog *old,
-                 struct catalog **catalog, json_t *notices, struct error *err)
+int adopt_file(void *context, const char *path, const struct catalog *old, struct catalog **catalog,
+               json_t *notices, struct error *err)
 {
-    int result = old != NULL ? rescue_read(path, context, old, catalog, notices, err)
+    int result = old != NULL ? adopt_read(path, context, old, catalog, notices, err)
                              : read_foreign(path, context, catalog, notices, err);
     if (result == 0)
         return 0;

@@ -13,17 +13,17 @@ struct adopt_options {
     uint64_t rows; /* of a chunk, or 0 to choose */
 };
 
-void rescue_identify(const char *path, struct file_identity *identity);
-bool rescue_is_stitched(const char *path);
+void adopt_identify(const char *path, struct file_identity *identity);
+bool adopt_is_stitched(const char *path);
 /* `context` is a struct adopt_options, or NULL. */
-int rescue_adopt(void *context, const char *path, const struct catalog *old,
-                 struct catalog **catalog, json_t *notices, struct error *err);
+int adopt_file(void *context, const char *path, const struct catalog *old, struct catalog **catalog,
+               json_t *notices, struct error *err);
 /* The same, for a caller that only wants to know what a file holds. */
-int rescue_read(const char *path, const struct adopt_options *options, const struct catalog *old,
-                struct catalog **catalog, json_t *notices, struct error *err);
+int adopt_read(const char *path, const struct adopt_options *options, const struct catalog *old,
+               struct catalog **catalog, json_t *notices, struct error *err);
 /* Returns 0 if `h5writerctl adopt`, with no option and no manifest in its way, would take the bytes
  * that the file has now. Otherwise `err` gives the cause, without the path and without advice to
  * run doctor: ERROR_CORRUPT if libhdf5 cannot read the file. Permissions are not looked at. */
-int rescue_would_adopt(const char *path, struct error *err);
+int adopt_check(const char *path, struct error *err);
 
 #endif

@@ -40,7 +40,7 @@ struct adoption {
     json_t *notices;
 };
 
-/* As rescue_adopt, but in this process and on an open file. */
+/* As adopt_file, but in this process and on an open file. */
 int adoption_run(struct h5_reader *reader, const struct adopt_options *options,
                  const struct catalog *old, struct catalog **catalog, json_t *notices,
                  struct error *err);

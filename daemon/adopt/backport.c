@@ -1,8 +1,8 @@
 #include "daemon/adopt/backport.h"
 
 #include "daemon/adopt/child.h"
-#include "rescue/index.h"
-#include "rescue/superblock.h"
+#include "daemon/format/index.h"
+#include "daemon/format/superblock.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -79,8 +79,8 @@ static int read_draft(void *context, void *bytes, size_t size, uint64_t address)
 {
     struct draft *draft = context;
     draft_read(draft, address, bytes, size);
-    errno = draft->read_error;
-    return draft->read_error == 0 ? 0 : -1;
+    errno = draft_read_error(draft);
+    return draft_read_error(draft) == 0 ? 0 : -1;
 }
 
 static int reopen(const char *path, const struct h5_objects *objects, struct backport *backport,
@@ -90,10 +90,9 @@ static int reopen(const char *path, const struct h5_objects *objects, struct bac
     off_t length = fd < 0 ? -1 : lseek(fd, 0, SEEK_END);
     if (length < 0)
         return error_set(err, ERROR_UNAVAILABLE, "%s", strerror(errno));
-    struct draft *draft = &backport->draft;
     struct superblock superblock;
-    *draft = draft_open(fd, (uint64_t)length);
-    if (superblock_read(draft, &superblock) != SUPERBLOCK_READ || draft->base != 0)
+    struct draft *draft = backport->draft = draft_open(fd, (uint64_t)length, child_progress);
+    if (superblock_read(draft, &superblock) != SUPERBLOCK_READ || draft_base(draft) != 0)
         return 0;
     vec_foreach (object, objects) {
         if (object->later_format) {
@@ -102,10 +101,11 @@ static int reopen(const char *path, const struct h5_objects *objects, struct bac
         }
         child_progress();
     }
-    superblock_settle(draft, &superblock);
+    superblock_mark_closed(draft, &superblock);
     h5_reader_close(backport->reader);
-    return h5_reader_open(&(struct h5_reader_source){read_draft, draft, draft->end, child_progress},
-                          &backport->reader, err);
+    return h5_reader_open(
+        &(struct h5_reader_source){read_draft, draft, draft_end(draft), child_progress},
+        &backport->reader, err);
 }
 
 int backport_open(const char *path, struct backport *backport, struct error *err)

@@ -4,11 +4,11 @@
 #ifndef ADOPT_BACKPORT_H
 #define ADOPT_BACKPORT_H
 
+#include "daemon/format/draft.h"
 #include "daemon/h5/reader.h"
-#include "rescue/draft.h"
 
 struct backport {
-    struct draft draft;
+    struct draft *draft;
     struct h5_reader *reader;
 };
 

@@ -67,12 +67,12 @@ static struct inquiry inquire(const char *path)
     return inquiry;
 }
 
-void rescue_identify(const char *path, struct file_identity *identity)
+void adopt_identify(const char *path, struct file_identity *identity)
 {
     *identity = inquire(path).identity;
 }
 
-bool rescue_is_stitched(const char *path)
+bool adopt_is_stitched(const char *path)
 {
     return inquire(path).stitched;
 }

@@ -1,10 +1,10 @@
 /* The parsers of doctor and repair: superblocks, object headers, types, heaps and chunk indexes. An
  * input is an HDF5 file, in which whatever looks like an object header is read as a dataset. An
  * index that is rebuilt must then read back sound, with the same tiles. */
-#include "rescue/attribute.h"
+#include "daemon/format/attribute.h"
+#include "daemon/format/superblock.h"
+#include "daemon/format/zeros.h"
 #include "rescue/patient.h"
-#include "rescue/superblock.h"
-#include "rescue/zeros.h"
 
 #include <assert.h>
 #include <sys/mman.h>
@@ -39,31 +39,31 @@ static struct patient *read_dataset(struct draft *draft, uint64_t address)
     return NULL;
 }
 
-static void check_rebuilding(const struct index *old, uint64_t address)
+static void check_rebuilding(int fd, const struct index *old, uint64_t address)
 {
-    struct draft draft = *old->draft;
-    struct draft fresh = draft_open(draft.fd, 0);
-    draft.pages = fresh.pages;
-    draft.damage = fresh.damage;
+    struct draft *draft =
+        draft_open(fd, draft_base(old->draft) + draft_stored_end(old->draft), NULL);
+    superblock_read(draft, &(struct superblock){0});
     struct index copy = *old;
-    copy.draft = &draft;
+    copy.draft = draft;
     index_rebuild(&copy);
-    draft.stored_end = draft.end;
-    struct patient *again = read_dataset(&draft, address);
-    if (draft.address_size == 8 && draft.length_size == 8 && again != NULL) {
-        index_read(&draft, &again->array, old->node_capacity, &again->index);
+    draft_trust_changes(draft, true);
+    struct patient *again = read_dataset(draft, address);
+    if (draft_address_size(draft) == 8 && draft_length_size(draft) == 8 && again != NULL) {
+        index_read(draft, &again->array, old->node_capacity, &again->index);
         assert(again->index.bad_nodes == 0 && again->index.tiles.count == old->tiles.count);
         for (size_t i = 0; i < old->tiles.count; i++)
             assert(again->index.tiles.items[i].address == old->tiles.items[i].address);
     }
     if (again != NULL)
         patient_free(again);
-    struct patches patches = draft_patches(&draft);
+    struct patches patches = draft_patches(draft);
     patches_free(&patches);
-    draft_close(&draft);
+    draft_close(draft);
 }
 
-static bool examine(struct draft *draft, const struct superblock *superblock, uint64_t address)
+static bool examine(int fd, struct draft *draft, const struct superblock *superblock,
+                    uint64_t address)
 {
     struct patient *patient = read_dataset(draft, address);
     if (patient == NULL)
@@ -71,12 +71,13 @@ static bool examine(struct draft *draft, const struct superblock *superblock, ui
     struct examination examination = {.draft = draft,
                                       .node_capacity = superblock->node_capacity,
                                       .unclean = true,
-                                      .heaps = {.draft = draft, .allowance = MIB}};
-    free(attribute_find_damaged(&examination.heaps, &patient->array.object));
+                                      .heaps = heaps_new(draft)};
+    heaps_set_allowance(examination.heaps, MIB);
+    free(attribute_find_damaged(draft, examination.heaps, &patient->array.object));
     patient_find_refusal(patient);
     patient_examine(&examination, patient);
     struct ranges everything = {0};
-    ranges_add(&everything, (struct range){0, draft->stored_end});
+    ranges_add(&everything, (struct range){0, draft_stored_end(draft)});
     struct wiped_space wiped = zeros_find_wiped(draft, &everything);
     zeros_mark_wiped(&examination, patient, &wiped.over_data);
     patient_drop_tiles(patient, &everything);
@@ -87,11 +88,11 @@ static bool examine(struct draft *draft, const struct superblock *superblock, ui
     vec_free(&everything);
     vec_free(&wiped.all);
     vec_free(&wiped.over_data);
-    heaps_free(&examination.heaps);
+    heaps_free(examination.heaps);
     struct buffer value = attribute_get(&patient->array.object, "a");
     vec_free(&value);
     if (patient->array.storage == STORAGE_TILED)
-        check_rebuilding(&patient->index, address);
+        check_rebuilding(fd, &patient->index, address);
     patient_free(patient);
     return true;
 }
@@ -101,17 +102,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     int fd = memfd_create("input", 0);
     ssize_t written = write(fd, bytes, size);
     assert(written == (ssize_t)size);
-    struct draft draft = draft_open(fd, size);
+    struct draft *draft = draft_open(fd, size, NULL);
     struct superblock superblock;
-    if (superblock_read(&draft, &superblock) == SUPERBLOCK_READ) {
+    if (superblock_read(draft, &superblock) == SUPERBLOCK_READ) {
         unsigned count = 0;
-        for (size_t at = draft.base; at + 8 <= size && count < DATASET_LIMIT; at++)
+        for (size_t at = draft_base(draft); at + 8 <= size && count < DATASET_LIMIT; at++)
             if (memcmp(bytes + at, "OHDR", 4) == 0 ||
                 (at % 8 == 0 && bytes[at] == 1 && memcmp(bytes + at + 3, "\0\1\0\0", 5) == 0))
-                count += examine(&draft, &superblock, at - draft.base);
-        superblock_settle(&draft, &superblock);
+                count += examine(fd, draft, &superblock, at - draft_base(draft));
+        superblock_mark_closed(draft, &superblock);
     }
-    draft_close(&draft);
+    draft_close(draft);
     close(fd);
     return 0;
 }

@@ -1,7 +1,7 @@
 /* The fixed and extensible arrays, which index datasets with no or one unlimited axis in the newest
  * format. Both keep an entry for each tile in data blocks. A large block is cut into pages, and a
  * bitmap says which of those were ever written. */
-#include "rescue/index.h"
+#include "daemon/format/index_kinds.h"
 
 #define PAGE_BITS_LIMIT 20
 #define ELEMENT_BITS_LIMIT 48
@@ -24,7 +24,7 @@ static struct fields load_block(struct index *index, uint64_t address, const cha
                                 uint64_t size)
 {
     struct fields block = index_load_node(
-        index, address, 6 + index->draft->address_size + size + CHECKSUM_SIZE, true);
+        index, address, 6 + draft_address_size(index->draft) + size + CHECKSUM_SIZE, true);
     bool found = take_signature(&block, signature);
     take_skip(&block, 2);
     block.bad |= !found || take_address(&block) != index->array->address;
@@ -71,8 +71,9 @@ static uint64_t page_count(const struct blocks *blocks, uint64_t entries)
 void fixed_array_read(struct index *index)
 {
     const struct draft *draft = index->draft;
-    struct fields header = index_load_node(index, index->array->address,
-                                           12 + draft->length_size + draft->address_size, true);
+    struct fields header =
+        index_load_node(index, index->array->address,
+                        12 + draft_length_size(draft) + draft_address_size(draft), true);
     bool found = take_signature(&header, "FAHD");
     take_skip(&header, 2);
     struct blocks blocks = {.index = index, .entry_size = take_byte(&header)};
@@ -144,9 +145,9 @@ static void read_secondary_block(struct blocks *blocks, uint64_t address, unsign
     uint64_t count = tier_blocks(tier);
     uint64_t bitmap_size =
         count * divide_up(page_count(blocks, tier_block_entries(blocks, tier)), 8);
-    struct fields block =
-        load_block(blocks->index, address, "EASB",
-                   blocks->offset_size + bitmap_size + count * blocks->index->draft->address_size);
+    struct fields block = load_block(blocks->index, address, "EASB",
+                                     blocks->offset_size + bitmap_size +
+                                         count * draft_address_size(blocks->index->draft));
     take_skip(&block, blocks->offset_size);
     struct fields bitmap = take_part(&block, bitmap_size);
     take_tier(blocks, &block, tier, &bitmap);
@@ -161,7 +162,7 @@ static void read_index_block(struct blocks *blocks, uint64_t address, uint64_t o
     uint64_t addresses = 2 * (tier_blocks(own_tiers) - 1) + tiers - own_tiers;
     struct fields block = load_block(blocks->index, address, "EAIB",
                                      own_entries * blocks->entry_size +
-                                         addresses * blocks->index->draft->address_size);
+                                         addresses * draft_address_size(blocks->index->draft));
     take_entries(blocks, &block, 0, own_entries);
     blocks->next = own_entries;
     for (unsigned tier = 0; tier < tiers && !block.bad; tier++) {
@@ -177,8 +178,9 @@ static void read_index_block(struct blocks *blocks, uint64_t address, uint64_t o
 void extensible_array_read(struct index *index)
 {
     const struct draft *draft = index->draft;
-    struct fields header = index_load_node(index, index->array->address,
-                                           16 + 6 * draft->length_size + draft->address_size, true);
+    struct fields header =
+        index_load_node(index, index->array->address,
+                        16 + 6 * draft_length_size(draft) + draft_address_size(draft), true);
     bool found = take_signature(&header, "EAHD");
     take_skip(&header, 2);
     struct blocks blocks = {.index = index, .entry_size = take_byte(&header)};
@@ -187,7 +189,7 @@ void extensible_array_read(struct index *index)
     blocks.first_block_entries = take_byte(&header);
     unsigned first_tier_blocks = take_byte(&header); /* in a secondary block */
     unsigned page_bits = take_byte(&header);
-    take_skip(&header, 4 * (uint64_t)draft->length_size);
+    take_skip(&header, 4 * (uint64_t)draft_length_size(draft));
     blocks.visible = take_length(&header);
     take_length(&header);
     uint64_t address = take_address(&header);

@@ -1,9 +1,9 @@
 /* The type of a dataset or attribute of any HDF5 file, as far as checking its values needs it: how
  * large an element is, and which of its parts point into heaps. */
-#ifndef RESCUE_DATATYPE_H
-#define RESCUE_DATATYPE_H
+#ifndef FORMAT_DATATYPE_H
+#define FORMAT_DATATYPE_H
 
-#include "rescue/object.h"
+#include "daemon/format/object.h"
 
 enum datatype_kind {
     DATATYPE_PLAIN,    /* the element holds all of its value */

@@ -1,4 +1,4 @@
-#include "rescue/datatype.h"
+#include "daemon/format/datatype.h"
 
 #define DEPTH_LIMIT 32
 #define LAST_VERSION 5
@@ -111,7 +111,7 @@ static void take_sequence(struct fields *body, unsigned depth, struct datatype *
     type->kind = DATATYPE_SEQUENCE;
     type->mostly_padding = element.mostly_padding;
     vec_push(&type->parts, element);
-    body->bad |= type->size != 8 + body->draft->address_size;
+    body->bad |= type->size != 8 + draft_address_size(body->draft);
 }
 
 static void take_reference(struct fields *body, unsigned kind, struct datatype *type)
@@ -119,7 +119,7 @@ static void take_reference(struct fields *body, unsigned kind, struct datatype *
     if (kind == REFERENCE_OBJECT)
         return;
     type->kind = DATATYPE_REGION;
-    body->bad |= kind != REFERENCE_REGION || type->size != 4 + body->draft->address_size;
+    body->bad |= kind != REFERENCE_REGION || type->size != 4 + draft_address_size(body->draft);
 }
 
 static struct datatype take_type(struct fields *body, unsigned depth)
@@ -177,7 +177,7 @@ static uint64_t find_named_type(struct fields body)
 {
     unsigned version = take_byte(&body), place = take_byte(&body);
     if (version == 1)
-        take_skip(&body, 6 + body.draft->length_size);
+        take_skip(&body, 6 + draft_length_size(body.draft));
     uint64_t address = take_address(&body);
     return body.bad || (version > 2 && place != SHARED_IN_HEADER) ? ADDRESS_NONE : address;
 }

@@ -1,4 +1,4 @@
-#include "rescue/fields.h"
+#include "daemon/format/fields.h"
 
 #include "base/endian.h"
 
@@ -77,12 +77,12 @@ static uint64_t take_widened(struct fields *fields, unsigned size)
 
 uint64_t take_address(struct fields *fields)
 {
-    return take_widened(fields, fields->draft->address_size);
+    return take_widened(fields, draft_address_size(fields->draft));
 }
 
 uint64_t take_length(struct fields *fields)
 {
-    return take_widened(fields, fields->draft->length_size);
+    return take_widened(fields, draft_length_size(fields->draft));
 }
 
 void put_number(struct buffer *out, uint64_t value, unsigned size)

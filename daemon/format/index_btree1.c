@@ -4,7 +4,7 @@
  * writes nodes in the order of their addresses, so after a kill a parent may be newer or older than
  * its children. Tiles that the keys no longer lead to are still listed in a leaf, which hangs on
  * its old parent or on a sibling. */
-#include "rescue/index.h"
+#include "daemon/format/index_kinds.h"
 
 #define NODE_TYPE_CHUNKS 1
 #define ANY_LEVEL (-1)
@@ -40,7 +40,7 @@ static uint64_t key_size(const struct index *index)
 
 static uint64_t node_size(const struct index *index)
 {
-    uint64_t address_size = index->draft->address_size;
+    uint64_t address_size = draft_address_size(index->draft);
     return 8 + 2 * address_size + index->node_capacity * (key_size(index) + address_size) +
            key_size(index);
 }
@@ -162,7 +162,7 @@ static void put_key(struct buffer *node, const struct index *index, uint64_t i)
     bool past = i >= index->tiles.count;
     const struct found_tile *tile = &index->tiles.items[past ? index->tiles.count - 1 : i];
     uint64_t position[RANK_LIMIT] = {0};
-    index_position(array, tile->number, position);
+    array_tile_position(array, tile->number, position);
     put_number(node, past ? 0 : tile->size, 4);
     put_number(node, past ? 0 : tile->mask, 4);
     for (unsigned axis = 0; axis < array->rank; axis++)
@@ -180,7 +180,7 @@ struct level {
 
 static void write_node(const struct index *index, const struct level *level, uint64_t number)
 {
-    unsigned address_size = index->draft->address_size;
+    unsigned address_size = draft_address_size(index->draft);
     uint64_t size = node_size(index), address = level->address + number * size;
     uint64_t first = number * index->node_capacity;
     uint64_t stop = MIN(first + index->node_capacity, divide_up(index->tiles.count, level->span));
@@ -206,7 +206,7 @@ uint64_t btree1_write(const struct index *index)
     if (index->tiles.count == 0)
         return ADDRESS_NONE;
     for (struct level level = {.span = 1};; level.number++) {
-        level.address = index->draft->end;
+        level.address = draft_end(index->draft);
         level.count = divide_up(index->tiles.count, level.span * index->node_capacity);
         for (uint64_t number = 0; number < level.count; number++)
             write_node(index, &level, number);

@@ -1,11 +1,11 @@
 /* The attributes that an object keeps in its header. */
-#ifndef RESCUE_ATTRIBUTE_H
-#define RESCUE_ATTRIBUTE_H
+#ifndef FORMAT_ATTRIBUTE_H
+#define FORMAT_ATTRIBUTE_H
 
-#include "rescue/heaps.h"
+#include "daemon/format/heaps.h"
 
 /* The name of the first one that points into a damaged heap, which the caller frees, or NULL. */
-char *attribute_find_damaged(struct heaps *heaps, const struct object *object);
+char *attribute_find_damaged(struct draft *draft, struct heaps *heaps, const struct object *object);
 
 /* The rest is for int64 values. libhdf5 will not touch any attribute of a header that holds one of
  * a later format than its own, such as a bool from HDF5 1.12 on. */

@@ -1,5 +1,8 @@
-#include "rescue/draft.h"
+#include "daemon/format/draft.h"
 
+#include "daemon/catalog/table.h"
+
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
@@ -7,10 +10,27 @@
 #define SECTOR 512
 #define CACHED_BYTES_LIMIT (4 * MIB)
 
-struct draft draft_open(int fd, uint64_t length)
+struct draft {
+    int fd;
+    void (*progress)(void);
+    uint64_t base, stored_end, end;
+    unsigned address_size, length_size;
+    bool trusts_changes;
+    int read_error;
+    struct table pages; /* the blocks that were changed, by number */
+    VEC(struct range) damage;
+    struct range cached; /* around the array data that is still in the page cache */
+    uint64_t cached_bytes;
+};
+
+struct draft *draft_open(int fd, uint64_t length, void (*progress)(void))
 {
-    return (struct draft){
-        .fd = fd, .stored_end = length, .end = length, .pages.entry_size = sizeof(uint64_t)};
+    struct draft draft = {.fd = fd,
+                          .progress = progress,
+                          .stored_end = length,
+                          .end = length,
+                          .pages.entry_size = sizeof(uint64_t)};
+    return memory_copy(&draft, sizeof draft);
 }
 
 static uint8_t *page_of(const uint64_t *entry)
@@ -25,11 +45,88 @@ void draft_close(struct draft *draft)
         free(page_of(entry));
     table_free(&draft->pages);
     vec_free(&draft->damage);
+    free(draft);
+}
+
+void draft_progress(const struct draft *draft)
+{
+    if (draft->progress != NULL)
+        draft->progress();
+}
+
+void draft_set_base(struct draft *draft, uint64_t base)
+{
+    assert(draft->base == 0 && base <= draft->stored_end && draft->end == draft->stored_end);
+    draft->base = base;
+    draft->stored_end -= base;
+    draft->end -= base;
+}
+
+void draft_set_field_sizes(struct draft *draft, unsigned address_size, unsigned length_size)
+{
+    draft->address_size = address_size;
+    draft->length_size = length_size;
+}
+
+uint64_t draft_base(const struct draft *draft)
+{
+    return draft->base;
+}
+
+unsigned draft_address_size(const struct draft *draft)
+{
+    return draft->address_size;
+}
+
+unsigned draft_length_size(const struct draft *draft)
+{
+    return draft->length_size;
+}
+
+uint64_t draft_stored_end(const struct draft *draft)
+{
+    return draft->stored_end;
+}
+
+uint64_t draft_end(const struct draft *draft)
+{
+    return draft->end;
+}
+
+int draft_read_error(const struct draft *draft)
+{
+    return draft->read_error;
+}
+
+void draft_extend(struct draft *draft, uint64_t end)
+{
+    draft->end = MAX(draft->end, end);
 }
 
 bool draft_holds(const struct draft *draft, uint64_t address, uint64_t size)
 {
-    return address <= draft->stored_end && size <= draft->stored_end - address;
+    uint64_t end = draft->trusts_changes ? draft->end : draft->stored_end;
+    return address <= end && size <= end - address;
+}
+
+void draft_trust_changes(struct draft *draft, bool on)
+{
+    draft->trusts_changes = on;
+}
+
+uint64_t draft_next_data(const struct draft *draft, uint64_t from)
+{
+    draft_progress(draft);
+    off_t data = lseek(draft->fd, (off_t)(draft->base + from), SEEK_DATA);
+    if (data < 0)
+        return errno == ENXIO ? MAX(from, draft->stored_end) : from;
+    return (uint64_t)data - draft->base;
+}
+
+uint64_t draft_next_hole(const struct draft *draft, uint64_t from)
+{
+    off_t hole = lseek(draft->fd, (off_t)(draft->base + from), SEEK_HOLE);
+    return hole < 0 ? draft->stored_end : (uint64_t)hole - draft->base;
 }
 
 /* Returns 0 or an errno. */
@@ -41,24 +138,31 @@ static int read_disk(const struct draft *draft, uint64_t address, uint8_t *bytes
         ssize_t got =
             pread(draft->fd, bytes + done, size - done, (off_t)(draft->base + address + done));
         failure = got < 0 ? errno : 0;
-        if (got <= 0)
+        if (got <= 0 && failure != EINTR)
             break;
-        done += (size_t)got;
+        done += (size_t)MAX(got, 0);
     }
     memset(bytes + done, 0, size - done);
     return failure;
 }
 
-static void read_stored(struct draft *draft, uint64_t address, uint8_t *bytes, size_t size)
+void draft_note_read_error(struct draft *draft, int failure)
 {
-    int failure = read_disk(draft, address, bytes, size);
     if (draft->read_error == 0)
         draft->read_error = failure;
+}
+
+static int read_stored(struct draft *draft, uint64_t address, uint8_t *bytes, size_t size)
+{
+    int failure = read_disk(draft, address, bytes, size);
+    draft_note_read_error(draft, failure);
+    return failure;
 }
 
 int draft_read_data(struct draft *draft, uint64_t address, void *bytes, size_t size)
 {
     int failure = read_disk(draft, address, bytes, size);
+    draft_progress(draft);
     struct range *cached = &draft->cached;
     if (draft->cached_bytes == 0)
         *cached = (struct range){address, address};
@@ -80,11 +184,17 @@ void draft_note_damage(struct draft *draft, uint64_t address, uint64_t size)
         vec_push(&draft->damage, (struct range){address, address + size});
 }
 
-void draft_read(struct draft *draft, uint64_t address, void *bytes, size_t size)
+const struct range *draft_damage(const struct draft *draft, size_t *count)
 {
-    read_stored(draft, address, bytes, size);
+    *count = draft->damage.count;
+    return draft->damage.items;
+}
+
+int draft_read(struct draft *draft, uint64_t address, void *bytes, size_t size)
+{
+    int failure = read_stored(draft, address, bytes, size);
     if (address >= ADDRESS_LIMIT)
-        return;
+        return failure;
     const uint64_t *entry;
     table_foreach (entry, number, &draft->pages, address / BLOCK,
                    divide_up(address + size, BLOCK)) {
@@ -92,6 +202,7 @@ void draft_read(struct draft *draft, uint64_t address, void *bytes, size_t size)
         uint64_t stop = MIN(address + size, (number + 1) * BLOCK);
         memcpy((uint8_t *)bytes + (start - address), page_of(entry) + start % BLOCK, stop - start);
     }
+    return failure;
 }
 
 static uint8_t *own_page(struct draft *draft, uint64_t number)
@@ -113,7 +224,7 @@ void draft_write(struct draft *draft, uint64_t address, const void *bytes, size_
         memcpy(own_page(draft, at / BLOCK) + at % BLOCK, (const uint8_t *)bytes + done, step);
         done += step;
     }
-    draft->end = MAX(draft->end, address + size);
+    draft_extend(draft, address + size);
 }
 
 uint64_t draft_append(struct draft *draft, const struct buffer *bytes)

@@ -1,7 +1,7 @@
-#include "rescue/superblock.h"
+#include "daemon/format/superblock.h"
 
-#include "rescue/fields.h"
-#include "rescue/object.h"
+#include "daemon/format/fields.h"
+#include "daemon/format/object.h"
 
 #define SIGNATURE "\x89HDF\r\n\x1a\n"
 #define SIGNATURE_SIZE 8
@@ -16,8 +16,7 @@ static bool find_signature(struct draft *draft)
         char bytes[SIGNATURE_SIZE];
         draft_read(draft, at, bytes, sizeof bytes);
         if (memcmp(bytes, SIGNATURE, sizeof bytes) == 0) {
-            draft->base = at;
-            draft->end = draft->stored_end -= at;
+            draft_set_base(draft, at);
             return true;
         }
     }
@@ -26,8 +25,9 @@ static bool find_signature(struct draft *draft)
 
 static bool take_field_sizes(struct fields *fields, struct draft *draft)
 {
-    unsigned address = draft->address_size = take_byte(fields);
-    unsigned length = draft->length_size = take_byte(fields);
+    unsigned address = take_byte(fields);
+    unsigned length = take_byte(fields);
+    draft_set_field_sizes(draft, address, length);
     return (address == 2 || address == 4 || address == 8) &&
            (length == 2 || length == 4 || length == 8);
 }
@@ -77,7 +77,7 @@ static enum superblock_state read_extension(struct draft *draft, uint64_t addres
     if (space != NULL) {
         struct fields body = space->body;
         bool paged = take_byte(&body) == 1 && take_byte(&body) == STRATEGY_PAGED;
-        take_skip(&body, 1 + draft->length_size);
+        take_skip(&body, 1 + draft_length_size(draft));
         uint64_t page_size = take_length(&body);
         superblock->page_size = paged && page_size <= GIB ? page_size : 0;
     }
@@ -107,12 +107,14 @@ enum superblock_state superblock_read(struct draft *draft, struct superblock *su
     *superblock = (struct superblock){.node_capacity = DEFAULT_NODE_CAPACITY};
     if (!find_signature(draft))
         return SUPERBLOCK_ABSENT;
-    struct fields fields = fields_load(draft, 0, MIN(draft->stored_end, LARGEST_SIZE));
+    struct fields fields = fields_load(draft, 0, MIN(draft_stored_end(draft), LARGEST_SIZE));
     take_skip(&fields, SIGNATURE_SIZE);
     superblock->version = take_byte(&fields);
     enum superblock_state state = SUPERBLOCK_GARBLED;
-    if (superblock->version <= 3)
-        state = (superblock->version < 2 ? read_old : read_new)(&fields, draft, superblock);
+    if (superblock->version < 2)
+        state = read_old(&fields, draft, superblock);
+    else if (superblock->version <= 3)
+        state = read_new(&fields, draft, superblock);
     superblock->size = fields.at;
     /* Early libraries set both flags when they made a file, and never cleared them. */
     superblock->ancient_flags =
@@ -127,14 +129,15 @@ enum superblock_state superblock_read(struct draft *draft, struct superblock *su
     return state;
 }
 
-void superblock_settle(struct draft *draft, const struct superblock *superblock)
+void superblock_mark_closed(struct draft *draft, const struct superblock *superblock)
 {
-    draft->end = MAX(draft->end, superblock->end);
+    draft_extend(draft, superblock->end);
     if (superblock->page_size > 0)
-        draft->end = divide_up(draft->end, superblock->page_size) * superblock->page_size;
+        draft_extend(draft,
+                     divide_up(draft_end(draft), superblock->page_size) * superblock->page_size);
     draft_set_number(draft, superblock->flags_at, 0, 1);
-    draft_set_number(draft, superblock->end_at, superblock->stored_base + draft->end,
-                     draft->address_size);
+    draft_set_number(draft, superblock->end_at, superblock->stored_base + draft_end(draft),
+                     draft_address_size(draft));
     if (superblock->version >= 2)
         draft_set_checksum(draft, 0, superblock->size);
 }

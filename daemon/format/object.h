@@ -1,9 +1,9 @@
 /* Object headers, in versions 1 and 2: the lists of messages that describe groups and datasets. */
-#ifndef RESCUE_OBJECT_H
-#define RESCUE_OBJECT_H
+#ifndef FORMAT_OBJECT_H
+#define FORMAT_OBJECT_H
 
 #include "base/ranges.h"
-#include "rescue/fields.h"
+#include "daemon/format/fields.h"
 
 enum message_type {
     MESSAGE_SHAPE = 0x01,

@@ -1,10 +1,10 @@
 /* Reads and writes the fields of HDF5's structures. A read past the end of a structure gives zeros
  * and marks it bad, so a parser checks once, when it has taken what it needs. */
-#ifndef RESCUE_FIELDS_H
-#define RESCUE_FIELDS_H
+#ifndef FORMAT_FIELDS_H
+#define FORMAT_FIELDS_H
 
-#include "rescue/checksum.h"
-#include "rescue/draft.h"
+#include "daemon/format/checksum.h"
+#include "daemon/format/draft.h"
 
 /* No structure that we parse is larger. */
 #define STRUCTURE_SIZE_LIMIT (16 * MIB)

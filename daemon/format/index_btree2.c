@@ -2,7 +2,7 @@
  *
  * Only its parent says how many records a node has. Where the two were not written together, the
  * place of the node's checksum still tells. */
-#include "rescue/index.h"
+#include "daemon/format/index_kinds.h"
 
 #define NODE_HEAD_SIZE 6
 #define NODE_OVERHEAD (NODE_HEAD_SIZE + CHECKSUM_SIZE)
@@ -25,7 +25,7 @@ static bool measure(struct tree *tree, uint64_t depth)
         return false;
     uint64_t below = 0; /* the most records under a child */
     for (unsigned level = 0; level <= depth; level++) {
-        uint64_t pointer = level == 0 ? 0 : index->draft->address_size + tree->count_size;
+        uint64_t pointer = level == 0 ? 0 : draft_address_size(index->draft) + tree->count_size;
         pointer += level > 1 ? bytes_to_hold(below) : 0;
         if (tree->node_size < NODE_OVERHEAD + pointer)
             return false;
@@ -91,8 +91,9 @@ static void visit(struct tree *tree, uint64_t address, unsigned level, uint64_t 
 void btree2_read(struct index *index)
 {
     const struct draft *draft = index->draft;
-    struct fields header = index_load_node(index, index->array->address,
-                                           22 + draft->address_size + draft->length_size, true);
+    struct fields header =
+        index_load_node(index, index->array->address,
+                        22 + draft_address_size(draft) + draft_length_size(draft), true);
     bool found = take_signature(&header, "BTHD");
     take_skip(&header, 2);
     struct tree tree = {.index = index, .node_size = take_number(&header, 4)};

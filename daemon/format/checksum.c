@@ -1,4 +1,4 @@
-#include "rescue/checksum.h"
+#include "daemon/format/checksum.h"
 
 #include "base/endian.h"
 #include "base/memory.h"

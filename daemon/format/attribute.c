@@ -1,7 +1,7 @@
-#include "rescue/attribute.h"
+#include "daemon/format/attribute.h"
 
 #include "base/text.h"
-#include "rescue/array.h"
+#include "daemon/format/array.h"
 
 #define TRACKS_ORDER 1
 
@@ -51,14 +51,14 @@ static const struct message *find(const struct object *object, const char *name,
     return NULL;
 }
 
-static bool is_damaged(struct heaps *heaps, struct attribute attribute)
+static bool is_damaged(struct draft *draft, struct heaps *heaps, struct attribute attribute)
 {
     struct shape shape;
     if (attribute.flags & SHAPE_IS_SHARED || !shape_read(attribute.shape, &shape))
         return false;
     struct datatype type;
     bool damaged = false;
-    if (datatype_read(heaps->draft, attribute.type, attribute.flags & TYPE_IS_SHARED, &type) &&
+    if (datatype_read(draft, attribute.type, attribute.flags & TYPE_IS_SHARED, &type) &&
         type.kind != DATATYPE_PLAIN) {
         for (uint64_t i = 0; i < shape.elements && !damaged; i++) {
             struct fields element = take_part(&attribute.value, type.size);
@@ -69,11 +69,11 @@ static bool is_damaged(struct heaps *heaps, struct attribute attribute)
     return damaged;
 }
 
-char *attribute_find_damaged(struct heaps *heaps, const struct object *object)
+char *attribute_find_damaged(struct draft *draft, struct heaps *heaps, const struct object *object)
 {
     vec_foreach (message, &object->messages) {
         struct attribute attribute;
-        if (parse(message, &attribute) && is_damaged(heaps, attribute))
+        if (parse(message, &attribute) && is_damaged(draft, heaps, attribute))
             return text_format("%.*s", (int)attribute.name.size,
                                (const char *)attribute.name.bytes);
     }
@@ -96,7 +96,7 @@ static struct buffer encode(const struct draft *draft, const char *name,
     put_number(&body, 1, 2);
     put_number(&body, strlen(name) + 1, 2);
     put_number(&body, 12, 2);
-    put_number(&body, 8 + draft->length_size, 2);
+    put_number(&body, 8 + draft_length_size(draft), 2);
     buffer_add(&body, name, strlen(name));
     put_zeros(&body, 8 - strlen(name) % 8);
     buffer_add(&body, int64_type, sizeof int64_type);
@@ -123,12 +123,11 @@ static unsigned take_creation_order(struct draft *draft, const struct object *ob
 void attribute_set(struct draft *draft, uint64_t address, const char *name,
                    const struct buffer *numbers)
 {
-    uint64_t stored_end = draft->stored_end;
-    draft->stored_end = draft->end; /* the header may have new blocks by now */
+    draft_trust_changes(draft, true); /* the header may have new blocks by now */
     struct object object;
     const struct message *layout =
         object_read(draft, address, &object) ? object_find(&object, MESSAGE_LAYOUT) : NULL;
-    draft->stored_end = stored_end;
+    draft_trust_changes(draft, false);
     if (layout != NULL) {
         const struct message *old = find(&object, name, &(struct fields){0});
         if (old != NULL)

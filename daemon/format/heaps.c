@@ -1,7 +1,6 @@
-#include "rescue/heaps.h"
+#include "daemon/format/heaps.h"
 
-#include "daemon/adopt/child.h"
-
+#define HEAPS_CACHED 1021
 #define CACHED_BYTES_LIMIT (16 * MIB)
 #define WINDOW_SIZE (64 * KIB)
 #define LARGEST_HEAD_SIZE 16
@@ -10,6 +9,14 @@
 struct collection {
     uint64_t address;
     VEC(struct range) objects; /* by number, and zeroed where there is none */
+};
+
+struct heaps {
+    struct draft *draft;
+    uint64_t allowance;
+    struct ranges space;
+    struct collection *cache[HEAPS_CACHED];
+    uint64_t cached_bytes;
 };
 
 /* Moves through a collection from its start to its end, reading each byte. */
@@ -27,16 +34,14 @@ static void window_reach(struct window *window, uint64_t address, uint64_t size)
         window->stop = MIN(window->start + WINDOW_SIZE, window->space.stop);
         int failure = draft_read_data(window->draft, window->start, window->bytes,
                                       window->stop - window->start);
-        if (failure != 0)
-            window->draft->read_error = failure;
-        child_progress();
+        draft_note_read_error(window->draft, failure);
     }
 }
 
 /* A collection and each of its objects start with this much, padded to 8 bytes. */
 static uint64_t head_size(const struct draft *draft)
 {
-    return divide_up(8 + draft->length_size, 8) * 8;
+    return divide_up(8 + draft_length_size(draft), 8) * 8;
 }
 
 /* Returns where the objects stop making sense, or ADDRESS_NONE if they fill the space. */
@@ -199,4 +204,25 @@ void heaps_free(struct heaps *heaps)
 {
     evict_all(heaps);
     vec_free(&heaps->space);
+    free(heaps);
+}
+
+struct heaps *heaps_new(struct draft *draft)
+{
+    return memory_copy(&(struct heaps){.draft = draft}, sizeof(struct heaps));
+}
+
+void heaps_set_allowance(struct heaps *heaps, uint64_t bytes)
+{
+    heaps->allowance = bytes;
+}
+
+uint64_t heaps_allowance(const struct heaps *heaps)
+{
+    return heaps->allowance;
+}
+
+const struct ranges *heaps_space(const struct heaps *heaps)
+{
+    return &heaps->space;
 }

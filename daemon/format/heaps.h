@@ -1,11 +1,9 @@
 /* The global heaps, which hold strings and other values of varying length. An element of such a
  * type names a collection by its address, and an object in it by number. */
-#ifndef RESCUE_HEAPS_H
-#define RESCUE_HEAPS_H
+#ifndef FORMAT_HEAPS_H
+#define FORMAT_HEAPS_H
 
-#include "rescue/datatype.h"
-
-#define HEAPS_CACHED 1021
+#include "daemon/format/datatype.h"
 
 /* By rising gravity. */
 enum value_state {
@@ -14,20 +12,19 @@ enum value_state {
     VALUE_DAMAGED,
 };
 
-struct collection;
+struct heaps;
 
-/* Zeroed but for the draft, at first. */
-struct heaps {
-    struct draft *draft;
-    uint64_t allowance;  /* how many more bytes it may read, which the caller sets */
-    struct ranges space; /* of the collections that were read */
-    struct collection *cache[HEAPS_CACHED];
-    uint64_t cached_bytes;
-};
+struct heaps *heaps_new(struct draft *draft);
+void heaps_free(struct heaps *heaps);
+
+/* How many more bytes it may read, which is none at first. */
+void heaps_set_allowance(struct heaps *heaps, uint64_t bytes);
+uint64_t heaps_allowance(const struct heaps *heaps);
+/* The space of the collections that were read. */
+const struct ranges *heaps_space(const struct heaps *heaps);
 
 /* Follows one element, of `type->size` bytes, to all that it points to. */
 enum value_state heaps_check(struct heaps *heaps, const struct datatype *type,
                              const uint8_t *element);
-void heaps_free(struct heaps *heaps);
 
 #endif

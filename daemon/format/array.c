@@ -1,9 +1,10 @@
-#include "rescue/array.h"
+#include "daemon/format/array.h"
 
 #define CLASS_COMPACT 0
 #define CLASS_CONTIGUOUS 1
 #define CLASS_CHUNKED 2
 #define CLASS_VIRTUAL 3
+#define FILL_IS_DEFINED 32
 #define SHAPE_IS_NULL 2
 #define LAST_LAYOUT_VERSION 5
 #define FIRST_NAMED_FILTER 256
@@ -81,8 +82,10 @@ static struct fields read_fill(const struct object *object)
         return (struct fields){0};
     struct fields body = message->body;
     if (has_prefix) {
-        bool defined = take_byte(&body) < 3 ? take_number(&body, 3) >> 16 : take_byte(&body) & 32;
-        body.bad |= !defined;
+        unsigned version = take_byte(&body);
+        take_skip(&body, version < 3 ? 2 : 0); /* when space is allocated, and when it is filled */
+        unsigned flags = take_byte(&body);
+        body.bad |= version < 3 ? flags == 0 : (flags & FILL_IS_DEFINED) == 0;
     }
     return take_part(&body, take_number(&body, 4));
 }
@@ -183,7 +186,7 @@ static void take_layout(struct fields *body, unsigned version, struct array *arr
     } else if (class == CLASS_CHUNKED) {
         array->storage = STORAGE_TILED;
         take_new_tiling(body, array);
-        body->bad |= body->size < body->draft->address_size + body->draft->length_size;
+        body->bad |= body->size < draft_address_size(body->draft) + draft_length_size(body->draft);
     } else {
         body->bad |= class != CLASS_VIRTUAL;
     }
@@ -233,7 +236,7 @@ void array_free(struct array *array)
 void array_set_rows(struct draft *draft, const struct array *array, uint64_t rows)
 {
     object_set_number(draft, &array->object, object_find(&array->object, MESSAGE_SHAPE),
-                      array->shape_at, rows, draft->length_size);
+                      array->shape_at, rows, draft_length_size(draft));
 }
 
 void array_set_index(struct draft *draft, const struct array *array, uint64_t root)
@@ -241,16 +244,22 @@ void array_set_index(struct draft *draft, const struct array *array, uint64_t ro
     const struct message *layout = object_find(&array->object, MESSAGE_LAYOUT);
     if (array->index == INDEX_BTREE1) {
         object_set_number(draft, &array->object, layout, array->address_at, root,
-                          draft->address_size);
+                          draft_address_size(draft));
         return;
     }
     struct buffer body = {0};
     buffer_add(&body, (uint8_t[]){3, CLASS_CHUNKED, (uint8_t)(array->rank + 1)}, 3);
-    put_number(&body, root, draft->address_size);
+    put_number(&body, root, draft_address_size(draft));
     for (unsigned axis = 0; axis < array->rank; axis++)
         put_number(&body, array->tile[axis], 4);
     put_number(&body, array->element_size, 4);
     object_replace(draft, &array->object, layout, &(struct new_message){MESSAGE_LAYOUT, 0, body},
                    1);
     vec_free(&body);
+}
+
+void array_tile_position(const struct array *array, uint64_t number, uint64_t *position)
+{
+    for (unsigned axis = array->rank; axis-- > 0; number /= array->grid[axis])
+        position[axis] = number % array->grid[axis];
 }

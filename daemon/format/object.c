@@ -1,4 +1,4 @@
-#include "rescue/object.h"
+#include "daemon/format/object.h"
 
 #define OLD_MESSAGE_HEAD_SIZE 8
 #define LARGEST_PREFIX_SIZE 34
@@ -163,8 +163,10 @@ void object_replace(struct draft *draft, const struct object *object, const stru
         draft_set_number(draft, object->address + 2, take_number(&first, 2) + count, 2);
     }
     set_type(draft, object, message, MESSAGE_CONTINUATION);
-    object_set_number(draft, object, message, 0, draft_append(draft, &block), draft->address_size);
-    object_set_number(draft, object, message, draft->address_size, block.count, draft->length_size);
+    object_set_number(draft, object, message, 0, draft_append(draft, &block),
+                      draft_address_size(draft));
+    object_set_number(draft, object, message, draft_address_size(draft), block.count,
+                      draft_length_size(draft));
     vec_free(&block);
 }
 

@@ -1,4 +1,4 @@
-#include "rescue/adopt_undo.h"
+#include "daemon/adopt/undo.h"
 
 #include "base/hash.h"
 #include "base/text.h"

@@ -1,8 +1,8 @@
 /* Plain data has no checksum, but space that was never written, or was wiped, reads as zeros. */
-#ifndef RESCUE_ZEROS_H
-#define RESCUE_ZEROS_H
+#ifndef FORMAT_ZEROS_H
+#define FORMAT_ZEROS_H
 
-#include "rescue/patient.h"
+#include "daemon/format/draft.h"
 
 struct wiped_space {
     struct ranges all;
@@ -11,15 +11,13 @@ struct wiped_space {
 
 /* Whether all of `space` holds zeros on the disk. */
 bool zeros_fill(struct draft *draft, struct range space);
+/* Where the zeros at the end of `space` start, or ADDRESS_NONE if finding out would take reading
+ * more than `limit` bytes. */
+uint64_t zeros_trailing_start(struct draft *draft, struct range space, uint64_t limit);
 /* The runs of zeros that cover damage, as the draft has noted it. Where zeros have replaced a
  * structure, those around it are no data either. */
 struct wiped_space zeros_find_wiped(struct draft *draft, const struct ranges *data);
 /* Whether such runs cover more of `space` than its own first or last number explains. */
 bool zeros_reach_into(const struct ranges *wiped, struct range space);
-/* Marks the tiles and rows that touch such runs. */
-void zeros_mark_wiped(struct examination *examination, struct patient *patient,
-                      const struct ranges *wiped);
-/* Adds to `blank` the rows at the end whose place on the disk seems never to have been written. */
-void zeros_mark_unwritten(struct draft *draft, struct patient *patient);
 
 #endif

@@ -1,9 +1,9 @@
 /* Chunk indexes. Each of HDF5's six kinds is read as far as it survives. A broken one is replaced
  * by a version 1 B-tree, the one kind that suits every shape and that every reader knows. */
-#ifndef RESCUE_INDEX_H
-#define RESCUE_INDEX_H
+#ifndef FORMAT_INDEX_H
+#define FORMAT_INDEX_H
 
-#include "rescue/array.h"
+#include "daemon/format/array.h"
 
 enum __attribute__((packed)) tile_state {
     TILE_UNREAD,
@@ -33,6 +33,7 @@ struct index {
     uint64_t outside_tiles;       /* beyond the shape */
 };
 
+/* Never fails: what is damaged is counted. `node_capacity` is the superblock's. */
 void index_read(struct draft *draft, const struct array *array, unsigned node_capacity,
                 struct index *index);
 void index_free(struct index *index);
@@ -40,23 +41,5 @@ void index_free(struct index *index);
 void index_sort(struct index *index);
 /* Builds a new index of `tiles` at the end of the draft, and points the dataset at it. */
 void index_rebuild(const struct index *index);
-
-/* The rest is for the files that know one kind. */
-
-/* Loads a node, which is bad if it overlaps another: no walk can then loop. */
-struct fields index_load_node(struct index *index, uint64_t address, uint64_t size, bool checked);
-/* Adds the tile at a position in the grid. Its `number` is not read. */
-void index_add(struct index *index, const uint64_t *position, struct found_tile tile);
-/* Takes an address, with a size and mask if the dataset has filters, from all of `entry`. */
-struct found_tile index_take_entry(const struct index *index, struct fields *entry);
-/* Adds the tile that is element `element` of an array over the maximum shape. */
-void index_add_element(struct index *index, uint64_t element, struct found_tile tile);
-void index_position(const struct array *array, uint64_t number, uint64_t *position);
-
-void btree1_read(struct index *index);
-uint64_t btree1_write(const struct index *index); /* returns the root's address */
-void btree2_read(struct index *index);
-void fixed_array_read(struct index *index);
-void extensible_array_read(struct index *index);
 
 #endif

@@ -1,9 +1,9 @@
 /* A dataset of any HDF5 file, as its object header describes it. */
-#ifndef RESCUE_ARRAY_H
-#define RESCUE_ARRAY_H
+#ifndef FORMAT_ARRAY_H
+#define FORMAT_ARRAY_H
 
 #include "daemon/catalog/value.h"
-#include "rescue/object.h"
+#include "daemon/format/object.h"
 
 #define SHAPE_UNLIMITED UINT64_MAX
 
@@ -78,6 +78,9 @@ static inline uint64_t array_row_size(const struct array *array)
 {
     return array->rows > 0 ? array->size / array->rows : 0;
 }
+
+/* Where a tile lies in the grid. */
+void array_tile_position(const struct array *array, uint64_t number, uint64_t *position);
 
 /* Makes axis 0 shorter. */
 void array_set_rows(struct draft *draft, const struct array *array, uint64_t rows);

@@ -1,8 +1,8 @@
 /* The superblock of an HDF5 file, in versions 0 to 3. */
-#ifndef RESCUE_SUPERBLOCK_H
-#define RESCUE_SUPERBLOCK_H
+#ifndef FORMAT_SUPERBLOCK_H
+#define FORMAT_SUPERBLOCK_H
 
-#include "rescue/draft.h"
+#include "daemon/format/draft.h"
 
 /* Fewer bytes than this past the recorded end are padding, or a trailer of some tool. */
 #define SPARE_BYTES_LIMIT 512
@@ -43,6 +43,6 @@ static inline bool superblock_flags_block(const struct superblock *superblock)
 }
 
 /* Makes it that of a closed file which ends where `draft` does. */
-void superblock_settle(struct draft *draft, const struct superblock *superblock);
+void superblock_mark_closed(struct draft *draft, const struct superblock *superblock);
 
 #endif

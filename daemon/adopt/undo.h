@@ -1,7 +1,7 @@
 /* Takes an adoption back. It changed only the superblock and the length of the file, and no space
  * below that length is ever reused, so those two are all that has to be remembered. */
-#ifndef RESCUE_ADOPT_UNDO_H
-#define RESCUE_ADOPT_UNDO_H
+#ifndef ADOPT_UNDO_H
+#define ADOPT_UNDO_H
 
 #include "daemon/catalog/catalog.h"
 

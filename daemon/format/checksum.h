@@ -1,6 +1,6 @@
 /* The checksum of HDF5's newer structures: Jenkins' lookup3, which libhdf5 does not export. */
-#ifndef RESCUE_CHECKSUM_H
-#define RESCUE_CHECKSUM_H
+#ifndef FORMAT_CHECKSUM_H
+#define FORMAT_CHECKSUM_H
 
 #include <stdbool.h>
 #include <stddef.h>
