@@ -18,11 +18,16 @@ libbase_la_SOURCES = \
 	base/hash.h \
 	base/histogram.c base/histogram.h \
 	base/io.h \
+	base/io_system.c \
 	base/list.h \
 	base/log.c base/log.h \
 	base/map.c base/map.h \
 	base/memory.c base/memory.h \
-	base/os/io_system.c \
+	base/os/linux_file.c \
+	base/os/linux_process.c \
+	base/os/linux_socket.c \
+	base/os/os.h \
+	base/os/posix.c \
 	base/path.c base/path.h \
 	base/ranges.c base/ranges.h \
 	base/text.c base/text.h

@@ -114,7 +114,8 @@ static int read_portions(struct file *file, uint64_t offset, uint64_t size, cons
 static void copy_portion(void *context, const char *bytes, size_t size)
 {
     char **at = context;
-    *at = mempcpy(*at, bytes, size);
+    memcpy(*at, bytes, size);
+    *at += size;
 }
 
 int file_read_any(struct file *file, void *bytes, size_t size, uint64_t offset, struct error *err)

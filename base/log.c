@@ -1,8 +1,8 @@
 #include "base/log.h"
 
+#include "base/os/os.h"
 #include "base/text.h"
 
-#include <errno.h>
 #include <stdio.h>
 
 void log_line(const char *format, ...)
@@ -12,7 +12,7 @@ void log_line(const char *format, ...)
     char *text = text_vformat(format, args);
     va_end(args);
     char *printable = text_printable(text);
-    (void)fprintf(stderr, "%s: %s\n", program_invocation_short_name, printable);
+    (void)fprintf(stderr, "%s: %s\n", os_program_name(), printable);
     free(printable);
     free(text);
 }

@@ -1,10 +1,10 @@
 #include "base/memory.h"
 
+#include "base/os/os.h"
 #include "base/text.h"
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 
 /* It allocates nothing. */
@@ -63,7 +63,7 @@ void *memory_huge_pages(size_t size)
     const size_t page = 2 * MIB;
     size = divide_up(size, page) * page;
     void *memory = checked(aligned_alloc(page, size));
-    (void)madvise(memory, size, MADV_HUGEPAGE);
+    os_prefer_huge_pages(memory, size);
     return memory;
 }
 
@@ -72,7 +72,8 @@ void *vec_grow(void *items, size_t *capacity, size_t needed, size_t item_size)
     if (items != NULL && needed <= *capacity)
         return items;
     *capacity = MAX(needed, MAX(*capacity + *capacity / 2, 4));
-    return checked(reallocarray(items, *capacity, item_size));
+    return checked(*capacity <= SIZE_MAX / item_size ? realloc(items, *capacity * item_size)
+                                                     : NULL);
 }
 
 void buffer_add(struct buffer *buffer, const void *bytes, size_t size)

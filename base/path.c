@@ -1,5 +1,7 @@
 #include "base/path.h"
 
+#include "base/os/os.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -12,5 +14,5 @@ int path_open(const char *path, int flags)
     if (fd >= 0 || errno != EAGAIN || stat(path, &file) != 0 || !S_ISREG(file.st_mode))
         return fd;
     /* Only a lease makes a regular file answer so, and a blocking open waits for its end. */
-    return (int)TEMP_FAILURE_RETRY(open(path, flags | O_CLOEXEC));
+    return OS_RETRY(open(path, flags | O_CLOEXEC));
 }

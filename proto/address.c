@@ -4,10 +4,7 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
-#include <sys/un.h>
-#include <unistd.h>
 
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 #define DIGITS "0123456789"
@@ -141,46 +138,4 @@ int address_resolve(const struct address *address, struct addrinfo **found, stru
         return error_set(err, ERROR_UNAVAILABLE, "cannot look up the host %s: %s", address->name,
                          result == EAI_SYSTEM ? strerror(errno) : gai_strerror(result));
     return 0;
-}
-
-static int reach(int fd, const char *path, bool listening)
-{
-    struct sockaddr_un name = {.sun_family = AF_UNIX};
-    if (strlen(path) >= sizeof name.sun_path) {
-        errno = ENAMETOOLONG;
-        return -1;
-    }
-    memcpy(name.sun_path, path, strlen(path));
-    return listening ? bind(fd, (struct sockaddr *)&name, sizeof name)
-                     : connect(fd, (struct sockaddr *)&name, sizeof name);
-}
-
-/* A descriptor of the socket's folder gives it a short name under /proc. */
-static int reach_at_any_length(int fd, const char *path, bool listening)
-{
-    const char *slash = strrchr(path, '/');
-    if (strlen(path) < sizeof((struct sockaddr_un){0}.sun_path) || slash == NULL)
-        return reach(fd, path, listening);
-    char *folder = text_format("%.*s/", (int)(slash - path), path);
-    int folder_fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    free(folder);
-    if (folder_fd < 0)
-        return -1;
-    char *short_path = text_format("/proc/self/fd/%d%s", folder_fd, slash);
-    int result = reach(fd, short_path, listening);
-    int cause = errno;
-    free(short_path);
-    close(folder_fd);
-    errno = cause;
-    return result;
-}
-
-int address_bind_unix(int fd, const char *path)
-{
-    return reach_at_any_length(fd, path, true);
-}
-
-int address_connect_unix(int fd, const char *path)
-{
-    return reach_at_any_length(fd, path, false);
 }

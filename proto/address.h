@@ -35,8 +35,4 @@ char *address_format(const struct address *address);
 /* Looks up a TCP or TLS address. The caller calls freeaddrinfo. */
 int address_resolve(const struct address *address, struct addrinfo **found, struct error *err);
 
-/* bind(2) and connect(2) for a Unix socket whose path may be too long for sockaddr_un. */
-int address_bind_unix(int fd, const char *path);
-int address_connect_unix(int fd, const char *path);
-
 #endif

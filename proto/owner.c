@@ -1,10 +1,10 @@
 #include "proto/owner.h"
 
+#include "base/os/os.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "proto/address.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -23,15 +23,16 @@ static char *record_path(const char *store)
 }
 
 /* The start of a regular file, with a NUL after it. `items` is NULL if it cannot be read. */
-static struct buffer read_start(const char *path, size_t limit)
+static struct buffer read_start(const char *path)
 {
     struct buffer text = {0};
     struct stat file;
     int fd = path_open(path, O_RDONLY | O_NOFOLLOW);
     if (fd < 0)
         return text;
-    char *bytes = memory_resize(NULL, limit);
-    ssize_t size = fstat(fd, &file) == 0 && S_ISREG(file.st_mode) ? read(fd, bytes, limit) : -1;
+    char *bytes = memory_resize(NULL, RECORD_LIMIT);
+    ssize_t size =
+        fstat(fd, &file) == 0 && S_ISREG(file.st_mode) ? read(fd, bytes, RECORD_LIMIT) : -1;
     if (size >= 0)
         buffer_add(&text, bytes, (size_t)size);
     free(bytes);
@@ -42,7 +43,7 @@ static struct buffer read_start(const char *path, size_t limit)
 /* A record is never synced, so a power cut may leave it empty, or as zeros. */
 static bool is_record(const char *path)
 {
-    struct buffer text = read_start(path, RECORD_LIMIT);
+    struct buffer text = read_start(path);
     size_t zeros = 0;
     while (zeros < text.count && text.items[zeros] == '\0')
         zeros++;
@@ -56,7 +57,7 @@ static bool is_record(const char *path)
 static json_t *read_record(const char *store)
 {
     char *path = record_path(store);
-    struct buffer text = read_start(path, RECORD_LIMIT);
+    struct buffer text = read_start(path);
     json_t *record = json_loadb(text.items, text.count, 0, NULL);
     vec_free(&text);
     free(path);
@@ -65,18 +66,16 @@ static json_t *read_record(const char *store)
 
 static json_t *this_host(void)
 {
-    char host[HOST_NAME_MAX + 1] = {0};
-    (void)gethostname(host, HOST_NAME_MAX);
+    char host[_POSIX_HOST_NAME_MAX + 1] = {0};
+    (void)gethostname(host, _POSIX_HOST_NAME_MAX);
     return text_json(host);
 }
 
 static json_t *this_boot(void)
 {
-    const size_t uuid_length = 36;
-    struct buffer text = read_start("/proc/sys/kernel/random/boot_id", uuid_length);
-    json_t *boot = text_json(text.items != NULL ? text.items : "");
-    vec_free(&text);
-    return boot;
+    char boot[OS_BOOT_ID_SIZE];
+    os_boot_id(boot);
+    return text_json(boot);
 }
 
 static char *format_record(const char *addresses)
@@ -128,11 +127,12 @@ bool owner_is_recorded(const char *store)
     return recorded;
 }
 
-/* A lock that someone has on the first byte of a file. Its type is F_UNLCK if there is none. */
-static struct flock find_lock(const char *store, const char *suffix)
+/* The lock that someone has on the manifest. Its type is F_UNLCK if there is none. Its pid is not
+ * above 0 if the holder is on another machine, or hidden by a namespace. */
+static struct flock manifest_holder(const char *store)
 {
     struct flock lock = {.l_type = F_WRLCK, .l_len = 1};
-    char *path = text_format("%s%s", store, suffix);
+    char *path = text_format("%s.manifest", store);
     int fd = path_open(path, O_RDONLY);
     if (fd < 0 || fcntl(fd, F_GETLK, &lock) != 0)
         lock = (struct flock){.l_type = F_UNLCK};
@@ -140,12 +140,6 @@ static struct flock find_lock(const char *store, const char *suffix)
         close(fd);
     free(path);
     return lock;
-}
-
-/* Its pid is not above 0 if the holder is on another machine, or hidden by a namespace. */
-static struct flock manifest_holder(const char *store)
-{
-    return find_lock(store, ".manifest");
 }
 
 bool owner_is_alive(const char *store)
@@ -189,29 +183,32 @@ static char *describe_record(json_t *record)
     return printable;
 }
 
+static char *describe_by_data_file(const char *store)
+{
+    int fd = path_open(store, O_RDONLY);
+    if (fd < 0)
+        return NULL;
+    pid_t holder = os_range_lock_holder(fd);
+    close(fd);
+    return holder > 0 ? text_format("Its owner is pid %d", holder) : NULL;
+}
+
 char *owner_describe(const char *store)
 {
     struct flock lock = manifest_holder(store);
-    if (lock.l_type == F_UNLCK) {
-        /* The daemon's lock on the data file has no pid of its own, so its length is the pid. */
-        lock = find_lock(store, "");
-        if (lock.l_type == F_UNLCK || lock.l_pid != -1 || lock.l_len <= 1)
-            return NULL;
-        return text_format("Its owner is pid %jd", (intmax_t)lock.l_len);
-    }
+    if (lock.l_type == F_UNLCK)
+        return describe_by_data_file(store);
     json_t *record = read_record(store);
     char *text = is_current(record, lock.l_pid) ? describe_record(record) : NULL;
     json_decref(record);
     return text;
 }
 
-/* Whether a path ends in the name of this store's socket, and then in `suffix`. */
-static bool names_socket(const struct runtime_entry *entry, const char *path, const char *suffix)
+/* Whether a path ends in the name of this store's socket. */
+static bool names_socket(const struct runtime_entry *entry, const char *path)
 {
-    const char *name = strrchr(entry->socket, '/');
-    const char *found = strrchr(path, '/');
-    return found != NULL && strncmp(found, name, strlen(name)) == 0 &&
-           strcmp(found + strlen(name), suffix) == 0;
+    const char *name = strrchr(path, '/');
+    return name != NULL && strcmp(name, strrchr(entry->socket, '/')) == 0;
 }
 
 static char *recorded_socket(const struct runtime_entry *entry)
@@ -224,7 +221,7 @@ static char *recorded_socket(const struct runtime_entry *entry)
         struct address address = {0};
         struct error ignored = {0};
         if (text != NULL && address_parse(text, &address, &ignored) == 0 &&
-            address.kind == ADDRESS_UNIX && names_socket(entry, address.name, ""))
+            address.kind == ADDRESS_UNIX && names_socket(entry, address.name))
             path = memory_string(address.name);
         address_clear(&address);
         error_clear(&ignored);
@@ -233,27 +230,13 @@ static char *recorded_socket(const struct runtime_entry *entry)
     return path;
 }
 
-/* Linux shows a process's descriptors only to those who may debug it, so this lets in nobody new.
- */
 static char *held_socket(const struct runtime_entry *entry)
 {
     pid_t holder = manifest_holder(entry->store).l_pid;
-    if (holder <= 0)
+    char path[PATH_MAX];
+    if (holder <= 0 || !os_find_held_socket(holder, strrchr(entry->socket, '/') + 1, path))
         return NULL;
-    char *folder = text_format("/proc/%d/fd", holder);
-    char *path = NULL;
-    DIR *listing = opendir(folder);
-    const struct dirent *each = NULL;
-    while (listing != NULL && path == NULL && (each = readdir(listing)) != NULL) {
-        char target[PATH_MAX + 1] = {0};
-        if (readlinkat(dirfd(listing), each->d_name, target, PATH_MAX) > 0 &&
-            (names_socket(entry, target, "") || names_socket(entry, target, " (deleted)")))
-            path = text_format("%s/%s", folder, each->d_name);
-    }
-    if (listing != NULL)
-        closedir(listing);
-    free(folder);
-    return path;
+    return memory_string(path);
 }
 
 char *owner_socket(const struct runtime_entry *entry, enum owner_route route)
@@ -267,14 +250,13 @@ char *owner_socket(const struct runtime_entry *entry, enum owner_route route)
  * it, and that name is the hash of its store's path. */
 bool owner_is_peer(const struct runtime_entry *entry, int fd)
 {
-    struct ucred peer;
+    uid_t user = 0;
     struct {
         struct sockaddr_un address;
         char end;
     } bound = {0};
-    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 &&
-           peer.uid == geteuid() &&
+    return os_peer(fd, NULL, &user) == 0 && user == geteuid() &&
            getpeername(fd, (struct sockaddr *)&bound.address, &(socklen_t){sizeof bound.address}) ==
                0 &&
-           names_socket(entry, bound.address.sun_path, "");
+           names_socket(entry, bound.address.sun_path);
 }

@@ -29,7 +29,7 @@ char *owner_describe(const char *store);
 enum owner_route {
     ROUTE_RUNTIME, /* in our own runtime folder */
     ROUTE_RECORD,  /* in the daemon's, as its record has it */
-    ROUTE_PROCESS, /* through /proc, where the daemon keeps it even once it has been removed */
+    ROUTE_PROCESS, /* through the daemon, which holds it even once it has been removed */
     ROUTE_COUNT,
 };
 

@@ -1,6 +1,7 @@
 #include "proto/runtime.h"
 
 #include "base/hash.h"
+#include "base/os/os.h"
 #include "base/text.h"
 
 #include <dirent.h>
@@ -52,7 +53,7 @@ static int find_folder(char **folder, struct error *err)
     char *own = text_format("/h5writerd-%u", geteuid());
     char *names[] = {folder_from("H5WRITERD_RUNTIME_DIR", ""),
                      folder_from("XDG_RUNTIME_DIR", "/h5writerd"), text_format("/tmp%s", own),
-                     folder_from("TMPDIR", own), text_format("/dev/shm%s", own)};
+                     folder_from("TMPDIR", own), text_format(OS_MEMORY_FOLDER "%s", own)};
     struct buffer causes = {0};
     *folder = NULL;
     for (size_t i = 0; i < COUNT_OF(names); i++) {

@@ -1,6 +1,7 @@
 #include "client/c/dial.h"
 
 #include "base/memory.h"
+#include "base/os/os.h"
 #include "base/text.h"
 #include "client/c/clock.h"
 #include "proto/owner.h"
@@ -12,10 +13,6 @@
 #include <unistd.h>
 
 #define UNANSWERED_TRIES 3
-/* Since Linux 6.15. Before that, probes slow down to one in two minutes. */
-#ifndef TCP_RTO_MAX_MS
-#define TCP_RTO_MAX_MS 44
-#endif
 
 static void set_option(int fd, int level, int name, int value)
 {
@@ -34,45 +31,38 @@ static int give_up(int fd)
 /* It connects while still blocking, since a full backlog would otherwise look like a refusal. */
 static int dial_unix(const char *path, double timeout)
 {
-    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    int fd = os_socket(AF_UNIX, true);
     if (fd < 0)
         return -1;
     struct timeval limit = {.tv_sec = (time_t)timeout + 1};
     (void)setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
     set_option(fd, SOL_SOCKET, SO_SNDBUF, 4 * MIB);
-    if (TEMP_FAILURE_RETRY(address_connect_unix(fd, path)) != 0 ||
-        fcntl(fd, F_SETFL, O_NONBLOCK) != 0)
+    if (OS_RETRY(os_connect_unix(fd, path)) != 0 || fcntl(fd, F_SETFL, O_NONBLOCK) != 0)
         return give_up(fd);
     return fd;
 }
 
 static int dial_tcp(const struct addrinfo *peer, double timeout)
 {
-    int fd = socket(peer->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    int fd = os_socket(peer->ai_family, false);
     if (fd < 0)
         return -1;
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
     /* Keepalives notice a dead link after 25 s, but only while nothing waits to be sent. */
-    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 10);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 5);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, UNANSWERED_TRIES);
+    os_tcp_keep_alive(fd, 10, 5, UNANSWERED_TRIES);
     if (connect(fd, peer->ai_addr, peer->ai_addrlen) != 0 && errno != EINPROGRESS)
         return give_up(fd);
     int cause = ETIMEDOUT;
     if (clock_poll(fd, POLLOUT, timeout) != 0)
         (void)getsockopt(fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){sizeof cause});
-    set_option(fd, IPPROTO_TCP, TCP_RTO_MAX_MS, 10 * 1000);
+    os_tcp_limit_backoff(fd, 10);
     errno = cause;
     return cause == 0 ? fd : give_up(fd);
 }
 
 bool dial_has_vanished(int fd, double seconds)
 {
-    struct tcp_info info;
-    return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0 &&
-           info.tcpi_retransmits + info.tcpi_probes >= UNANSWERED_TRIES &&
-           info.tcpi_last_ack_recv > seconds * 1000;
+    return os_tcp_is_silent(fd, UNANSWERED_TRIES, seconds);
 }
 
 static int no_answer(int cause, struct error *err)

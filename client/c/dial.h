@@ -12,7 +12,7 @@ int dial_socket(const struct address *address, double timeout, int *fd, struct e
 /* The same, to this user's daemon of a store, wherever its runtime folder is. */
 int dial_store(const struct runtime_entry *entry, double timeout, int *fd, struct error *err);
 /* Whether a TCP peer's machine has answered nothing for so long, though it was asked again and
- * again. TCP_USER_TIMEOUT would not do: it also ends a connection whose peer answers every probe
+ * again. os_tcp_limit_wait would not do: it also ends a connection whose peer answers every probe
  * but has no room, as when its disk stalls. */
 bool dial_has_vanished(int fd, double seconds);
 

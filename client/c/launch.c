@@ -1,5 +1,6 @@
 #include "client/c/launch.h"
 
+#include "base/os/os.h"
 #include "base/text.h"
 #include "client/c/clock.h"
 
@@ -14,8 +15,9 @@
 
 static char *sibling_program(void)
 {
-    char self[PATH_MAX + 1] = {0};
-    const char *slash = readlink("/proc/self/exe", self, PATH_MAX) > 0 ? strrchr(self, '/') : NULL;
+    char self[PATH_MAX];
+    os_program_path(self);
+    const char *slash = strrchr(self, '/');
     return text_format("%.*s/h5writerd", slash != NULL ? (int)(slash - self) : 0, self);
 }
 
@@ -31,7 +33,7 @@ static _Noreturn void become_daemon(const char *const *programs, const char **ar
     int nothing = open("/dev/null", O_RDWR);
     dup2(nothing, STDIN_FILENO);
     dup2(log, STDERR_FILENO); /* for what goes wrong before it can open the log, as in the loader */
-    closefrom(STDERR_FILENO + 1);
+    os_close_from(STDERR_FILENO + 1);
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
@@ -60,7 +62,7 @@ static int spawn(const char *store, enum launch_mode mode, int output, int log)
     free(sibling);
     if (child < 0)
         return -1;
-    (void)TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
+    (void)OS_RETRY(waitpid(child, NULL, 0));
     return 0;
 }
 
@@ -72,7 +74,7 @@ static bool read_line(int fd, double timeout, struct buffer *line)
         char bytes[4096];
         if (clock_poll(fd, POLLIN, timeout) == 0)
             return false;
-        ssize_t size = TEMP_FAILURE_RETRY(read(fd, bytes, sizeof bytes));
+        ssize_t size = OS_RETRY(read(fd, bytes, sizeof bytes));
         if (size <= 0)
             break;
         buffer_add(line, bytes, (size_t)size);
@@ -117,7 +119,7 @@ static int launch(const struct runtime_entry *entry, enum launch_mode mode, doub
 {
     off_t since = lseek(log, 0, SEEK_END);
     int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0)
+    if (os_pipe(ends) != 0)
         return error_set(err, ERROR_UNAVAILABLE, "cannot start a daemon: %s", strerror(errno));
     int result = spawn(entry->store, mode, ends[1], log);
     if (result != 0)

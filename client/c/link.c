@@ -1,5 +1,6 @@
 #include "client/c/link.h"
 
+#include "base/os/os.h"
 #include "client/c/clock.h"
 #include "client/c/dial.h"
 
@@ -67,10 +68,10 @@ static void await_peer(struct link *link, short events)
         take_in(link);
 }
 
-static void send_raw(struct link *link, const char *bytes, size_t size, int flags)
+static void send_raw(struct link *link, const char *bytes, size_t size, bool more)
 {
     while (size > 0 && link->broken.code == ERROR_NONE) {
-        ssize_t sent = send(link->fd, bytes, size, MSG_NOSIGNAL | flags);
+        ssize_t sent = os_send(link->fd, bytes, size, more);
         if (sent >= 0) {
             bytes += sent;
             size -= (size_t)sent;
@@ -88,14 +89,14 @@ static void send_encrypted(struct link *link)
 {
     char *bytes = NULL;
     long size = BIO_get_mem_data(SSL_get_wbio(link->tls), &bytes);
-    send_raw(link, bytes, (size_t)size, 0);
+    send_raw(link, bytes, (size_t)size, false);
     (void)BIO_reset(SSL_get_wbio(link->tls));
 }
 
-static void transmit(struct link *link, const char *bytes, size_t size, int flags)
+static void transmit(struct link *link, const char *bytes, size_t size, bool more)
 {
     if (link->tls == NULL) {
-        send_raw(link, bytes, size, flags);
+        send_raw(link, bytes, size, more);
         return;
     }
     for (size_t at = 0; at < size && link->broken.code == ERROR_NONE; at += BATCH_SIZE) {
@@ -189,16 +190,16 @@ struct buffer *link_output(struct link *link)
 
 void link_flush(struct link *link)
 {
-    transmit(link, link->output.items, link->output.count, 0);
+    transmit(link, link->output.items, link->output.count, false);
     link->output.count = 0;
 }
 
 void link_send(struct link *link, const void *payload, size_t size)
 {
     if (size >= COPY_LIMIT) {
-        transmit(link, link->output.items, link->output.count, MSG_MORE);
+        transmit(link, link->output.items, link->output.count, true);
         link->output.count = 0;
-        transmit(link, payload, size, 0);
+        transmit(link, payload, size, false);
         return;
     }
     buffer_add(&link->output, payload, size);

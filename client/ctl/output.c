@@ -1,10 +1,10 @@
 #include "client/ctl/output.h"
 
+#include "base/os/os.h"
 #include "base/ranges.h"
 #include "base/text.h"
 
 #include <limits.h>
-#include <sys/ioctl.h>
 #include <wchar.h>
 
 PRINTF_LIKE(2, 0) static void print_line(FILE *stream, const char *format, va_list args)
@@ -46,10 +46,10 @@ const char *output_plural(uint64_t count)
 
 unsigned output_width(FILE *stream)
 {
-    struct winsize size;
-    if (ioctl(fileno(stream), TIOCGWINSZ, &size) != 0)
+    int width = os_terminal_width(fileno(stream));
+    if (width < 0)
         return 0;
-    return size.ws_col > 0 ? size.ws_col : 80;
+    return width > 0 ? (unsigned)width : 80;
 }
 
 /* The columns that printable text takes, as far as `most` of them. `*size` gets those bytes. */

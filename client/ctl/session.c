@@ -1,6 +1,7 @@
 #include "client/ctl/session.h"
 
 #include "base/log.h"
+#include "base/os/os.h"
 #include "base/text.h"
 #include "client/ctl/arguments.h"
 #include "client/ctl/output.h"
@@ -13,8 +14,8 @@
 /* A daemon whose backlog is full is running too. */
 static bool is_running(const struct runtime_entry *entry)
 {
-    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    bool running = address_connect_unix(fd, entry->socket) == 0 || errno == EAGAIN;
+    int fd = os_socket(AF_UNIX, false);
+    bool running = os_connect_unix(fd, entry->socket) == 0 || errno == EAGAIN;
     close(fd);
     return running || owner_is_alive(entry->store);
 }

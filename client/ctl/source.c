@@ -1,5 +1,6 @@
 #include "client/ctl/source.h"
 
+#include "base/os/os.h"
 #include "base/path.h"
 
 #include <assert.h>
@@ -21,7 +22,7 @@ static int read_exactly(const struct source *source, uint64_t offset, char *to, 
                         struct error *err)
 {
     while (size > 0) {
-        ssize_t got = TEMP_FAILURE_RETRY(pread(source->fd, to, size, (off_t)offset));
+        ssize_t got = OS_RETRY(pread(source->fd, to, size, (off_t)offset));
         if (got <= 0)
             return error_set(err, ERROR_STORAGE, "cannot read %s: %s", source->path,
                              got == 0 ? "it became shorter" : strerror(errno));
@@ -45,8 +46,7 @@ static int view(struct source *source, uint64_t offset, size_t size, size_t ahea
     if (!holds(window, offset, size)) {
         uint64_t passed = window->start / CACHE_PIECE * CACHE_PIECE;
         if (!source->header.fortran_order && offset > passed)
-            (void)posix_fadvise(source->fd, (off_t)passed, (off_t)(offset - passed),
-                                POSIX_FADV_DONTNEED);
+            os_drop_cache(source->fd, passed, offset - passed);
         size_t length = MAX(size, MIN(ahead, source->file_size - offset));
         window->bytes.count = 0;
         vec_reserve(&window->bytes, length);
@@ -221,7 +221,7 @@ int source_open(const char *path, uint64_t array, struct source *source, struct 
 void source_close(struct source *source)
 {
     if (source->fd >= 0) {
-        (void)posix_fadvise(source->fd, 0, 0, POSIX_FADV_DONTNEED);
+        os_drop_cache(source->fd, 0, 0);
         close(source->fd);
     }
     json_decref(source->header.type);

@@ -1,9 +1,9 @@
+#include "base/os/os.h"
 #include "client/c/clock.h"
 #include "client/ctl/output.h"
 #include "client/ctl/session.h"
 
 #include <inttypes.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 /* From the reply, which says that the store is closed, to the end of the process. */
@@ -17,7 +17,7 @@ static int run(const struct invocation *call, struct error *err)
     const json_t *welcome = session_welcome(session);
     uint64_t pid = reply_count(welcome, "pid");
     bool local = session->client->peer.address.kind == ADDRESS_UNIX;
-    int process = local ? (int)syscall(SYS_pidfd_open, (pid_t)pid, 0) : -1;
+    int process = local ? os_watch_process((pid_t)pid) : -1;
     int result = session_request(session, json_pack("{ss}", "op", "stop"), NULL, err);
     if (result != 0 && session->client->stopped) /* someone else was first */
         result = 0;

@@ -2,6 +2,7 @@
 #include "daemon/server/service.h"
 #include "daemon/server/state.h"
 
+#include "base/os/os.h"
 #include "base/text.h"
 
 #include <errno.h>
@@ -161,7 +162,7 @@ static bool is_left_over(const char *path)
     if (lstat(path, &file) != 0 || !S_ISSOCK(file.st_mode))
         return false;
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    return address_connect_unix(fd, path) != 0 ? give_up(fd) == -ECONNREFUSED : (close(fd), false);
+    return os_connect_unix(fd, path) != 0 ? give_up(fd) == -ECONNREFUSED : (close(fd), false);
 }
 
 static int bind_unix(struct server *server, const struct address *address, struct error *err)
@@ -170,7 +171,7 @@ static int bind_unix(struct server *server, const struct address *address, struc
         (void)unlink(address->name);
     /* On Linux the file takes the mode of the socket, so it is never open to others. */
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (fd < 0 || fchmod(fd, 0600) != 0 || address_bind_unix(fd, address->name) != 0 ||
+    if (fd < 0 || fchmod(fd, 0600) != 0 || os_bind_unix(fd, address->name) != 0 ||
         listen(fd, BACKLOG) != 0)
         return error_set(err, ERROR_REFUSED, "%s", strerror(-give_up(fd)));
     add(server, LISTEN_UNIX, fd, address)->file = memory_string(address->name);

@@ -1,25 +1,20 @@
 #include "base/io.h"
 
+#include "base/os/os.h"
 #include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
-#include <linux/magic.h>
-#include <pthread.h>
-#include <stdatomic.h>
 #include <stdio.h>
-#include <sys/file.h>
-#include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/statfs.h>
 #include <time.h>
 #include <unistd.h>
 
 #define UNUSED __attribute__((unused))
 
-/* Descriptors that are to bypass the page cache carry this bit. Where O_DIRECT does not work, their
+/* Descriptors that are to bypass the page cache carry this bit. Where that does not work, their
  * reads and writes go through the cache, and their pages are dropped at once. */
 enum {
     UNCACHED = 1 << 30
@@ -67,15 +62,9 @@ static int convert_stat(int result, const struct stat *from, struct io_stat *to)
 {
     if (result != 0)
         return -errno;
-    *to = (struct io_stat){from->st_dev,
-                           from->st_ino,
-                           (uint64_t)from->st_size,
-                           (uint64_t)from->st_mtim.tv_sec * 1000000000 +
-                               (uint64_t)from->st_mtim.tv_nsec,
-                           from->st_mode,
-                           (uint64_t)from->st_blocks * 512,
-                           from->st_uid,
-                           from->st_gid};
+    *to = (struct io_stat){from->st_dev,      from->st_ino,  (uint64_t)from->st_size,
+                           os_modified(from), from->st_mode, (uint64_t)from->st_blocks * 512,
+                           from->st_uid,      from->st_gid};
     return 0;
 }
 
@@ -93,13 +82,10 @@ static int system_stat(UNUSED struct io *io, int fd, struct io_stat *out)
 
 static int system_stat_disk(UNUSED struct io *io, int fd, struct io_disk *disk)
 {
-    struct statfs found;
-    if (fstatfs(real(fd), &found) != 0)
+    struct os_file_system found;
+    if (os_file_system(real(fd), &found) != 0)
         return -errno;
-    uint32_t type = (uint32_t)found.f_type;
-    disk->free_bytes = found.f_blocks > 0 ? found.f_bavail * (uint64_t)found.f_frsize : UINT64_MAX;
-    disk->remote = type == NFS_SUPER_MAGIC || type == SMB_SUPER_MAGIC || type == CIFS_SUPER_MAGIC ||
-                   type == SMB2_SUPER_MAGIC;
+    *disk = (struct io_disk){found.free_bytes, found.remote};
     return 0;
 }
 
@@ -117,12 +103,7 @@ static int system_set_owner(UNUSED struct io *io, int fd, uint32_t user, uint32_
 
 static int system_rename(UNUSED struct io *io, const char *from, const char *to, bool replace)
 {
-    if (renameat2(AT_FDCWD, from, AT_FDCWD, to, replace ? 0 : RENAME_NOREPLACE) == 0)
-        return 0;
-    if (errno != EINVAL || replace)
-        return -errno;
-    /* NFS and older ZFS lack the flag. A link never replaces either. */
-    return link(from, to) == 0 ? checked(unlink(from)) : -errno;
+    return checked(replace ? rename(from, to) : os_rename_exclusive(from, to));
 }
 
 static int system_remove(UNUSED struct io *io, const char *path)
@@ -137,7 +118,7 @@ static int system_sync_folder(UNUSED struct io *io, const char *path)
     free(copy);
     if (fd < 0)
         return fd;
-    int result = checked(fsync(fd));
+    int result = checked(os_sync(fd));
     close(fd);
     return result;
 }
@@ -149,7 +130,7 @@ static int system_open(UNUSED struct io *io, const char *path, unsigned flags)
     int fd = checked(open(path, mode, 0666));
     if (fd < 0 || (flags & IO_DIRECT) == 0)
         return fd;
-    (void)fcntl(fd, F_SETFL, O_DIRECT);
+    (void)os_bypass_cache(fd, true);
     return fd | UNCACHED;
 }
 
@@ -158,74 +139,44 @@ static void system_close(UNUSED struct io *io, int fd)
     close(real(fd));
 }
 
-static void forget_pages(int fd, uint64_t offset, size_t size)
-{
-    (void)posix_fadvise(real(fd), (off_t)offset, (off_t)size, POSIX_FADV_DONTNEED);
-}
-
 static bool uses_cache_unwanted(int fd)
 {
-    return (fd & UNCACHED) != 0 && (fcntl(real(fd), F_GETFL) & O_DIRECT) == 0;
+    return (fd & UNCACHED) != 0 && !os_bypasses_cache(real(fd));
 }
 
-/* After a failed read or write: a disk whose sectors are larger than our blocks refuses O_DIRECT
+/* After a failed read or write: a disk whose sectors are larger than our blocks refuses to bypass
+ * the cache
  * only then. True if the call is worth another try. */
 static bool fell_back_to_cache(int fd)
 {
-    return errno == EINVAL && (fd & UNCACHED) != 0 && fcntl(real(fd), F_SETFL, 0) == 0;
+    return errno == EINVAL && (fd & UNCACHED) != 0 && os_bypass_cache(real(fd), false) == 0;
 }
 
 static ssize_t system_read(UNUSED struct io *io, int fd, void *bytes, size_t size, uint64_t offset)
 {
-    ssize_t done = TEMP_FAILURE_RETRY(pread(real(fd), bytes, size, (off_t)offset));
+    ssize_t done = OS_RETRY(pread(real(fd), bytes, size, (off_t)offset));
     if (done < 0 && fell_back_to_cache(fd))
-        done = TEMP_FAILURE_RETRY(pread(real(fd), bytes, size, (off_t)offset));
+        done = OS_RETRY(pread(real(fd), bytes, size, (off_t)offset));
     if (done < 0)
         return -errno;
     if (uses_cache_unwanted(fd))
-        forget_pages(fd, offset, size);
+        os_drop_cache(real(fd), offset, size);
     return done;
-}
-
-/* The kernel reports a write-back error once for each open file, to whoever asks first. A writer
- * that waits for its pages may thus take the report that a sync on another thread should have had.
- * So the error is kept here, and a sync lets the waits under way end before it looks (I6). */
-static pthread_rwlock_t write_back_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
-static atomic_bool write_back_failed;
-
-static bool write_back(int fd, uint64_t offset, size_t size)
-{
-    const unsigned wait =
-        SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
-    pthread_rwlock_rdlock(&write_back_lock);
-    bool failed =
-        sync_file_range(real(fd), (off_t)offset, (off_t)size, wait) != 0 && errno != ENOSYS;
-    if (failed)
-        atomic_store(&write_back_failed, true);
-    pthread_rwlock_unlock(&write_back_lock);
-    return !failed;
-}
-
-static bool any_write_back_failed(void)
-{
-    pthread_rwlock_wrlock(&write_back_lock);
-    bool failed = atomic_load(&write_back_failed);
-    pthread_rwlock_unlock(&write_back_lock);
-    return failed;
 }
 
 static ssize_t system_write(UNUSED struct io *io, int fd, const void *bytes, size_t size,
                             uint64_t offset)
 {
-    ssize_t done = TEMP_FAILURE_RETRY(pwrite(real(fd), bytes, size, (off_t)offset));
+    ssize_t done = OS_RETRY(pwrite(real(fd), bytes, size, (off_t)offset));
     if (done < 0 && fell_back_to_cache(fd))
-        done = TEMP_FAILURE_RETRY(pwrite(real(fd), bytes, size, (off_t)offset));
+        done = OS_RETRY(pwrite(real(fd), bytes, size, (off_t)offset));
     if (done < 0)
         return -errno;
     if (uses_cache_unwanted(fd)) {
-        if (!write_back(fd, offset, (size_t)done)) /* only clean pages can be dropped */
+        if (os_write_back(real(fd), offset, (size_t)done) !=
+            0) /* only clean pages can be dropped */
             return -EIO;
-        forget_pages(fd, offset, (size_t)done);
+        os_drop_cache(real(fd), offset, (size_t)done);
     }
     return done;
 }
@@ -237,8 +188,8 @@ static bool is_read_only(int fd)
 
 static int system_sync(UNUSED struct io *io, int fd)
 {
-    int result = checked(fdatasync(real(fd)));
-    if (result == 0 && (fd & UNCACHED) != 0 && any_write_back_failed())
+    int result = checked(os_sync_data(real(fd)));
+    if (result == 0 && (fd & UNCACHED) != 0 && os_write_back_failed())
         return -EIO;
     /* A file system that cannot be written, such as squashfs, has no sync and needs none. */
     return result == -EINVAL && is_read_only(fd) ? 0 : result;
@@ -246,24 +197,7 @@ static int system_sync(UNUSED struct io *io, int fd)
 
 static int system_set_length(UNUSED struct io *io, int fd, uint64_t length)
 {
-    return checked((int)TEMP_FAILURE_RETRY(ftruncate(real(fd), (off_t)length)));
-}
-
-static int allocate(int fd, int mode, uint64_t offset, uint64_t size)
-{
-    return checked((int)TEMP_FAILURE_RETRY(
-        fallocate(real(fd), mode | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size)));
-}
-
-static bool copies_on_write(int fd)
-{
-    const uint32_t zfs = 0x2fc12fc1;
-    const uint32_t bcachefs = 0xca451a4e;
-    struct statfs found;
-    if (fstatfs(real(fd), &found) != 0)
-        return false;
-    uint32_t type = (uint32_t)found.f_type;
-    return type == BTRFS_SUPER_MAGIC || type == zfs || type == bcachefs;
+    return checked(OS_RETRY(ftruncate(real(fd), (off_t)length)));
 }
 
 static int system_reserve(UNUSED struct io *io, int fd, uint64_t offset, uint64_t size)
@@ -272,23 +206,26 @@ static int system_reserve(UNUSED struct io *io, int fd, uint64_t offset, uint64_
     struct rlimit limit;
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + size > limit.rlim_cur)
         return -EFBIG;
-    return copies_on_write(fd) ? -EOPNOTSUPP : allocate(fd, 0, offset, size);
+    struct os_file_system disk;
+    if (os_file_system(real(fd), &disk) == 0 && disk.copies_on_write)
+        return -EOPNOTSUPP;
+    return checked(os_reserve(real(fd), offset, size));
 }
 
 static int system_punch(UNUSED struct io *io, int fd, uint64_t offset, uint64_t size)
 {
-    return allocate(fd, FALLOC_FL_PUNCH_HOLE, offset, size);
+    return checked(os_punch(real(fd), offset, size));
 }
 
 static void system_drop_cache(UNUSED struct io *io, int fd)
 {
-    forget_pages(fd, 0, 0);
+    os_drop_cache(real(fd), 0, 0);
 }
 
-/* flock does not tell who holds it, so the holder also takes a POSIX lock, which does. */
+/* os_lock does not tell who holds it, so the holder also takes a POSIX lock, which does. */
 static int system_lock(UNUSED struct io *io, int fd, bool exclusive, pid_t *holder)
 {
-    int result = checked(flock(real(fd), (exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB));
+    int result = checked(os_lock(real(fd), exclusive));
     struct flock mark = {.l_type = result == 0 ? F_RDLCK : F_WRLCK};
     *holder = 0;
     if (result == 0 && exclusive)
@@ -298,25 +235,14 @@ static int system_lock(UNUSED struct io *io, int fd, bool exclusive, pid_t *hold
     return result;
 }
 
-/* A classic POSIX lock would end when this process closes any other descriptor of the file. The
- * kind that is used here does not tell who holds it, so its length does. */
 static int system_lock_range(UNUSED struct io *io, int fd)
 {
-    struct flock range = {.l_type = is_read_only(fd) ? F_RDLCK : F_WRLCK, .l_len = getpid()};
-    int result = checked(fcntl(real(fd), F_OFD_SETLK, &range));
-    /* Some file systems turn flock into a lock on all of the file, so that we meet our own. */
-    if (result == -EWOULDBLOCK && fcntl(real(fd), F_OFD_GETLK, &range) == 0 &&
-        range.l_type != F_UNLCK && range.l_len == 0)
-        return -EOPNOTSUPP;
-    return result;
+    return checked(os_lock_range(real(fd), !is_read_only(fd)));
 }
 
-/* A write lease is granted only to the sole open description of a file. */
 static int system_probe(UNUSED struct io *io, int fd)
 {
-    if (fcntl(real(fd), F_SETLEASE, F_WRLCK) != 0)
-        return errno == EAGAIN ? 1 : -errno;
-    return checked(fcntl(real(fd), F_SETLEASE, F_UNLCK));
+    return checked(os_probe_openers(real(fd)));
 }
 
 static double system_now(UNUSED struct io *io)
@@ -328,13 +254,14 @@ static double system_now(UNUSED struct io *io)
 
 static void system_sleep(UNUSED struct io *io, double seconds)
 {
-    usleep((useconds_t)(seconds * 1e6));
+    time_t whole = (time_t)seconds;
+    nanosleep(&(struct timespec){whole, (long)((seconds - (double)whole) * 1e9)}, NULL);
 }
 
 static uint64_t system_random(UNUSED struct io *io)
 {
     uint64_t value = 0;
-    if (getentropy(&value, sizeof value) != 0)
+    if (os_random(&value, sizeof value) != 0)
         abort();
     return value;
 }
