@@ -17,7 +17,7 @@ import pytest
 import h5writerd
 import harness
 import raw
-from h5writerd import _runtime
+from h5writerd._connection import runtime
 from harness import DAEMON, ctl, ctl_json, run
 from ledger import manifest_of
 from loop import MIB, NoLoopMountsError, loop_disk
@@ -160,7 +160,7 @@ def test_a_copied_record_does_not_lead_to_the_original(c, daemon, path):
 
 def test_a_link_to_another_stores_socket_is_not_followed(c, daemon, path, tmp_path):
     other = path.with_name("other.h5")
-    link = tmp_path / Path(_runtime.socket_path(str(other))).name
+    link = tmp_path / Path(runtime.socket_path(str(other))).name
     link.symlink_to(daemon.socket_path)
     for open_and_tell in (
         lambda: h5writerd.open(other).status()["store"],
@@ -192,7 +192,7 @@ def test_another_user_at_a_stale_address_is_told_nothing(start_daemon, path, tmp
 
 @needs_root
 def test_another_user_cannot_use_any_route_to_the_daemon(daemon, path):
-    routes = list(_runtime.sockets(str(path), daemon.socket_path))
+    routes = list(runtime.sockets(str(path), daemon.socket_path))
     assert len(routes) == 3
     for route in routes:
         with socket.socket(socket.AF_UNIX) as client, acting_as(NOBODY):
@@ -291,7 +291,7 @@ def test_a_deleted_store_is_not_offered(daemon, path, runtime_dir):
 
 def test_the_logs_of_private_daemons_do_not_pile_up(start_daemon, tmp_path, runtime_dir):
     def log_of(name):
-        return Path(_runtime.socket_path(str(tmp_path / name))).with_suffix(".log")
+        return Path(runtime.socket_path(str(tmp_path / name))).with_suffix(".log")
 
     (runtime_dir / "mine.log").touch()
     for name in ("died", "died long ago"):

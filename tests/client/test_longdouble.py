@@ -26,7 +26,7 @@ WRITES = {
 def become_foreign(monkeypatch):
     """From then on, the client takes its machine's longdouble to be another than the daemon's."""
     other = 113 if np.finfo(np.longdouble).nmant == 63 else 64
-    return lambda: monkeypatch.setattr("h5writerd._types.LONGDOUBLE_BITS", other, raising=False)
+    return lambda: monkeypatch.setattr("h5writerd._arrays.dtypes.LONGDOUBLE_BITS", other)
 
 
 def test_a_foreign_client_stores_no_longdouble(path, become_foreign):

@@ -21,7 +21,7 @@ import pytest
 import h5writerd
 import harness
 import raw
-from h5writerd import _target, _tcp
+from h5writerd._connection import dial, tcp
 from raw import MIB, TOKEN
 
 WIDTH = 8 * MIB  # of int64: more than the sockets hold
@@ -56,8 +56,8 @@ def go_deaf(connection):
 
 @pytest.mark.parametrize("seconds", [80 if LONG else 3])
 def test_a_streamed_chunk_outlasts_a_stall(served, c, path, monkeypatch, caplog, seconds):
-    if seconds < _tcp.VANISHED_SECONDS:
-        monkeypatch.setattr(_tcp, "VANISHED_SECONDS", 0.5)
+    if seconds < tcp.VANISHED_SECONDS:
+        monkeypatch.setattr(tcp, "VANISHED_SECONDS", 0.5)
     address = served.address("tcp")
     x = c.start(address, [2, WIDTH], token=TOKEN)
     c("begin", chunk=1)
@@ -85,7 +85,7 @@ def test_a_streamed_chunk_outlasts_a_stall(served, c, path, monkeypatch, caplog,
 
 def test_a_new_client_waits_for_a_stalled_daemon(served, c, monkeypatch, caplog):
     if not LONG:
-        monkeypatch.setattr(_target, "_CONNECT_SECONDS", 0.5)
+        monkeypatch.setattr(dial, "_CONNECT_SECONDS", 0.5)
     address = served.address("tcp")
     with raw.Wire(address) as half_greeted, ThreadPoolExecutor() as pool:
         raw.greeted(address).close()  # so the first has been accepted
@@ -106,7 +106,7 @@ def test_a_new_client_waits_for_a_stalled_daemon(served, c, monkeypatch, caplog)
 
 @pytest.mark.parametrize("width", [1, WIDTH // 4])
 def test_a_vanished_peer_is_noticed_with_bytes_in_flight(served, monkeypatch, caplog, width):
-    monkeypatch.setattr(_tcp, "VANISHED_SECONDS", 0.5)
+    monkeypatch.setattr(tcp, "VANISHED_SECONDS", 0.5)
     with h5writerd.open(served.address("tcp"), timeout=harness.PATIENCE) as store:
         store.require_dataset("x", (None, width), "i8")
         for each in connections_to(served.address("tcp")):

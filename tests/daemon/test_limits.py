@@ -84,7 +84,8 @@ def test_a_process_without_threads_starts_restarts_and_reaps_its_daemon(path):
 
 def test_an_interrupt_at_any_line_of_a_start_comes_through_and_harms_nothing(tmp_path):
     interrupt = TimeoutError  # as from a signal handler. It is easier to swallow than Ctrl-C.
-    ours = ("_private.py", "_runtime.py", "_target.py", "_peer.py")
+    ours = ("private_daemon.py", "runtime.py", "address.py", "dial.py", "peer.py")
+    ours += ("signals.py", "_log.py")
     seen, fired = set(), []
 
     def interrupt_once_at_each_line(frame, event, _):

@@ -1,4 +1,19 @@
-"""Write chunks into one HDF5 file, durably, through the h5writerd daemon."""
+"""Write chunks into one HDF5 file, durably, through the h5writerd daemon.
+
+Start with `h5writerd.open`, or with `h5writerd.Reader` to read a local file.
+"""
+
+# The classes that users see lie in the modules beside this one, whose names appear in tracebacks
+# and pickles. The work is done in subpackages, each of which explains itself in its __init__.py.
+# A layer imports only those below it, which tests/client/python/test_client_layers.py checks.
+#
+#   dask, ray, _shards                  writing from a cluster
+#   _store, _group, _dataset, ...       what open() returns
+#   _reader, _reader_missing            the Reader
+#   _client/, _local/                   chunks through the daemon; the bytes of a local file
+#   _connection/, _arrays/              requests and replies; arrays as bytes
+#   _concurrency/                       locks and threads that survive Ctrl-C
+#   _errors, _log, _ranges, _wire       exceptions, the logger, chunk numbers and frames
 
 from __future__ import annotations
 

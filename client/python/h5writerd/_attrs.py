@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from h5writerd import _values
-from h5writerd._client import Client
-from h5writerd._convert import as_array, converted
+from h5writerd._arrays import values
+from h5writerd._arrays.convert import as_array, converted
+from h5writerd._arrays.dtypes import as_dtype
+from h5writerd._client.client import Client
 from h5writerd._errors import Mismatch, NotFound, Unsupported
-from h5writerd._types import as_dtype
 from h5writerd._wire import Json
 
 
@@ -29,7 +29,7 @@ class Attributes(MutableMapping[str, Any]):
             ]
         except Mismatch as error:
             raise NotFound(str(error)) from None
-        array = _values.decode(value)
+        array = values.decode(value)
         return array if value["shape"] is None else array[()]
 
     def __setitem__(self, name: str, value: Any) -> None:
@@ -57,7 +57,7 @@ class Attributes(MutableMapping[str, Any]):
         encoded = {}
         for name, value in dict(other, **named).items():
             try:
-                encoded[_checked(name)] = _values.encode(value)
+                encoded[_checked(name)] = values.encode(value)
             except (Mismatch, Unsupported) as error:
                 raise type(error)(f"attribute {name!r}: {error}") from None
         if encoded:
@@ -65,13 +65,13 @@ class Attributes(MutableMapping[str, Any]):
 
     def create(self, name: str, data: Any, shape: Any = None, dtype: Any = None) -> None:
         """Sets an attribute with a given shape or dtype."""
-        if dtype is not None and not _values.is_empty(data):
+        if dtype is not None and not values.is_empty(data):
             dtype = as_dtype(dtype)
             if dtype.kind == "O":
                 data = np.array(data, dtype)
             else:
                 data = converted(as_array(data, dtype), dtype.base)
-        self[name] = data if shape is None else _values.value_array(data).reshape(shape)
+        self[name] = data if shape is None else values.value_array(data).reshape(shape)
 
     def modify(self, name: str, value: Any) -> None:
         """Sets an attribute, keeping the dtype that it has."""

@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from h5writerd import _codec, _reading, _selection, _writing
+from h5writerd._arrays import codec, selection
+from h5writerd._arrays.convert import as_array, converted
+from h5writerd._arrays.dtypes import Array, Dtype
+from h5writerd._arrays.layout import Layout, Shape, as_count
+from h5writerd._arrays.pieces import check_values
 from h5writerd._attrs import Attributes
-from h5writerd._client import Client
-from h5writerd._convert import as_array, converted
+from h5writerd._client import commits, fetch
+from h5writerd._client.client import Client
 from h5writerd._errors import Incomplete, Mismatch, NotReached, OutOfRange, Unsupported
-from h5writerd._layout import Layout, Shape, as_count
-from h5writerd._pieces import check_values
 from h5writerd._ranges import Chunks, runs
-from h5writerd._types import Array, Dtype
 
 
 class Dataset:
@@ -78,7 +79,7 @@ class Dataset:
     @property
     def compression(self) -> str | None:
         ids = [each["id"] for each in self._layout.filters]
-        return "gzip" if _codec.DEFLATE in ids else "zstd" if _codec.ZSTD in ids else None
+        return "gzip" if codec.DEFLATE in ids else "zstd" if codec.ZSTD in ids else None
 
     @property
     def attrs(self) -> Attributes:
@@ -111,11 +112,11 @@ class Dataset:
         layout = self._client.current(self._path)
         if layout.in_header:
             return layout.value if layout.value.shape is None else layout.value[key]
-        indexes = _selection.expand(key, len(layout.shape))
+        indexes = selection.expand(key, len(layout.shape))
         if layout.grows and isinstance(indexes[0], int | np.integer) and not layout.ragged:
             _check_reached(layout, int(indexes[0]))
-        picked = list(map(_selection.positions, indexes, layout.shape))
-        box = [_selection.bounds(each) for each in picked]
+        picked = list(map(selection.positions, indexes, layout.shape))
+        box = [selection.bounds(each) for each in picked]
         rows = picked[0]
         if isinstance(rows, int) or (isinstance(rows, range) and abs(rows.step) == 1):
             array = self._read(layout, box)
@@ -126,7 +127,7 @@ class Dataset:
             ]
             array = np.concatenate(parts, dtype=layout.dtype)
         for axis in reversed(range(len(picked))):
-            array = _selection.narrow(array, axis, picked[axis])
+            array = selection.narrow(array, axis, picked[axis])
         return array
 
     def _read(self, layout: Layout, box: list[range]) -> Array:
@@ -135,7 +136,7 @@ class Dataset:
             self._read_ragged(layout, box, out)
         elif out.size:
             chunks = range(box[0][0] // layout.chunk_rows, box[0][-1] // layout.chunk_rows + 1)
-            if _reading.read_box(self._client.session, layout, chunks, box, out) < len(out):
+            if fetch.read_box(self._client.session, layout, chunks, box, out) < len(out):
                 raise Incomplete(f"{self._path!r}: a short chunk lacks some of those rows")
         return out
 
@@ -146,7 +147,7 @@ class Dataset:
             starts, stops, numbers = self._spans.T
             out[...] = layout.fill
             chunks = runs(numbers[(starts < box[0].stop) & (stops > box[0].start)].tolist())
-            covered = sum(_reading.read_box(session, layout, run, box, out) for run in chunks)
+            covered = sum(fetch.read_box(session, layout, run, box, out) for run in chunks)
             return covered == len(out)
 
         try:
@@ -158,7 +159,7 @@ class Dataset:
         spans = [
             (place.start, place.start + place.rows, place.chunk)
             for run in Chunks(reply["committed"]).ranges
-            for place in _reading.locate(session, layout, run)
+            for place in fetch.locate(session, layout, run)
         ]
         self._spans = np.array(spans, np.int64).reshape(-1, 3)
         # With nothing missing, rows that no chunk holds were left by a replacement: they are fill.
@@ -170,17 +171,17 @@ class Dataset:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         """A `put` for each chunk that the rows cover."""
-        _writing.with_fresh_layouts(self._client, self._assign, key, value)
+        commits.with_fresh_layouts(self._client, self._assign, key, value)
 
     def _assign(self, key: Any, value: Any) -> None:
         layout = self._layout
-        rows, *rest = _selection.expand(key, len(layout.shape)) or [slice(None)]
+        rows, *rest = selection.expand(key, len(layout.shape)) or [slice(None)]
         if not all(map(_covers, rest, layout.shape[1:])):
             raise Mismatch(f"{self._path!r} takes whole rows. To stream a row, use store.chunk(i)")
         if layout.whole and _covers(rows, layout.shape[0] if layout.shape else 0):
-            _writing.put_whole(self._client, self._path, _like(layout, value))
+            commits.put_whole(self._client, self._path, _like(layout, value))
             return
-        layout = _writing.writable(self._client, self._path)
+        layout = commits.writable(self._client, self._path)
         if layout.ragged:
             raise Unsupported(
                 f"the daemon places the rows of {self._path!r}. Use store.put(i, ...)"
@@ -228,7 +229,7 @@ class Dataset:
         if len(chunks) > 1:
             for _, chunk in chunks:
                 check_values(layout, layout.check_slab(chunk))
-        _writing.put_each(self._client, self._path, chunks)
+        commits.put_each(self._client, self._path, chunks)
 
 
 def _covers(index: Any, size: int) -> bool:

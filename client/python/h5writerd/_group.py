@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from h5writerd import _writing
+from h5writerd._arrays.convert import as_array, converted
+from h5writerd._arrays.dtypes import as_dtype, longdouble_note, to_wire
+from h5writerd._arrays.layout import as_count, normal_name
+from h5writerd._arrays.values import base64_of
 from h5writerd._attrs import Attributes
-from h5writerd._client import Client
-from h5writerd._convert import as_array, converted
+from h5writerd._client import commits
+from h5writerd._client.client import Client
 from h5writerd._dataset import Dataset
 from h5writerd._errors import Mismatch, NotFound, Unsupported
-from h5writerd._layout import as_count, normal_name
-from h5writerd._types import as_dtype, longdouble_note, to_wire
-from h5writerd._values import base64_of
 from h5writerd._wire import Json
 
 
@@ -81,7 +81,7 @@ class Group:
                 "Links need h5py, or h5writerd.File in a later release. To copy a dataset as it "
                 "is now, assign dataset[...]"
             )
-        _writing.put_whole(self._client, self._join(name), array)
+        commits.put_whole(self._client, self._join(name), array)
 
     def __delitem__(self, name: str) -> None:
         self._client.window.drain()

@@ -8,7 +8,8 @@ import pickle
 from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
-import h5writerd
+from h5writerd import _store
+from h5writerd._store import Store
 
 Target = str | os.PathLike[str]
 
@@ -35,7 +36,7 @@ class Shards:
             raise ValueError("the list of targets is empty")
         self.remote = all(os.fspath(name).startswith(("tcp://", "tls://")) for name in names)
         with contextlib.ExitStack() as stack:
-            stores = [stack.enter_context(h5writerd.open(name, **options)) for name in names]
+            stores = [stack.enter_context(_store.open(name, **options)) for name in names]
             self._pickles = [pickle.dumps(store) for store in stores]
             # These connections keep private daemons running between the workers' tasks.
             self._stack = stack.pop_all()
@@ -51,12 +52,12 @@ class Shards:
     def close(self) -> None:
         self._stack.close()
 
-    def connect(self, shard: int) -> h5writerd.Store:
+    def connect(self, shard: int) -> Store:
         """A connection for the caller to close. It never leads to another store or epoch."""
-        store: h5writerd.Store = pickle.loads(self._pickles[shard])
+        store: Store = pickle.loads(self._pickles[shard])
         return store
 
-    def each(self) -> Iterator[h5writerd.Store]:
+    def each(self) -> Iterator[Store]:
         for shard in range(len(self)):
             with self.connect(shard) as store:
                 yield store

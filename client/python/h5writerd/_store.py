@@ -10,17 +10,19 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any
 
-from h5writerd import _reading, _target, _writing
-from h5writerd._claims import Claimer
-from h5writerd._client import Client
+from h5writerd._arrays.layout import as_count
+from h5writerd._client import commits, fetch
+from h5writerd._client.claims import Claimer
+from h5writerd._client.client import Client
+from h5writerd._client.commits import Arrays
+from h5writerd._connection import address
+from h5writerd._connection.peer import Peer
 from h5writerd._errors import Error, Incomplete, Mismatch, Unsupported
 from h5writerd._group import Group
-from h5writerd._layout import as_count
-from h5writerd._peer import Peer, log
+from h5writerd._log import log
 from h5writerd._ranges import Chunks
 from h5writerd._stream import ChunkWriter
 from h5writerd._wire import Json
-from h5writerd._writing import Arrays
 
 
 def open(
@@ -54,7 +56,7 @@ def open(
     if timeout is not None and not timeout >= 0:
         raise Mismatch(f"timeout must be a number of seconds or None, not {timeout!r}")
     patience = math.inf if timeout is None else timeout
-    peer = Peer(_target.parse(target, token, cafile), patience, overwrite=overwrite)
+    peer = Peer(address.parse(target, token, cafile), patience, overwrite=overwrite)
     client = Client(peer)
     try:
         if overwrite:
@@ -122,7 +124,7 @@ class Store(Group):
         Other bytes for a complete chunk raise Conflict, unless `replace`. A first axis that is
         too short raises Mismatch, unless `pad` extends it with the fill value.
         """
-        _writing.put(self._client, as_count(i, "a chunk"), _merged(arrays, named), replace, pad)
+        commits.put(self._client, as_count(i, "a chunk"), _merged(arrays, named), replace, pad)
 
     def submit(
         self,
@@ -139,11 +141,11 @@ class Store(Group):
         The future gives `i`. Its error is also raised by the next `submit`, `flush` or `close`.
         """
         chunk = as_count(i, "a chunk")
-        return _writing.submit(self._client, chunk, _merged(arrays, named), replace, pad)
+        return commits.submit(self._client, chunk, _merged(arrays, named), replace, pad)
 
     def append(self, arrays: Arrays | None = None, /, *, pad: bool = False, **named: Any) -> int:
         """As `put`, at one above the highest chunk, which it returns."""
-        return _writing.put(self._client, None, _merged(arrays, named), False, pad)
+        return commits.put(self._client, None, _merged(arrays, named), False, pad)
 
     def chunk(self, i: int, *, replace: bool = False, pad: bool = False) -> ChunkWriter:
         """A context manager that streams chunk `i`, and commits it on exit."""
@@ -205,4 +207,4 @@ class Store(Group):
         layouts = [each for each in self._client.describe()[0].values() if each.chunked]
         if not layouts:
             raise Incomplete(f"{self._client.peer.target.name} has no chunks yet")
-        return _reading.read_together(self._client.session, layouts, chunk)
+        return fetch.read_together(self._client.session, layouts, chunk)

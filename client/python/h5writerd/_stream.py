@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from h5writerd import _wire as wire
-from h5writerd._client import Client
-from h5writerd._convert import as_array, converted
+from h5writerd._arrays.convert import as_array, converted
+from h5writerd._arrays.dtypes import Array
+from h5writerd._arrays.layout import Layout
+from h5writerd._arrays.pieces import band_length, pieces
+from h5writerd._client.client import Client
+from h5writerd._client.commits import with_fresh_layouts, writable
+from h5writerd._concurrency.threads import Mutex
+from h5writerd._connection.request import Commit, Upload
 from h5writerd._errors import Error, Mismatch, Rejected
-from h5writerd._layout import Layout
-from h5writerd._pieces import band_length, pieces
-from h5writerd._request import Commit, Upload
-from h5writerd._threads import Mutex
-from h5writerd._types import Array
-from h5writerd._writing import with_fresh_layouts, writable
 
 
 class _Part:

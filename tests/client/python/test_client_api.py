@@ -12,7 +12,7 @@ import pytest
 
 import h5writerd
 import harness
-from h5writerd import Conflict, Incomplete, Mismatch, Unsupported, _errors, _window
+from h5writerd import Conflict, Incomplete, Mismatch, Unsupported, _errors
 
 
 @pytest.fixture
@@ -262,7 +262,7 @@ def test_attributes_read_back_as_h5py_would_give_them(store, path, tmp_path):
 @pytest.mark.parametrize("width", [4, 300_000])
 @pytest.mark.parametrize("window", [1 << 20, 4 << 20])
 def test_submit_lets_the_caller_reuse_its_buffer(store, monkeypatch, width, window):
-    monkeypatch.setattr(_window, "WINDOW_BYTES", window)
+    monkeypatch.setattr("h5writerd._client.window.WINDOW_BYTES", window)
     store.require_dataset("x", (12, width), "i4")
     buffer, futures = np.empty(width, "i4"), []
     for i in range(12):

@@ -1,0 +1,111 @@
+"""Cuts arrays into pieces, one tile at a time, so that memory does not grow with a chunk."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from h5writerd import _wire as wire
+from h5writerd._arrays import codec
+from h5writerd._arrays.convert import assign
+from h5writerd._arrays.dtypes import Array
+from h5writerd._arrays.layout import Layout, Shape
+from h5writerd._concurrency.pool import on_all_cores
+from h5writerd._errors import Mismatch
+from h5writerd._wire import Piece
+
+Block = tuple[Array, Shape]
+"""Part of an array, and the shape to which fill extends it."""
+
+
+class Cuts:
+    """The pieces of several arrays, made afresh by each iteration."""
+
+    def __init__(self, ready: list[Piece], arrays: list[tuple[Layout, Array, int]]) -> None:
+        self._ready = ready
+        self._arrays = arrays
+
+    def __iter__(self) -> Iterator[Piece]:
+        yield from self._ready
+        for layout, array, length in self._arrays:
+            yield from pieces(layout, array, length)
+
+
+def band_length(layout: Layout) -> int | None:
+    """A chunk can be cut wherever its first axis is a multiple of this. None if nowhere."""
+    if layout.shared and layout.rows is not None:
+        return 1 if math.prod(layout.grid) == 1 else None
+    return layout.chunk_tile[0]
+
+
+def pieces(layout: Layout, array: Array, length: int) -> Iterator[Piece]:
+    """The pieces of a chunk, or of some bands of one, with its first axis filled to `length`."""
+    blocks = _blocks(layout, array, length)
+    if layout.encodes and (length > layout.chunk_tile[0] or math.prod(layout.grid) > 1):
+        return on_all_cores(partial(_piece, layout), blocks)
+    return map(partial(_piece, layout), blocks)
+
+
+def check_values(layout: Layout, array: Array) -> None:
+    """Raises what converting the array would."""
+    if array.dtype != layout.dtype:
+        for block in _blocks(layout, array, len(array)):
+            _plain(layout, block)
+
+
+def _blocks(layout: Layout, array: Array, length: int) -> Iterator[Block]:
+    height, *widths = layout.chunk_tile
+    if array.shape == layout.chunk_tile and length == height:
+        yield array, array.shape
+        return
+    spans = [
+        [slice(at, at + width) for at in range(0, size, width)]
+        for size, width in zip(layout.chunk_tail, widths, strict=True)
+    ]
+    if layout.shared and layout.rows is not None:
+        height = max(1, wire.MIB // (math.prod(widths) * layout.dtype.itemsize))
+        for column in itertools.product(*spans):
+            for top in range(0, length, height):
+                shape = (min(height, length - top), *widths)
+                yield array[(slice(top, top + height), *column)], shape
+    else:
+        for top in range(0, length, height):
+            for column in itertools.product(*spans):
+                yield array[(slice(top, top + height), *column)], layout.chunk_tile
+
+
+def _plain(layout: Layout, block: Block) -> memoryview:
+    source, shape = block
+    full = source.shape == shape
+    if not (full and source.dtype == layout.dtype and source.flags.c_contiguous) or layout.padded:
+        tile = (np.zeros if layout.padded else np.empty)(shape, layout.dtype)
+        if not full:
+            _fill_around(tile, source.shape, layout.fill)
+        try:
+            assign(tile[tuple(map(slice, source.shape))], source)
+        except Mismatch as error:
+            raise Mismatch(f"dataset {layout.name!r}: {error}") from None
+        source = tile
+    return source.reshape(-1).view(np.uint8).data
+
+
+def _fill_around(tile: Array, inner: Shape, fill: Array) -> None:
+    for axis, size in enumerate(inner):
+        if size < tile.shape[axis]:
+            edge = tile[(*map(slice, inner[:axis]), slice(size, None))]
+            assign(edge, np.broadcast_to(fill, edge.shape))
+
+
+def _piece(layout: Layout, block: Block) -> Piece:
+    plain = _plain(layout, block)
+    plain_hash = wire.digest(plain)
+    if layout.encodes:
+        encoded = codec.encode(layout.filters, plain, layout.fill.nbytes)
+        if len(encoded) < len(plain):
+            return Piece(layout.id, wire.ENCODED_TILE, plain_hash, wire.digest(encoded), encoded)
+    kind = wire.ROWS if layout.shared else wire.TILE
+    return Piece(layout.id, kind, plain_hash, plain_hash, plain)

@@ -1,0 +1,137 @@
+"""One process's use of a store: its session, its window and the layouts that it has seen."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import weakref
+from collections.abc import Callable
+
+from h5writerd._arrays.layout import Layout
+from h5writerd._client.claims import Claims
+from h5writerd._client.window import Window
+from h5writerd._connection.peer import Peer
+from h5writerd._connection.session import Session
+from h5writerd._errors import Error, Mismatch, NotFound
+from h5writerd._log import log, report_notices
+from h5writerd._wire import Json
+
+# Not a WeakSet, which cannot be listed while another thread adds to it.
+_clients: weakref.WeakValueDictionary[int, Client] = weakref.WeakValueDictionary()
+
+
+class Client:
+    """A pickled or forked copy is another client of the same store and epoch."""
+
+    def __init__(self, peer: Peer) -> None:
+        self.peer = peer
+        self.layouts: dict[str, Layout] = {}
+        self.in_with_block = False
+        self._begin()
+        _clients[id(self)] = self
+
+    def _begin(self) -> None:
+        self.session = Session(self.peer)
+        self.window = Window(self.session, _weakly(self.doubt_layouts))
+        self.claims = Claims(self.session)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Client, (self.peer,)
+
+    def describe(self, name: str | None = None) -> tuple[dict[str, Layout], list[str]]:
+        """Asks for the datasets and groups at or under a name, or for all."""
+        try:
+            reply = self.session.call("describe", **({"name": name} if name else {}))
+        except Mismatch as error:
+            if error.code != "not_found":
+                raise
+            reply = {"datasets": [], "groups": []}
+        found = {each["name"]: Layout(each) for each in reply["datasets"]}
+        if not name:
+            self.layouts = dict(found)
+        elif name in found:
+            self.layouts[name] = found[name]
+        else:
+            self.layouts.pop(name, None)
+        return found, reply["groups"]
+
+    def current(self, name: str) -> Layout:
+        """The dataset as it is now."""
+        layout = self.describe(name)[0].get(name)
+        if layout is None:
+            raise NotFound(f"{self.peer.target.name} has no dataset {name!r}")
+        return layout
+
+    def define(self, definitions: list[Json], *, first: bool = False) -> None:
+        reply = self.session.call("define", datasets=definitions, first=first)
+        report_notices(reply)
+        self.layouts.update((each["name"], Layout(each)) for each in reply["datasets"])
+
+    def doubt_layouts(self, error: BaseException) -> None:
+        """Learns from a failed commit that cannot be repeated, so that the next one works."""
+        if isinstance(error, Mismatch):  # another client may have declared a dataset anew
+            self.layouts = {}
+
+    def close_predecessors(self) -> None:
+        """Closes what this process has left open on the same store, as a notebook cell does that
+        is run again. A store inside its `with` block is evidently still wanted."""
+        self.session.call("ping")  # to learn which store it is, and to keep its daemon going
+        ours = (self.peer.store_id, self.peer.pid)
+        for other in _all_clients():
+            same = other.session.connected and (other.peer.store_id, other.peer.pid) == ours
+            if same and other is not self and not other.in_with_block:
+                _close_and_log(other)
+
+    def flush(self) -> None:
+        self.window.drain()
+        try:
+            self.session.call("flush")
+        finally:
+            self.window.raise_error()
+
+    def close(self) -> None:
+        try:
+            self.window.drain()
+            self.session.close()
+        finally:
+            self.window.raise_error()
+
+
+def _weakly(method: Callable[[BaseException], None]) -> Callable[[BaseException], None]:
+    """A store that is dropped must disconnect at once, so nothing that it owns may keep it."""
+    reference = weakref.WeakMethod(method)
+
+    def call(error: BaseException) -> None:
+        if (alive := reference()) is not None:
+            alive(error)
+
+    return call
+
+
+def _all_clients() -> list[Client]:
+    return [client for each in _clients.valuerefs() if (client := each()) is not None]
+
+
+def _close_and_log(client: Client) -> None:
+    try:
+        client.close()
+    except Error as error:
+        log.error("%s", error)
+
+
+def _start_afresh() -> None:
+    for client in _all_clients():
+        closed = client.session.closed
+        client._begin()
+        if closed:
+            client.session.close()
+
+
+@atexit.register
+def _close_all() -> None:
+    for client in _all_clients():
+        _close_and_log(client)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)

@@ -1,0 +1,207 @@
+"""Submitted chunks: their copies, their futures, and the thread that collects their replies.
+
+The window is the weight of the session's pending requests, so it keeps no count and no lock of its
+own. The collector completes the futures, since no interrupt can reach it halfway.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, InvalidStateError
+
+import numpy as np
+
+from h5writerd._concurrency import threads
+from h5writerd._concurrency.futures import ChunkFuture, in_callback
+from h5writerd._connection.link import TICK
+from h5writerd._connection.request import Commit
+from h5writerd._connection.session import Session
+from h5writerd._errors import Mismatch
+from h5writerd._log import log
+from h5writerd._wire import MIB, Piece
+
+WINDOW_BYTES = 256 * MIB
+_LINGER_SECONDS = 0.1
+
+
+class Submitted(Commit):
+    future: ChunkFuture
+    buffer: memoryview | None = None
+
+
+class _Copies:
+    """Copies pieces as they are first sent, so that they can be sent again."""
+
+    def __init__(self, pieces: Iterable[Piece], get_buffer: Callable[[], memoryview]) -> None:
+        self._source = iter(pieces)
+        self._get_buffer = get_buffer
+        self._room: memoryview | None = None
+        self._kept: list[Piece] = []
+
+    def __iter__(self) -> Iterator[Piece]:
+        if self._room is None:  # only now has the window made room
+            self._room = self._get_buffer()
+        yield from self._kept
+        for piece in self._source:
+            if not isinstance(piece.payload, bytes):
+                size = len(piece.payload)
+                copy, self._room = self._room[:size], self._room[size:]
+                np.copyto(np.asarray(copy), np.asarray(piece.payload))  # releases the GIL
+                piece = piece._replace(payload=copy)
+            self._kept.append(piece)
+            yield piece
+
+
+class Window:
+    def __init__(self, session: Session, on_error: Callable[[BaseException], None]) -> None:
+        self._session = session
+        self._pipeline = session.pipeline
+        self._on_error = on_error
+        self._spare: list[memoryview] = []
+        self._errors: deque[BaseException] = deque()  # the first that has not been raised
+        self._to_do: deque[Callable[[], None]] = deque()  # for the collector, in order
+        self._answered: set[ChunkFuture] = set()  # those that it has yet to complete
+        self._collector: int | None = None  # its thread; changed under the session's lock
+
+    def submit(self, request: Submitted, size: int) -> Future[int]:
+        """`size` is the most that the pieces can hold. If they are a list, they are copies."""
+        future = request.future = ChunkFuture()
+        request.on_done = self._on_done
+        request.weight = min(size, WINDOW_BYTES) or 1
+        small = isinstance(request.pieces, list)
+        if not small and size <= WINDOW_BYTES:
+            request.pieces = _Copies(request.pieces, lambda: self._lend_buffer(request, size))
+        try:
+            self._session.start(request, hold=small, weight_limit=WINDOW_BYTES)
+            if size > WINDOW_BYTES:  # too large to copy, so the caller keeps it until the reply
+                self._session.wait_all([request])
+        except BaseException:
+            request.abandoned = True
+            raise
+        if not self._ensure_collector():
+            self._session.wait_all([request])
+            self._catch_up()
+        if request.done and request.reply is None and isinstance(request.error, Mismatch):
+            self.raise_error()  # a value did not convert, which a small chunk says at once too
+        return future
+
+    def drain(self) -> None:
+        """Waits for what has been submitted so far, and for the callbacks of its futures."""
+        self._session.wait_all(each for each in self._pipeline.pending() if each.weight)
+        self._spare = []
+        if not self._to_do and self._collector is None:
+            return
+        for future in self._answered.copy():
+            future.unlock()  # concurrent.futures.wait() may have been interrupted
+        reached: list[bool] = []
+        while not reached:
+            # Each time, since a caller who does the collector's work may be interrupted.
+            self._to_do.append(lambda: reached.append(True))
+            self._session.waiters.wake()
+            if self._collector == threading.get_ident() or not self._ensure_collector():
+                self._catch_up()
+            self._session.waiters.sleep(lambda: reached, TICK)
+
+    def raise_error(self) -> None:
+        """Raises the first failure of a submitted chunk, once. Never in a future's callback,
+        whose exceptions are only logged."""
+        if self._errors and not in_callback():
+            for error in self._errors.copy():
+                try:
+                    raise error
+                finally:  # only now, so that an interrupt cannot lose it
+                    with contextlib.suppress(ValueError):  # another thread has raised it too
+                        self._errors.remove(error)
+
+    # These run under the session's lock.
+
+    def _lend_buffer(self, request: Submitted, size: int) -> memoryview:
+        """Reuses the latest buffer, since fresh pages cost more than the copy into them."""
+        spare = self._spare
+        if spare and len(spare[-1]) != size:
+            spare.clear()
+        request.buffer = spare.pop() if spare else np.empty(size, np.uint8).data
+        return request.buffer
+
+    def _on_done(self, request: Submitted) -> None:
+        buffer, request.buffer, request.pieces = request.buffer, None, ()
+        if request.error is not None:
+            self._on_error(request.error)
+            if not self._errors:
+                self._errors.append(request.error)
+            else:
+                log.warning("chunk %d failed too: %s", request.chunk, request.error)
+        elif buffer is not None:
+            self._spare.append(buffer)
+        if not request.abandoned:  # or nobody has its future
+            self._answered.add(request.future)
+            self._to_do.append(functools.partial(self._complete, request))
+
+    def _take_post(self) -> bool:
+        if self._collector is None:
+            self._collector = threading.get_ident()
+        return self._collector == threading.get_ident()
+
+    def _leave_post_if_idle(self) -> bool:
+        if self._has_work():
+            return False
+        self._collector = None
+        return True
+
+    # The collector
+
+    def _has_work(self) -> bool:
+        return bool(self._to_do or self._pipeline.weight)
+
+    def _is_wanted(self) -> bool:
+        return self._has_work() or self._pipeline.closed
+
+    def _ensure_collector(self) -> bool:
+        """False if no thread can be started, in which case the caller does its work."""
+        # Not a daemon thread: the interpreter then waits for it at exit, also in a
+        # multiprocessing child, which runs no atexit handlers.
+        return self._collector is not None or threads.start(
+            self._collect, "h5writerd-collector", daemon=False
+        )
+
+    def _collect(self) -> None:
+        session, pipeline = self._session, self._pipeline
+        if not session.locked(self._take_post):
+            return  # two were started at once
+        try:
+            while self._has_work() or not session.locked(self._leave_post_if_idle):
+                session.wait(lambda: self._to_do or not pipeline.weight)
+                try:
+                    self._catch_up()
+                except BaseException:  # such as SystemExit, which a Future lets through
+                    log.exception("the callback of a submitted chunk failed")
+                if not self._has_work():
+                    session.waiters.sleep(self._is_wanted, _LINGER_SECONDS)
+        except BaseException:
+            self._collector = None  # the next call starts another
+            raise
+
+    def _catch_up(self) -> None:
+        """Completes futures. Their callbacks run here, where they are free to use the store."""
+        while self._to_do:
+            try:
+                step = self._to_do.popleft()
+            except IndexError:  # with no collector, any caller may be here
+                break
+            step()
+        self._session.waiters.wake()
+
+    def _complete(self, request: Submitted) -> None:
+        try:
+            if request.error is None:
+                request.future.set_result(request.reply)
+            else:
+                request.future.set_exception(request.error)
+        except InvalidStateError:
+            pass  # an interrupt had it queued twice
+        finally:
+            self._answered.discard(request.future)

@@ -1,0 +1,79 @@
+"""Parses the path or address that a user passes to open()."""
+
+from __future__ import annotations
+
+import os
+import socket
+import sys
+from dataclasses import dataclass, field
+from urllib.parse import unquote, unquote_to_bytes, urlsplit
+
+from h5writerd._connection import runtime
+from h5writerd._errors import Rejected, Unsupported
+
+_ADDRESS_FORMS = "unix:///path, tcp://host:port or tls://host:port"
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    """The address, or the store's absolute path."""
+    socket_path: str | None = None
+    is_path: bool = False
+    host: str = ""
+    port: int = 0
+    tls: bool = False
+    cafile: str | None = None
+    token: str = field(default="", repr=False)
+
+
+def parse(
+    target: str | bytes | os.PathLike[str], token: str | None, cafile: str | os.PathLike[str] | None
+) -> Target:
+    text = os.fsdecode(target)
+    scheme, is_address, rest = text.partition("://")
+    if not is_address:
+        return _parse_path(text)
+    scheme = scheme.strip().lower()
+    if scheme == "unix" and hasattr(socket, "AF_UNIX"):
+        path = os.fsdecode(unquote_to_bytes(os.fsencode(rest.rstrip("\r\n"))))
+        return Target(text, socket_path=os.path.abspath(path))
+    if scheme not in ("tcp", "tls"):
+        raise Unsupported(f"{text}: cannot connect to that. Use a path, or {_ADDRESS_FORMS}")
+    try:
+        url = urlsplit(text.strip())
+        host, port = url.hostname, url.port
+    except ValueError as error:
+        raise Rejected(f"{text}: {error}. An address is {_ADDRESS_FORMS}") from None
+    if not host or not port:
+        raise Rejected(f"{text} needs a host and a port, as in {scheme}://[::1]:7000")
+    if token is None:
+        token = os.environ.get("H5WRITERD_TOKEN", "")
+    return Target(
+        text,
+        host=_decode_host(host),
+        port=port,
+        tls=scheme == "tls",
+        cafile=None if cafile is None else os.path.abspath(cafile),
+        token=token.lstrip("\ufeff").strip(),
+    )
+
+
+def _decode_host(host: str) -> str:
+    """The zone of an IPv6 address follows %25, or a bare %, as in fe80::1%12."""
+    address, _, zone = host.partition("%")
+    if ":" in address and not (zone.startswith("25") and zone != "25"):
+        return host
+    return unquote(host)
+
+
+def _parse_path(text: str) -> Target:
+    if sys.platform != "linux":
+        raise Unsupported(
+            f"{text}: a path needs a local daemon, which runs only on Linux. "
+            "Serve the store from a Linux machine and open tcp://host:port"
+        )
+    if not text or "\0" in text:
+        raise Rejected(f"{text!r} is not a path")
+    path = os.path.realpath(os.path.expanduser(text))
+    return Target(path, socket_path=runtime.socket_path(path), is_path=True)

@@ -1,0 +1,106 @@
+"""What a client knows of its daemon, and its rules for finding that daemon again."""
+
+from __future__ import annotations
+
+import math
+import os
+import socket
+import time
+from dataclasses import dataclass
+
+from h5writerd import _wire as wire
+from h5writerd._connection import private_daemon
+from h5writerd._connection.address import Target
+from h5writerd._connection.dial import dial
+from h5writerd._connection.link import Link, Lost
+from h5writerd._errors import Unavailable
+from h5writerd._log import report_notices
+from h5writerd._wire import Json
+
+_GRACE_SECONDS = 3.0  # for a daemon that was not private to come back by itself
+_BUSY_SECONDS = 10.0  # for a daemon that is starting or stopping while we open its store
+
+
+@dataclass
+class Peer:
+    """This is all that a pickled store holds."""
+
+    target: Target
+    timeout: float = math.inf
+    store_id: str | None = None
+    epoch: int = 0
+    private: bool = True
+    stopped: bool = False
+    """The daemon said that it was told to stop, and none has answered since."""
+    pid: int = 0
+    message_limit: int = 32 * wire.MIB
+    overwrite: bool = False
+    """The first daemon that we start may replace whatever is not a sound store."""
+
+    def connect(self, client: str, serial: int, since: float, *, wait: bool = True) -> Link:
+        """Greets the daemon, trying until `timeout` after `since`, or else raises an Error."""
+        starts_at, ends_at = self._plan(since, wait)
+        pause = 0.01
+        while True:
+            try:
+                return self._attempt(client, serial, start=time.monotonic() >= starts_at)
+            except OSError as error:
+                if error.errno is None and not isinstance(error, Lost):  # from a signal handler
+                    raise
+                left = ends_at - time.monotonic()
+                if left <= 0:
+                    raise Unavailable(self._explain(error)) from None
+            time.sleep(min(pause, left))
+            pause = min(pause * 1.5, 1.0)
+
+    def _plan(self, since: float, wait: bool) -> tuple[float, float]:
+        """When a private daemon may be started, and when to give up."""
+        ours = self.target.is_path and self.private
+        if self.store_id is None or not wait:
+            if ours and not self.stopped:
+                return since, since + min(self.timeout, _BUSY_SECONDS)
+            return math.inf, since
+        end = since + self.timeout
+        if self.stopped or not self.target.is_path:
+            return math.inf, since if ours else end
+        return since if ours else since + min(_GRACE_SECONDS, self.timeout / 2), end
+
+    def _attempt(self, client: str, serial: int, *, start: bool) -> Link:
+        hello: Json = {
+            "op": "hello",
+            "version": wire.VERSION,
+            "client": client,
+            "name": f"{socket.gethostname()}:{os.getpid()}",
+        }
+        if self.store_id is not None:
+            hello |= {"store_id": self.store_id, "epoch": self.epoch}
+        patience = max(self.timeout, 1.0)
+        try:
+            link, welcome = dial(self.target, serial, hello, patience)
+        except ConnectionRefusedError:
+            if not start or self.target.socket_path is None:
+                raise
+            private_daemon.start(self.target.name, self.target.socket_path, *self._start_options())
+            link, welcome = dial(self.target, serial, hello, patience)
+        self._learn(welcome)
+        return link
+
+    def _start_options(self) -> list[str]:
+        if self.store_id is not None:
+            return ["--no-create"]
+        return ["--overwrite"] if self.overwrite else []
+
+    def _learn(self, welcome: Json) -> None:
+        if self.store_id is None:
+            self.epoch = welcome["epoch"]  # first, since an interrupt may come in between
+            self.store_id = welcome["store_id"]
+        if welcome["pid"] != self.pid:
+            report_notices(welcome)
+        self.pid, self.private = welcome["pid"], welcome["private"]
+        self.message_limit = welcome["message_limit"]
+        self.stopped = False
+
+    def _explain(self, error: OSError) -> str:
+        if self.stopped:
+            return f"{self.target.name}: the daemon was told to stop. Open the store again to go on"
+        return f"{self.target.name}: no daemon answers: {error.strerror or error}"

@@ -1,0 +1,362 @@
+"""Pipelined requests that survive lost connections. One thread at a time works on them.
+
+`_pending` is the one record of what is owed, and everything else is rebuilt from it whenever the
+link is dropped. So nothing here guards against interrupts step by step. A turn that ends early
+leaves `_torn` set, and the next turn treats that as a lost connection.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import secrets
+import time
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from h5writerd import _wire as wire
+from h5writerd._connection import tcp
+from h5writerd._connection.link import TICK, Link, Lost
+from h5writerd._connection.peer import Peer
+from h5writerd._connection.request import Message, Request, Upload
+from h5writerd._errors import TRANSIENT, Error, OutcomeUnknown, Rejected, Unavailable, from_reply
+from h5writerd._log import log, report_notices
+from h5writerd._wire import Bytes, Json, Piece
+
+PENDING_LIMIT = 4096
+PING_SECONDS = 1.0
+_BATCH_BYTES = 256 << 10
+_IDLE_SECONDS = 0.01  # after this long, look whether the link has died before trusting it
+_STABLE_SECONDS = 10.0  # a link that lasted this long was progress, even with no reply
+_WORTH_RESENDING = (*TRANSIENT, "no_space")  # the next daemon may find room
+
+_Result = TypeVar("_Result")
+
+
+class Pipeline:
+    """Any thread may read the public attributes, and call the methods that only look."""
+
+    def __init__(self, peer: Peer) -> None:
+        self.link: Link | None = None
+        self.closed = False
+        self.weight = 0  # of all that is pending
+        self._peer = peer
+        self._client = secrets.token_hex(8)
+        self._pending: dict[int, Request] = {}  # by rising serial
+        self._torn = False
+        self._serial = 2  # the first hello and auth take 1 and 2
+        self._floor = 1
+        self._batch: list[Bytes] = []
+        self._batch_bytes = 0
+        self._held: list[Request] = []  # those in the batch
+        self._held_weight = 0
+        self._bye: Request | None = None
+        self._pinged = 0.0
+        self._connected = 0.0
+        self._troubled: float | None = None  # since when connections have brought no reply
+        self._verdict: Error | None = None  # why the link ended, if resending would not help
+
+    # Looking
+
+    def awaits(self, request: Request) -> bool:
+        return request.serial in self._pending
+
+    def pending(self) -> list[Request]:
+        return list(self._pending.copy().values())
+
+    def has_room(self, request: Request, weight_limit: float) -> bool:
+        return len(self._pending) < PENDING_LIMIT and self.weight + request.weight <= weight_limit
+
+    def holds(self, upload: Upload) -> bool:
+        return upload.link is self.link is not None
+
+    # Turns
+
+    def turn(self, work: Callable[..., _Result], arguments: tuple[object, ...]) -> _Result | None:
+        """Calls one of the methods below. Returns None if it lost the link."""
+        if self._torn:
+            self._troubled = None  # the daemon is not to blame
+            self._drop_link()
+        self._torn = True
+        result = None
+        try:
+            result = work(*arguments)
+        except Lost as lost:
+            self._replace_link(lost)
+        self._torn = False
+        return result
+
+    def start(self, request: Request, hold: bool, weight_limit: float) -> bool:
+        """Sends the request, or fails it. False if there is no room for it yet.
+
+        With `hold` it may stay in the batch while an earlier one that has a weight is out.
+        """
+        if self.closed or self._bye is not None:
+            request.error, request.done = self._closed_error(), True
+            return True
+        if not self.has_room(request, weight_limit):
+            return False
+        try:
+            self._start(request, hold and self.weight > self._held_weight)
+        except BaseException:
+            request.abandoned = True  # its pieces may be half made, so no other thread may try
+            raise
+        return True
+
+    def advance(self) -> None:
+        """Does whatever a waiter needs next, short of waiting for a reply."""
+        if self.link is None:
+            self._reconnect()
+        elif not self._receive(self.link):
+            self._check_silence(self.link)
+            self._ping_if_due(self.link)
+        elif self._batch:
+            self.flush()
+
+    def keep_alive(self) -> None:
+        if self.link is not None:
+            self._receive(self.link)
+            self.flush()
+            self._ping_if_due(self.link)
+
+    def flush(self) -> None:
+        link, batch, held = self.link, self._batch, self._held
+        self._clear_batch()
+        if link is None or not batch:
+            return
+        link.progress = time.monotonic()
+        for request in held:
+            request.sent = True
+        try:
+            link.send(batch, self._stalled)
+        except Lost:
+            if held:
+                held[-1].sent = False  # its end did not go out
+            raise
+
+    def begin_upload(self) -> Upload:
+        self._serial += 1
+        return Upload(self._serial, self.link)
+
+    def stream(self, upload: Upload, pieces: Iterable[Piece]) -> Rejected | None:
+        """Sends pieces ahead of their commit. Returns the error if a value did not convert."""
+        return self._add_pieces(upload.serial, pieces) if self.holds(upload) else None
+
+    def discard(self, upload: Upload) -> None:
+        if self.holds(upload):
+            self._add_unawaited({"op": "discard", "upload": upload.serial})
+            self.flush()
+
+    def say_bye(self) -> Request | None:
+        """Starts the last request, once. None if there is nobody to say it to."""
+        if self._bye is None and self._connected and not self._peer.stopped and not self.closed:
+            self._bye = Message({"op": "bye"})
+            self._start(self._bye, hold=False)
+        return None if self.closed else self._bye
+
+    def close(self) -> None:
+        self.closed = True
+        self._drop_link()
+        self._fail_pending(self._closed_error())
+
+    # Sending
+
+    def _start(self, request: Request, hold: bool) -> None:
+        link = self.link
+        if link and not self._pending and time.monotonic() - link.progress > _IDLE_SECONDS:
+            self._drop_link_if_dead(link)
+        self._serial = request.serial = self._serial + 1
+        self._pending[request.serial] = request
+        self.weight += request.weight
+        if self.link is None:
+            self._reconnect()
+            return
+        try:
+            self._add(request)
+            if not hold or self._batch_bytes >= _BATCH_BYTES:
+                self.flush()
+        except Lost as lost:
+            self._replace_link(lost)
+
+    def _add(self, request: Request) -> None:
+        error = self._add_pieces(request.serial, request.pieces)
+        if error is not None or request.abandoned:  # its caller may have changed the arrays
+            self._add_unawaited({"op": "discard", "upload": request.serial})
+            self._settle(request, error)
+            self.flush()
+            return
+        while self._floor < request.serial and self._floor not in self._pending:
+            self._floor += 1
+        self._batch.append(request.frame(self._floor))
+        self._held.append(request)
+        self._held_weight += request.weight
+
+    def _add_pieces(self, upload: int, pieces: Iterable[Piece]) -> Rejected | None:
+        at_once = isinstance(pieces, list)
+        try:
+            for count, piece in enumerate(pieces):
+                self._batch += (wire.piece_header(upload, piece), piece.payload)
+                self._batch_bytes += len(piece.payload)
+                if not at_once:
+                    self.flush()
+                    if count and self.link is not None:
+                        self._receive(self.link)  # no other thread can, until this chunk is out
+        except Rejected as error:  # a value did not convert
+            return error
+        return None
+
+    def _add_unawaited(self, message: Json) -> None:
+        self._serial += 1
+        self._batch.append(wire.message_frame(self._serial, wire.encode(message)))
+
+    def _clear_batch(self) -> None:
+        self._batch, self._batch_bytes, self._held, self._held_weight = [], 0, [], 0
+
+    def _stalled(self, link: Link) -> None:
+        """The daemon may have stopped reading until we take its replies."""
+        self._receive(link)
+        self._check_silence(link)
+
+    def _ping_if_due(self, link: Link) -> None:
+        now = time.monotonic()
+        if now - self._pinged >= min(PING_SECONDS, self._peer.timeout / 4):
+            self.flush()
+            self._pinged, progress = now, link.progress
+            self._add_unawaited({"op": "ping"})
+            self.flush()
+            link.progress = progress  # only the answer counts
+
+    # Receiving
+
+    def _receive(self, link: Link) -> bool:
+        """Takes the replies that have arrived. False if there were none."""
+        replies = link.receive(wait=False)
+        for serial, reply, payload in replies:
+            error = from_reply(reply) if type(reply) is dict and "error" in reply else None
+            if (request := self._pending.get(serial)) is not None:
+                self._troubled = None
+                request.reply, request.payload = reply, payload
+                self._settle(request, error)
+            elif serial == 0 and error is None:
+                self._peer.stopped = self._peer.stopped or reply.get("event") == "stop"
+                report_notices(reply)
+            elif serial == 0 and reply["error"] not in _WORTH_RESENDING:
+                self._verdict = error
+        return bool(replies)
+
+    def _settle(self, request: Request, error: BaseException | None) -> None:
+        request.error = error
+        request.done = True
+        if request.on_done is not None:
+            request.on_done(request)
+        del self._pending[request.serial]
+        self.weight -= request.weight
+
+    def _check_silence(self, link: Link) -> None:
+        silent = time.monotonic() - link.progress
+        if silent >= TICK and tcp.has_vanished(link.socket):
+            raise Lost("the daemon's machine no longer answers")
+        if silent > max(self._peer.timeout, 1.0):
+            silence = f"the daemon has not answered for {self._peer.timeout:g} s"
+            self._verdict = Unavailable(f"{self._peer.target.name}: {silence}")
+            raise Lost(silence)
+
+    # Reconnecting
+
+    def _drop_link_if_dead(self, link: Link) -> None:
+        """What ended a link while it was idle says nothing about the request that comes next."""
+        try:
+            while self._receive(link):
+                pass
+        except Lost as lost:
+            self._report(lost)
+            self._drop_link()
+
+    def _replace_link(self, lost: Lost) -> None:
+        self._drop_link()
+        if self._pending:
+            self._report(lost)
+            self._reconnect()
+
+    def _report(self, lost: Lost) -> None:
+        if self._bye is None or not (self._bye.done or self._peer.stopped):
+            log.warning("%s: lost the daemon (%s); reconnecting", self._peer.target.name, lost)
+
+    def _drop_link(self) -> None:
+        """Takes the link's last replies and closes it. Works from any state, and can be redone."""
+        self._clear_batch()
+        for request in self.pending():
+            if request.done:
+                self._settle(request, request.error)
+        if (link := self.link) is not None:
+            link.abort()
+            with contextlib.suppress(Lost):
+                while True:
+                    self._receive(link)
+            link.socket.close()
+            self.link = None
+            if time.monotonic() - self._connected > _STABLE_SECONDS:
+                self._troubled = None
+        for request in self.pending():
+            request.in_doubt |= request.sent and request.changes and not self._peer.stopped
+            request.sent = False
+            if request.abandoned:
+                self._settle(request, None)
+        self.weight = sum(request.weight for request in self._pending.values())
+        verdict, self._verdict = self._verdict, None
+        if verdict is not None:
+            self._fail_pending(verdict)
+        if not self._pending:
+            self._troubled = None  # the next request gets the whole timeout
+
+    def _reconnect(self) -> None:
+        """Connects and resends until that works, or else fails all that is pending."""
+        while self._pending:
+            try:
+                self._connect()
+            except Error as error:
+                self._troubled = None
+                self._fail_pending(error)
+                return
+            try:
+                for request in self.pending():
+                    self._add(request)
+                    self.flush()
+                return
+            except Lost:
+                self._drop_link()
+
+    def _connect(self) -> None:
+        now, peer, bye = time.monotonic(), self._peer, self._bye
+        if self.closed or (bye is not None and bye.done):
+            raise self._closed_error()
+        if self._troubled is None:
+            self._troubled = now
+        elif now - self._troubled > peer.timeout:
+            raise Unavailable(f"{peer.target.name}: the daemon keeps dropping the connection")
+        else:
+            time.sleep(min((now - self._troubled) / 4, 1.0))
+        if bye is not None and self._floor == bye.serial:
+            self._client = secrets.token_hex(8)  # such a bye lets the daemon forget the old name
+        if self._connected:
+            self._serial += 2  # for hello and auth
+        serial = self._serial - 1 if self._connected else 1
+        link = peer.connect(self._client, serial, self._troubled, wait=bye is None)
+        link.socket.setblocking(False)
+        self._connected = time.monotonic()
+        self.link = link
+
+    def _fail_pending(self, cause: Error) -> None:
+        # A daemon that cannot start may blame its disk, but then it has been sent nothing.
+        certain = Unavailable if isinstance(cause, OutcomeUnknown) else type(cause)
+        for request in self.pending():
+            if request.in_doubt:
+                error: Error = OutcomeUnknown(
+                    f"{cause}. The change had been sent, so it may or may not be stored"
+                )
+            else:
+                error = certain(str(cause))
+            error.code = cause.code
+            self._settle(request, error)
+
+    def _closed_error(self) -> Unavailable:
+        return Unavailable(f"{self._peer.target.name}: this store is closed")

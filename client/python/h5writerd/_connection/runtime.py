@@ -1,0 +1,124 @@
+"""Finding the local daemon of a store. See "Finding a daemon" in docs/protocol.md."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import socket
+import struct
+from collections.abc import Iterator
+from urllib.parse import unquote_to_bytes
+
+from h5writerd._concurrency.signals import from_signal_handler, ignoring_system_errors
+from h5writerd._errors import Denied
+from h5writerd._wire import digest
+
+_RECORD_LIMIT = 64 << 10
+_FLOCK = struct.Struct("hhqqi0q")
+_UCRED = struct.Struct("iII")
+
+
+def _folders() -> list[str]:
+    """The runtime folders, best first. proto/runtime.c has the same list."""
+    own = f"/h5writerd-{os.geteuid()}"
+    places = [
+        (os.environ.get("H5WRITERD_RUNTIME_DIR"), ""),
+        (os.environ.get("XDG_RUNTIME_DIR"), "/h5writerd"),
+        ("/tmp", own),
+        (os.environ.get("TMPDIR"), own),
+        ("/dev/shm", own),
+    ]
+    return [os.path.abspath(base + name) for base, name in places if base]
+
+
+def socket_path(store: str) -> str:
+    """Where the daemon listens if it has our environment, and could use the best folder."""
+    return os.path.join(_folders()[0], f"{digest(os.fsencode(store)):016x}.sock")
+
+
+def _make_folder(folder: str) -> None:
+    if not os.path.lexists(parent := os.path.dirname(folder)):
+        _make_folder(parent)
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(folder, 0o700)
+
+
+def usable_folder(preferred: str) -> str:
+    """The first runtime folder that is ours and can be written to. It is made if need be."""
+    causes: dict[str, str] = {}
+    for folder in [preferred, *_folders()]:
+        try:
+            _make_folder(folder)
+            owner, link_owner = os.stat(folder).st_uid, os.lstat(folder).st_uid
+        except OSError as error:
+            if from_signal_handler(error):
+                raise
+            causes[folder] = str(error.strerror)
+            continue
+        if owner != os.geteuid() or link_owner not in (owner, 0):
+            causes[folder] = "it belongs to another user"
+        elif not os.access(f"{folder}/.", os.W_OK | os.X_OK, effective_ids=True):
+            causes[folder] = "it is not a folder that can be written to"
+        else:
+            return folder
+    listed = "; ".join(f"{folder}: {cause}" for folder, cause in causes.items())
+    raise Denied(
+        f"no runtime folder can be used ({listed}). "
+        "Set H5WRITERD_RUNTIME_DIR to a folder of your own"
+    )
+
+
+def sockets(store: str, usual: str) -> Iterator[str]:
+    """The paths at which the daemon may answer. None is to be trusted without is_daemon()."""
+    name = os.path.basename(usual)
+    yield usual
+    yield from _recorded_sockets(store, name)
+    yield from _held_sockets(store, name)
+
+
+def _open_at_once(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK)
+
+
+def _recorded_sockets(store: str, name: str) -> list[str]:
+    """In the daemon's own runtime folder, as the store's record has it."""
+    text = b""
+    with ignoring_system_errors(), open(f"{store}.owner", "rb", 0, opener=_open_at_once) as file:
+        text = file.read(_RECORD_LIMIT) or b""
+    try:
+        paths = [
+            os.fsdecode(unquote_to_bytes(address.removeprefix("unix://")))
+            for address in json.loads(text)["addresses"]
+            if address.startswith("unix://")
+        ]
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        return []  # it is absent, half written, or some other file
+    return [path for path in paths if os.path.basename(path) == name and "\0" not in path]
+
+
+def _held_sockets(store: str, name: str) -> list[str]:
+    """Through /proc, where the daemon keeps its socket even once that has been removed."""
+    import fcntl  # which Windows lacks
+
+    with ignoring_system_errors():
+        with open(f"{store}.manifest", "rb", 0, opener=_open_at_once) as manifest:
+            question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 1, 0)
+            holder = _FLOCK.unpack(fcntl.fcntl(manifest, fcntl.F_GETLK, question))[-1]
+        for fd in os.listdir(f"/proc/{holder}/fd") if holder > 0 else ():
+            path = f"/proc/{holder}/fd/{fd}"
+            with contextlib.suppress(FileNotFoundError):
+                if os.path.basename(os.readlink(path)) in (name, f"{name} (deleted)"):
+                    return [path]
+    return []
+
+
+def is_daemon(connected: socket.socket, usual: str) -> bool:
+    """Whether the peer is a process of this user that listens for the store.
+
+    The kernel gives both facts. The peer's name is the one that it bound, whichever links led us
+    to it, and that name is the hash of its store's path.
+    """
+    credentials = connected.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size)
+    name = os.path.basename(connected.getpeername())
+    return bool(_UCRED.unpack(credentials)[1] == os.geteuid() and name == os.path.basename(usual))

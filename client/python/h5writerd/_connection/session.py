@@ -1,0 +1,159 @@
+"""One client of the protocol, shared by threads. It has the one lock of a store.
+
+No thread belongs to the socket. A caller takes the lock for a turn of the pipeline, which sends,
+takes the replies that have arrived, or reconnects. It waits for replies without the lock, on the
+socket itself, so a lone caller gets its own reply with no switch of threads.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from h5writerd._concurrency.threads import Mutex
+from h5writerd._concurrency.waiters import Ready, Waiters
+from h5writerd._connection import private_daemon
+from h5writerd._connection.link import TICK
+from h5writerd._connection.peer import Peer
+from h5writerd._connection.pipeline import Pipeline
+from h5writerd._connection.request import Message, Request, Upload
+from h5writerd._errors import Unavailable, Unsupported
+from h5writerd._log import log
+from h5writerd._wire import Json, Piece
+
+_GLANCE_SECONDS = 0.01  # a waiter's try for the lock, whose holder may bring it its reply
+
+_Result = TypeVar("_Result")
+
+
+class Session:
+    def __init__(self, peer: Peer) -> None:
+        self.peer = peer
+        self.waiters = Waiters()
+        self.pipeline = Pipeline(peer)
+        """To look at. Only the session takes turns on it."""
+        self._mutex = Mutex(peer.target.name)
+
+    @property
+    def closed(self) -> bool:
+        return self.pipeline.closed
+
+    @property
+    def connected(self) -> bool:
+        return self.pipeline.link is not None
+
+    def call(self, op: str, **arguments: object) -> Json:
+        reply: Json = self.run(Message({"op": op, **arguments})).reply
+        if unpublished := reply.get("publish_error"):
+            log.warning("h5py still sees the file as it was. %s", unpublished["message"])
+        return reply
+
+    def run(self, request: Request) -> Request:
+        try:
+            self.start(request)
+            self.wait(lambda: request.done)
+        except BaseException:
+            request.abandoned = True
+            raise
+        request.raise_error()
+        return request
+
+    def start(
+        self, request: Request, *, hold: bool = False, weight_limit: float = math.inf
+    ) -> None:
+        """Sends a request once there is room, or fails it. With `hold` it may wait for others to
+        join it, until the next reply."""
+        if isinstance(request, Message) and request.size > self.peer.message_limit:
+            raise Unsupported(
+                f"a request of {request.size} bytes is over the daemon's limit of "
+                f"{self.peer.message_limit}. Keep large values in a dataset"
+            )
+        pipeline = self.pipeline
+        while not self.locked(pipeline.start, request, hold, weight_limit):
+            self.wait(lambda: pipeline.has_room(request, weight_limit))
+        if not request.serial:  # the store is closed
+            request.raise_error()
+
+    def finish(self, request: Request) -> Request:
+        """Waits for the reply to a request, and raises its error."""
+        self.wait(lambda: request.done)
+        request.raise_error()
+        return request
+
+    def wait(self, ready: Ready) -> None:
+        """Takes replies, or lets another thread take them, until they make `ready` true."""
+        pipeline = self.pipeline
+        while not ready():
+            if (link := pipeline.link) is not None:
+                self.waiters.sleep(ready, TICK, link.descriptor)
+                if ready():
+                    return
+            self.locked(pipeline.advance, timeout=_GLANCE_SECONDS)
+
+    def wait_all(self, requests: Iterable[Request]) -> None:
+        """Waits until none of them is pending."""
+        pipeline, unanswered = self.pipeline, list(requests)
+        if any(map(pipeline.awaits, unanswered)):
+            self.locked(pipeline.flush)
+        for request in reversed(unanswered):
+            if pipeline.awaits(request):
+                self.wait(lambda: not pipeline.awaits(request))  # noqa: B023 - used at once
+
+    def locked(
+        self, work: Callable[..., _Result], *arguments: object, timeout: float = -1
+    ) -> _Result | None:
+        """Calls `work` as a turn of the pipeline. An exception from it costs the connection."""
+        result = self._mutex.run(self.pipeline.turn, (work, arguments), timeout)
+        self.waiters.wake()
+        return result
+
+    def keep_alive(self) -> None:
+        """Shows the daemon that we live, unless another thread is doing so."""
+        self.locked(self.pipeline.keep_alive, timeout=TICK)
+
+    def begin_upload(self) -> Upload:
+        self.call("ping")  # a link that died while idle has lost nothing yet
+        upload = self.locked(self.pipeline.begin_upload)
+        assert upload is not None
+        return upload
+
+    def stream(self, upload: Upload, pieces: Iterable[Piece]) -> None:
+        if (error := self.locked(self.pipeline.stream, upload, pieces)) is not None:
+            raise error
+        if not self.holds(upload):
+            raise self.lost_upload()
+
+    def holds(self, upload: Upload) -> bool:
+        return self.pipeline.holds(upload)
+
+    def lost_upload(self) -> Unavailable:
+        return Unavailable(
+            f"{self.peer.target.name}: the connection was lost in mid-chunk. "
+            "Nothing of the chunk was stored: write it again"
+        )
+
+    def discard(self, upload: Upload) -> None:
+        self.locked(self.pipeline.discard, upload)
+
+    def close(self) -> None:
+        """Says goodbye. A daemon that is away is not waited for: it publishes when it starts."""
+        try:
+            if (bye := self.locked(self.pipeline.say_bye)) is not None:
+                self._await_farewell(bye)
+        finally:
+            self.locked(self.pipeline.close)
+            self.waiters.close()
+
+    def _await_farewell(self, bye: Request) -> None:
+        self.wait_all([bye])
+        if bye.reply is None:
+            if bye.error is not None and not self.peer.stopped:
+                log.warning(
+                    "%s. The file will show every commit once a daemon has started", bye.error
+                )
+            return
+        bye.raise_error()
+        if bye.reply.get("stopping"):
+            self.wait(lambda: not self.connected)
+            private_daemon.await_exit(self.peer.pid)
