@@ -76,27 +76,28 @@ libformat_la_SOURCES = \
 	daemon/format/zeros.c daemon/format/zeros.h
 
 libh5_la_SOURCES = \
+	daemon/h5/backport.c daemon/h5/backport.h \
 	daemon/h5/codec.c daemon/h5/codec.h \
 	daemon/h5/creation.c daemon/h5/creation.h \
 	daemon/h5/driver.c daemon/h5/driver.h \
+	daemon/h5/edit.c daemon/h5/edit.h \
 	daemon/h5/grid.h \
 	daemon/h5/header.c daemon/h5/header.h \
 	daemon/h5/image.c daemon/h5/image.h \
 	daemon/h5/library.c daemon/h5/library.h \
-	daemon/h5/listing.c \
+	daemon/h5/listing.c daemon/h5/listing.h \
 	daemon/h5/marks.c daemon/h5/marks.h \
 	daemon/h5/objects.c daemon/h5/objects.h \
-	daemon/h5/overlay.c daemon/h5/overlay.h \
 	daemon/h5/reader.c daemon/h5/reader.h \
-	daemon/h5/reader_private.h \
-	daemon/h5/tiles.c \
+	daemon/h5/tiles.c daemon/h5/tiles.h \
 	daemon/h5/type_build.c \
 	daemon/h5/type_describe.c \
 	daemon/h5/types.h \
 	daemon/h5/value_read.c \
 	daemon/h5/value_write.c \
 	daemon/h5/values.h \
-	daemon/h5/virtual.c daemon/h5/virtual.h
+	daemon/h5/virtual.c daemon/h5/virtual.h \
+	daemon/h5/walk.c daemon/h5/walk.h
 libh5_la_LIBADD = $(HDF5_LIBS) $(CODEC_LIBS)
 
 libstore_la_SOURCES = \
@@ -141,7 +142,6 @@ libapi_la_SOURCES = \
 libadopt_la_SOURCES = \
 	daemon/adopt/adopt.c daemon/adopt/adopt.h \
 	daemon/adopt/adoption.c daemon/adopt/adoption.h \
-	daemon/adopt/backport.c daemon/adopt/backport.h \
 	daemon/adopt/catalog.c \
 	daemon/adopt/child.c daemon/adopt/child.h \
 	daemon/adopt/chunks.c \

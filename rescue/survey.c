@@ -21,42 +21,6 @@ struct job {
     struct plan *plan;
 };
 
-static void read_draft(void *context, uint64_t offset, void *bytes, size_t size)
-{
-    struct survey *survey = context;
-    if (offset < draft_base(survey->draft)) {
-        memset(bytes, 0, size);
-        return;
-    }
-    uint64_t address = offset - draft_base(survey->draft);
-    draft_read(survey->draft, address, bytes, size);
-    survey->last_read = (struct range){address, address + size};
-    if (address >= survey->superblock.end)
-        ranges_add(&survey->read_past_end, survey->last_read);
-}
-
-static void write_draft(void *context, uint64_t offset, const void *bytes, size_t size)
-{
-    struct survey *survey = context;
-    uint64_t address = offset - draft_base(survey->draft);
-    if (offset < draft_base(survey->draft) ||
-        ranges_touch(&survey->data, (struct range){address, address + size}))
-        survey->data_overwritten = true;
-    else
-        draft_write(survey->draft, address, bytes, size);
-}
-
-static int open_draft(struct survey *survey, bool writable, struct error *err)
-{
-    superblock_mark_closed(survey->draft, &survey->superblock);
-    struct h5_source source = {.read = read_draft,
-                               .write = writable ? write_draft : NULL,
-                               .context = survey,
-                               .length = draft_base(survey->draft) + draft_end(survey->draft),
-                               .unit = MAX(survey->superblock.page_size, 8)};
-    return h5_overlay_open(&source, &survey->overlay, err);
-}
-
 /* The changes to links and attributes. */
 static int edit_objects(struct survey *survey, struct error *err)
 {
@@ -65,19 +29,21 @@ static int edit_objects(struct survey *survey, struct error *err)
         superblock_mark_closed(survey->draft, &survey->superblock);
         return 0;
     }
-    if (survey_write_marks(survey, true, err) != 0 || open_draft(survey, true, err) != 0)
+    if (survey_write_marks(survey, true, err) != 0)
+        return -1;
+    superblock_mark_closed(survey->draft, &survey->superblock);
+    if (h5_reader_open_to_edit(survey->draft, &survey->superblock, &survey->data, &survey->reader,
+                               err) != 0)
         return -1;
     vec_foreach (entry, &survey->dangling)
-        if (h5_overlay_unlink(survey->overlay, entry->path, err) != 0)
+        if (h5_reader_unlink(survey->reader, entry->path, err) != 0)
             return error_wrap(err, "%s", entry->path);
     if (survey->was_store && report_count(survey->report, "lost_rows") > 0 &&
-        h5_overlay_set_attr(survey->overlay, "/", MARK_COMPLETE, NULL, err) != 0)
+        h5_reader_set_attr(survey->reader, "/", MARK_COMPLETE, NULL, err) != 0)
         return -1;
-    uint64_t length;
     if (survey_write_marks(survey, false, err) != 0 ||
-        h5_overlay_close(survey->overlay, &length, err) != 0)
+        h5_reader_finish_edits(survey->reader, &survey->data_overwritten, err) != 0)
         return -1;
-    draft_extend(survey->draft, length - draft_base(survey->draft));
     superblock_mark_closed(survey->draft, &survey->superblock);
     return 0;
 }
@@ -106,13 +72,15 @@ static bool mend_draft(struct survey *survey)
         return false;
     send_report(survey); /* in case libhdf5 crashes */
     struct error err = {0};
-    if (open_draft(survey, false, &err) != 0) {
+    superblock_mark_closed(survey->draft, &survey->superblock);
+    if (h5_reader_open(survey->draft, &survey->superblock, &survey->reader, &err) != 0) {
         report_hopeless(survey->report,
                         "libhdf5 cannot open it, even with a sound superblock (%s).", err.message);
         return false;
     }
     survey_objects(survey);
-    h5_overlay_close(survey->overlay, &(uint64_t){0}, &err);
+    survey->read_past_end = ranges_copy(h5_reader_tail_reads(survey->reader));
+    h5_reader_close(survey->reader);
     survey_space(survey);
     survey_rows(survey);
     survey_ending(survey);

@@ -5,8 +5,8 @@
 #define RESCUE_SURVEY_H
 
 #include "daemon/format/superblock.h"
+#include "daemon/h5/edit.h"
 #include "daemon/h5/marks.h"
-#include "daemon/h5/overlay.h"
 #include "rescue/patient.h"
 #include "rescue/rescue.h"
 
@@ -43,7 +43,7 @@ struct survey {
     json_t *report;
     struct draft *draft;
     struct superblock superblock;
-    struct h5_overlay *overlay;
+    struct h5_reader *reader;
     bool was_store; /* a store whose manifest is gone */
     struct advice advice;
     struct examination examination;
@@ -52,7 +52,6 @@ struct survey {
     struct ranges headers;       /* the space of the objects' headers */
     struct ranges data;          /* and of their array data */
     struct ranges read_past_end; /* by libhdf5, past the end that the superblock gives */
-    struct range last_read;      /* by libhdf5 */
     bool data_overwritten;       /* by libhdf5, in the draft */
 };
 

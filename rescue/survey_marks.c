@@ -12,7 +12,7 @@ static struct buffer read_attr(const struct survey *survey, const struct patient
                                const char *name)
 {
     return patient->later_attrs ? attribute_get(&patient->array.object, name)
-                                : h5_overlay_get_attr(survey->overlay, patient->path, name);
+                                : h5_reader_get_attr(survey->reader, patient->path, name);
 }
 
 static struct ranges read_ranges(const struct survey *survey, const struct patient *patient,
@@ -75,7 +75,7 @@ static int add_rows(struct survey *survey, const struct patient *patient, const 
     if (patient->later_attrs)
         attribute_set(survey->draft, patient->array.object.address, name, &numbers);
     else
-        result = h5_overlay_set_attr(survey->overlay, patient->path, name, &numbers, err);
+        result = h5_reader_set_attr(survey->reader, patient->path, name, &numbers, err);
     vec_free(&numbers);
     vec_free(&all);
     return result;

@@ -2,43 +2,21 @@
 #include "base/text.h"
 #include "daemon/adopt/child.h"
 #include "daemon/format/attribute.h"
+#include "daemon/h5/walk.h"
 #include "rescue/report.h"
 #include "rescue/survey.h"
 
 /* A header that was never written lies near the end of the file, if past it. */
 #define DANGLING_REACH GIB
 
-struct walk {
-    struct survey *survey;
-    const char *group; /* the one being listed */
-    struct ranges seen;
-    VEC(struct entry) queue;
-};
-
-static void enqueue(void *context, const char *name, uint64_t address)
+static void visit_group(struct survey *survey, struct h5_walk *walk, const char *path)
 {
-    struct walk *walk = context;
-    if (ranges_contain(&walk->seen, address))
-        return;
-    if (address < ADDRESS_LIMIT)
-        ranges_add(&walk->seen, (struct range){address, address + 1});
-    const char *parent = strcmp(walk->group, "/") == 0 ? "" : walk->group;
-    vec_push(&walk->queue, (struct entry){text_format("%s/%s", parent, name), address});
-    child_progress();
-}
-
-static void visit_group(struct walk *walk, const char *path)
-{
-    struct survey *survey = walk->survey;
     struct error err = {0};
-    walk->group = path;
-    if (h5_overlay_list(survey->overlay, path, enqueue, walk, &err) != 0) {
+    if (h5_walk_descend(walk, &err) != 0)
         report_hopeless(survey->report,
                         "%s: the group's list of members is damaged (%s). Members that it no "
                         "longer names are out of reach.",
                         path, err.message);
-        draft_note_damage(survey->draft, survey->last_read.start, range_size(survey->last_read));
-    }
     error_clear(&err);
 }
 
@@ -118,7 +96,7 @@ static void check_attribute_values(struct survey *survey, const char *path,
     free(name);
 }
 
-static void visit_unreadable(struct survey *survey, struct entry entry)
+static void visit_unreadable(struct survey *survey, struct h5_link entry)
 {
     if (entry.address > draft_end(survey->draft) + DANGLING_REACH ||
         !object_make_blank(survey->draft, entry.address)) {
@@ -130,12 +108,11 @@ static void visit_unreadable(struct survey *survey, struct entry entry)
                "%s is lost: its name is listed, but its header never reached the disk.",
                entry.path);
     report_add(survey->report, "fixes", "Remove the name %s.", entry.path);
-    vec_push(&survey->dangling, entry);
+    vec_push(&survey->dangling, (struct entry){memory_string(entry.path), entry.address});
 }
 
-static void visit(struct walk *walk, struct entry entry)
+static void visit(struct survey *survey, struct h5_walk *walk, struct h5_link entry)
 {
-    struct survey *survey = walk->survey;
     struct object object;
     if (!object_read(survey->draft, entry.address, &object)) {
         object_clear(&object);
@@ -144,7 +121,7 @@ static void visit(struct walk *walk, struct entry entry)
     }
     ranges_add_all(&survey->headers, &object.space);
     struct error err = {0};
-    if (h5_overlay_check_attrs(survey->overlay, entry.path, &err) != 0 && err.code == ERROR_CORRUPT)
+    if (h5_reader_check_attrs(survey->reader, entry.path, &err) != 0 && err.code == ERROR_CORRUPT)
         report_hopeless(survey->report, "%s: libhdf5 cannot read its attributes (%s).", entry.path,
                         err.message);
     bool later_attrs = err.code == ERROR_UNSUPPORTED;
@@ -156,7 +133,7 @@ static void visit(struct walk *walk, struct entry entry)
         return;
     }
     if (object_find(&object, MESSAGE_SYMBOL_TABLE) || object_find(&object, MESSAGE_LINK_INFO))
-        visit_group(walk, entry.path);
+        visit_group(survey, walk, entry.path);
     object_clear(&object);
 }
 
@@ -167,13 +144,9 @@ void survey_objects(struct survey *survey)
                                                .unclean = survey->superblock.flags != 0,
                                                .read_all = survey->options->read_all,
                                                .heaps = heaps_new(survey->draft)};
-    struct walk walk = {.survey = survey, .group = "/"};
-    enqueue(&walk, "", survey->superblock.root);
-    survey->was_store = h5_overlay_has_attr(survey->overlay, "/", MARK_STORE);
-    for (size_t i = 0; i < walk.queue.count; i++) {
-        visit(&walk, walk.queue.items[i]);
-        child_progress();
-    }
-    vec_free(&walk.queue);
-    vec_free(&walk.seen);
+    survey->was_store = h5_reader_has_attr(survey->reader, "/", MARK_STORE);
+    struct h5_walk *walk = h5_walk_new(survey->reader, H5_EVERY_OBJECT);
+    for (struct h5_link link; h5_walk_next(walk, &link);)
+        visit(survey, walk, link);
+    h5_walk_free(walk);
 }

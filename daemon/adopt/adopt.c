@@ -1,17 +1,12 @@
 /* Runs an adoption in a child process, and brings its catalog across. */
 #include "daemon/adopt/adoption.h"
 
-#include "base/path.h"
 #include "base/text.h"
-#include "daemon/adopt/backport.h"
 #include "daemon/adopt/child.h"
 #include "daemon/adopt/undo.h"
 #include "daemon/catalog/record.h"
 #include "daemon/format/superblock.h"
 #include "daemon/format/zeros.h"
-
-#include <fcntl.h>
-#include <unistd.h>
 
 struct crossing {
     const char *path;
@@ -34,11 +29,11 @@ static int send_operations(void *context, struct buffer *text, struct error *err
 static int read_file(void *context, struct error *err)
 {
     const struct crossing *crossing = context;
-    struct backport file;
+    struct h5_reader *reader = NULL;
     struct catalog *catalog = NULL;
     json_t *notices = json_array();
-    if (backport_open(crossing->path, &file, err) != 0 ||
-        adoption_run(file.reader, crossing->options, crossing->old, &catalog, notices, err) != 0)
+    if (h5_reader_open_path(crossing->path, child_progress, &reader, err) != 0 ||
+        adoption_run(reader, crossing->options, crossing->old, &catalog, notices, err) != 0)
         return -1;
     child_send_json(json_pack("{so}", "notices", notices));
     return record_dump(catalog, send_operations, NULL, err);
@@ -79,11 +74,9 @@ struct leftovers {
 static struct leftovers find_leftovers(const char *path)
 {
     struct leftovers found = {0};
-    int fd = path_open(path, O_RDONLY);
-    if (fd < 0)
+    struct draft *draft = draft_open_path(path, NULL);
+    if (draft == NULL)
         return found;
-    off_t length = lseek(fd, 0, SEEK_END);
-    struct draft *draft = draft_open(fd, (uint64_t)MAX(length, 0), NULL);
     struct superblock superblock;
     if (superblock_read(draft, &superblock) == SUPERBLOCK_READ && draft_base(draft) == 0) {
         struct range tail = {MIN(superblock.end, draft_stored_end(draft)), draft_stored_end(draft)};
@@ -92,7 +85,6 @@ static struct leftovers find_leftovers(const char *path)
             found.unflushed = range_size(tail);
     }
     draft_close(draft);
-    close(fd);
     return found;
 }
 

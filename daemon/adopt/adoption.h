@@ -3,7 +3,7 @@
 #define ADOPT_ADOPTION_H
 
 #include "daemon/adopt/adopt.h"
-#include "daemon/h5/reader.h"
+#include "daemon/h5/tiles.h"
 
 /* A dataset of the file. */
 struct member {

@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "daemon/adopt/child.h"
 #include "daemon/h5/marks.h"
-#include "daemon/h5/reader.h"
+#include "daemon/h5/tiles.h"
 
 struct inquiry {
     const char *path;

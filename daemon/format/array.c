@@ -37,18 +37,14 @@ bool shape_read(struct fields body, struct shape *shape)
     return !body.bad;
 }
 
-static bool read_shape(struct fields body, struct array *array)
+static void set_shape(struct array *array, const struct shape *shape)
 {
-    struct shape shape;
-    if (!shape_read(body, &shape))
-        return false;
-    array->rank = shape.rank;
-    memcpy(array->shape, shape.sizes, sizeof array->shape);
-    memcpy(array->max_shape, shape.limits, sizeof array->max_shape);
-    array->shape_at = shape.sizes_at;
-    array->elements = shape.elements;
-    array->rows = shape.rank > 0 ? shape.sizes[0] : 1;
-    return true;
+    array->rank = shape->rank;
+    memcpy(array->shape, shape->sizes, sizeof array->shape);
+    memcpy(array->max_shape, shape->limits, sizeof array->max_shape);
+    array->shape_at = shape->sizes_at;
+    array->elements = shape->elements;
+    array->rows = shape->rank > 0 ? shape->sizes[0] : 1;
 }
 
 static bool read_filters(struct fields body, json_t *filters)
@@ -221,10 +217,22 @@ enum array_state array_read(struct object object, struct array *array)
         return ARRAY_GARBLED;
     if (shape->shared || (filters != NULL && filters->shared))
         return ARRAY_UNSUPPORTED;
-    if (!read_shape(shape->body, array) ||
-        (filters != NULL && !read_filters(filters->body, array->filters)))
+    struct shape sizes;
+    if (!shape_read(shape->body, &sizes))
+        return ARRAY_GARBLED;
+    set_shape(array, &sizes);
+    if (filters != NULL && !read_filters(filters->body, array->filters))
         return ARRAY_GARBLED;
     return read_layout(object_find(&object, MESSAGE_LAYOUT)->body, array);
+}
+
+enum array_state array_read_layout(struct object object, const struct shape *shape, json_t *filters,
+                                   struct array *array)
+{
+    *array = (struct array){.object = object, .filters = json_incref(filters)};
+    set_shape(array, shape);
+    const struct message *layout = object_find(&object, MESSAGE_LAYOUT);
+    return layout != NULL ? read_layout(layout->body, array) : ARRAY_GARBLED;
 }
 
 void array_free(struct array *array)

@@ -66,6 +66,10 @@ enum array_state {
 
 /* Takes over an object that has a layout message. Call array_free whatever it returns. */
 enum array_state array_read(struct object object, struct array *array);
+/* The same for a caller that has the shape and the filters from libhdf5, which also finds those
+ * that datasets share. It leaves out the fill value. */
+enum array_state array_read_layout(struct object object, const struct shape *shape, json_t *filters,
+                                   struct array *array);
 void array_free(struct array *array);
 
 static inline bool array_is_filtered(const struct array *array)

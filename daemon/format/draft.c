@@ -1,5 +1,6 @@
 #include "daemon/format/draft.h"
 
+#include "base/path.h"
 #include "daemon/catalog/table.h"
 
 #include <assert.h>
@@ -12,6 +13,7 @@
 
 struct draft {
     int fd;
+    bool owns_fd;
     void (*progress)(void);
     uint64_t base, stored_end, end;
     unsigned address_size, length_size;
@@ -33,6 +35,17 @@ struct draft *draft_open(int fd, uint64_t length, void (*progress)(void))
     return memory_copy(&draft, sizeof draft);
 }
 
+struct draft *draft_open_path(const char *path, void (*progress)(void))
+{
+    int fd = path_open(path, O_RDONLY);
+    if (fd < 0)
+        return NULL;
+    off_t length = lseek(fd, 0, SEEK_END);
+    struct draft *draft = draft_open(fd, (uint64_t)MAX(length, 0), progress);
+    draft->owns_fd = true;
+    return draft;
+}
+
 static uint8_t *page_of(const uint64_t *entry)
 {
     return (uint8_t *)(uintptr_t)*entry;
@@ -45,7 +58,14 @@ void draft_close(struct draft *draft)
         free(page_of(entry));
     table_free(&draft->pages);
     vec_free(&draft->damage);
+    if (draft->owns_fd)
+        close(draft->fd);
     free(draft);
+}
+
+void draft_stop_readahead(const struct draft *draft)
+{
+    posix_fadvise(draft->fd, 0, 0, POSIX_FADV_RANDOM);
 }
 
 void draft_progress(const struct draft *draft)

@@ -34,7 +34,10 @@ struct patches {
 /* The descriptor stays the caller's. `progress`, which may be NULL, is called often while work on
  * the draft advances. */
 struct draft *draft_open(int fd, uint64_t length, void (*progress)(void));
+/* The same for a file that it opens to read, and later closes. NULL, with errno, on a failure. */
+struct draft *draft_open_path(const char *path, void (*progress)(void));
 void draft_close(struct draft *draft);
+void draft_stop_readahead(const struct draft *draft);
 void draft_progress(const struct draft *draft);
 
 /* What the superblock says: its own offset after any user block, and the sizes of fields. */

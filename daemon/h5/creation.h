@@ -12,7 +12,7 @@
 #define H5_CREATION_H
 
 #include "daemon/h5/library.h"
-#include "daemon/h5/reader.h"
+#include "daemon/h5/listing.h"
 
 /* Sets the `filters`, `fill`, `fill_lost` and `creation` of a dataset whose type is known. */
 herr_t creation_describe(hid_t creation, hid_t type, struct h5_object *dataset);

@@ -107,6 +107,7 @@ static const H5FD_class_t driver_class = {
 hid_t driver_access(struct medium *medium)
 {
     static hid_t driver;
+    library_assert_entered();
     if (driver <= 0)
         driver = H5FDregister(&driver_class);
     next_medium = medium;

@@ -18,15 +18,13 @@ static uint64_t end_of_tiles(const struct snapshot *snapshot)
 int h5_build_header(const struct snapshot *snapshot, uint64_t address, struct h5_header *header,
                     struct error *err)
 {
-    library_enter();
+    LIBRARY_SCOPE;
     struct image image;
     bool good = image_create(&image, address, end_of_tiles(snapshot), err) == 0 &&
                 objects_add_groups(&image, snapshot->groups, marks_of_root(snapshot), err) == 0;
     for (size_t i = 0; good && i < snapshot->datasets.count; i++)
         good = objects_add_dataset(&image, &snapshot->datasets.items[i], err) == 0;
-    int result = image_finish(&image, good ? header : NULL, err);
-    library_leave();
-    return result;
+    return image_finish(&image, good ? header : NULL, err);
 }
 
 static int try_snapshot(struct snapshot *snapshot, struct error *err)
@@ -42,9 +40,9 @@ static int try_snapshot(struct snapshot *snapshot, struct error *err)
  * It does check a type that is stored by itself. H5Tencode uses an older, longer form. */
 static int check_type_size(const json_t *type, struct error *err)
 {
-    library_enter();
+    LIBRARY_SCOPE;
     bool fits = true;
-    hid_t built = type_build(type);
+    SCOPED_ID built = type_build(type);
     size_t size = 0;
     if (built >= 0 && H5Tencode(built, NULL, &size) >= 0 && size > UINT16_MAX) {
         struct image image;
@@ -52,8 +50,6 @@ static int check_type_size(const json_t *type, struct error *err)
                H5Tcommit_anon(image.file, built, H5P_DEFAULT, H5P_DEFAULT) >= 0;
         image_finish(&image, NULL, err);
     }
-    library_close(&built);
-    library_leave();
     return fits ? 0
                 : error_set(err, ERROR_LIMIT,
                             "its type is over HDF5's limit of 64 KiB for describing one. Use fewer "

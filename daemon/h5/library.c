@@ -1,10 +1,12 @@
 #include "daemon/h5/library.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
 
-static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static _Thread_local unsigned entries; /* that this thread has not left yet */
 static char reason[256];
 
 static herr_t keep_innermost(unsigned depth, const H5E_error2_t *entry, void *context)
@@ -21,10 +23,12 @@ static herr_t keep_reason(hid_t stack, void *context)
     return reason[0] != '\0' ? 0 : H5Ewalk2(stack, H5E_WALK_UPWARD, keep_innermost, context);
 }
 
-void library_enter(void)
+unsigned library_enter(void)
 {
     static bool started;
-    pthread_mutex_lock(&turn);
+    if (entries++ > 0)
+        return entries;
+    pthread_mutex_lock(&lock);
     if (!started) {
         started = true;
         H5dont_atexit(); /* 1.10 crashes there after a failed close */
@@ -33,16 +37,26 @@ void library_enter(void)
     }
     H5Eset_auto2(H5E_DEFAULT, keep_reason, NULL); /* is set for each thread */
     reason[0] = '\0';
+    return entries;
 }
 
-void library_leave(void)
+void library_leave(const unsigned *depth)
 {
+    assert(*depth == entries);
+    if (--entries > 0)
+        return;
     H5Eclear2(H5E_DEFAULT);
-    pthread_mutex_unlock(&turn);
+    pthread_mutex_unlock(&lock);
+}
+
+void library_assert_entered(void)
+{
+    assert(entries > 0);
 }
 
 char *library_reason(void)
 {
+    library_assert_entered();
     keep_reason(H5E_DEFAULT, NULL); /* a failed iteration does not report itself */
     char *text = memory_string(reason[0] != '\0' ? reason : "libhdf5 gives no reason");
     reason[0] = '\0';

@@ -1,4 +1,4 @@
-/* What all users of libhdf5 share. Everything private to h5/ runs between enter and leave. */
+/* What all users of libhdf5 share. Everything private to h5/ runs in a LIBRARY_SCOPE. */
 #ifndef H5_LIBRARY_H
 #define H5_LIBRARY_H
 
@@ -7,9 +7,13 @@
 
 #include <hdf5.h>
 
-/* Takes our turn, since libhdf5 may be built without locks. */
-void library_enter(void);
-void library_leave(void);
+/* Holds our lock until the end of the scope, since libhdf5 may be built without its own. Scopes may
+ * nest. Identifiers that are declared after it are closed while it is still held. */
+#define LIBRARY_SCOPE                                                                              \
+    __attribute__((cleanup(library_leave), unused)) const unsigned library_depth = library_enter()
+unsigned library_enter(void);
+void library_leave(const unsigned *depth);
+void library_assert_entered(void);
 
 /* Why the first call that failed since the last library_reason did. The caller frees it. */
 char *library_reason(void);

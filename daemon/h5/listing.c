@@ -1,20 +1,13 @@
-/* Finds the objects of a file, and says what each one is. */
-#include "daemon/h5/reader_private.h"
+#include "daemon/h5/listing.h"
 
-#include "base/endian.h"
 #include "base/text.h"
 #include "daemon/h5/creation.h"
+#include "daemon/h5/tiles.h"
 #include "daemon/h5/types.h"
 #include "daemon/h5/values.h"
+#include "daemon/h5/walk.h"
 
 #define ELEMENT_SIZE_LIMIT (256 * MIB)
-
-struct listing {
-    struct h5_reader *reader;
-    struct h5_objects *objects;
-    struct ranges seen; /* addresses */
-    const char *parent;
-};
 
 /* The first finding is the one to tell. */
 static void note(char **finding, char *text)
@@ -30,19 +23,23 @@ static void obstruct(struct h5_object *object, const char *what)
     note(&object->obstacle, memory_string(what));
 }
 
+/* libhdf5 has no error code for a version that it does not know, so only its words tell. */
+static void note_reason(struct h5_object *object, const char *reason)
+{
+    if (strstr(reason, "version number for layout") != NULL ||
+        strstr(reason, "version number for datatype") != NULL)
+        object->later_format = true;
+    else if (strstr(reason, "bad version # of encoded VDS") != NULL) /* as HDF5 2 writes it */
+        obstruct(object, "a virtual dataset");
+    else
+        note(&object->damage, memory_string(reason));
+}
+
 static void note_failure(struct h5_object *object)
 {
     char *reason = library_reason();
-    if (strstr(reason, "version number for layout") != NULL ||
-        strstr(reason, "version number for datatype") != NULL) {
-        object->later_format = true;
-        free(reason);
-    } else if (strstr(reason, "bad version # of encoded VDS") != NULL) { /* as HDF5 2 writes it */
-        obstruct(object, "a virtual dataset");
-        free(reason);
-    } else {
-        note(&object->damage, reason);
-    }
+    note_reason(object, reason);
+    free(reason);
 }
 
 static herr_t take_attribute(hid_t holder, const char *name, const H5A_info_t *info, void *context)
@@ -65,27 +62,6 @@ static herr_t take_attribute(hid_t holder, const char *name, const H5A_info_t *i
         note(&object->obstacle, text_format("%s in attribute \"%s\"", err.message, name));
     }
     error_clear(&err);
-    return 0;
-}
-
-static herr_t take_link(hid_t group, const char *name, const H5L_info_t *info, void *context)
-{
-    (void)group;
-    struct listing *listing = context;
-    struct h5_object object = {
-        .path = text_format("%s%s%s", listing->parent, *listing->parent != '\0' ? "/" : "", name),
-        .kind = H5_OTHER,
-        .attrs = json_object(),
-    };
-    if (info->type != H5L_TYPE_HARD) {
-        obstruct(&object, info->type == H5L_TYPE_SOFT ? "a soft link" : "an external link");
-    } else {
-        object.address = load64(&info->u); /* an address, or a token that starts with one */
-        if (ranges_contain(&listing->seen, object.address))
-            obstruct(&object, "a second name for one object");
-        ranges_add(&listing->seen, (struct range){object.address, object.address + 1});
-    }
-    vec_push(listing->objects, object);
     return 0;
 }
 
@@ -161,71 +137,67 @@ static bool group_is_ordered(hid_t group)
            attributes_are_ordered(creation);
 }
 
-static void examine(struct listing *listing, size_t index)
+static void describe_group(struct h5_object *object, hid_t group, struct h5_walk *walk)
 {
-    struct h5_object *object = &listing->objects->items[index];
-    const char *path = *object->path != '\0' ? object->path : "/";
+    object->kind = H5_GROUP;
+    object->ordered = group_is_ordered(group);
+    struct error err = {0};
+    if (h5_walk_descend(walk, &err) != 0)
+        note_reason(object, err.message);
+    error_clear(&err);
+}
+
+static void describe_object(struct h5_object *object, hid_t file, const char *path,
+                            struct h5_walk *walk)
+{
     free(library_reason());
-    SCOPED_ID id = H5Oopen(listing->reader->file, path, H5P_DEFAULT);
+    SCOPED_ID id = H5Oopen(file, path, H5P_DEFAULT);
     if (id < 0 || H5Aiterate2(id, H5_INDEX_NAME, H5_ITER_INC, NULL, take_attribute, object) < 0)
         note_failure(object);
     if (id < 0)
         return;
     if (H5Oget_comment(id, NULL, 0) > 0)
         obstruct(object, "a comment");
-    if (H5Iget_type(id) == H5I_DATASET) {
+    if (H5Iget_type(id) == H5I_DATASET)
         describe_dataset(object, id);
-    } else if (H5Iget_type(id) == H5I_GROUP) {
-        object->kind = H5_GROUP;
-        object->ordered = group_is_ordered(id);
-        listing->parent = object->path;
-        /* This moves the objects. */
-        if (H5Literate(id, H5_INDEX_NAME, H5_ITER_INC, NULL, take_link, listing) < 0)
-            note_failure(&listing->objects->items[index]);
-    } else {
+    else if (H5Iget_type(id) == H5I_GROUP)
+        describe_group(object, id, walk);
+    else
         obstruct(object, "a named type");
-    }
 }
 
-static struct h5_object describe_root(hid_t file)
+/* The root stands for the file. */
+static void describe_file(struct h5_object *root, const struct draft *draft)
 {
-    struct h5_object root = {.path = memory_string(""), .kind = H5_OTHER, .attrs = json_object()};
-    H5O_info_t info;
-#if H5_VERSION_GE(1, 12, 0)
-    if (H5Oget_info3(file, &info, H5O_INFO_BASIC) >= 0)
-        root.address = load64(&info.token);
-#else
-    if (H5Oget_info2(file, &info, H5O_INFO_BASIC) >= 0)
-        root.address = info.addr;
-#endif
-    SCOPED_ID creation = H5Fget_create_plist(file);
-    hsize_t user_block = 0;
-    size_t address_size = 0;
-    if (H5Pget_userblock(creation, &user_block) >= 0 && user_block > 0)
-        obstruct(&root, "a user block");
-    if (H5Pget_sizes(creation, &address_size, NULL) >= 0 && address_size != sizeof(uint64_t))
-        obstruct(&root, "addresses of another size than 8 bytes");
-    return root;
+    if (draft_base(draft) > 0)
+        obstruct(root, "a user block");
+    if (draft_address_size(draft) != sizeof(uint64_t))
+        obstruct(root, "addresses of another size than 8 bytes");
 }
 
 void h5_reader_list(struct h5_reader *reader, struct h5_objects *objects)
 {
-    library_enter();
-    struct listing listing = {.reader = reader, .objects = objects};
-    struct h5_object root = describe_root(reader->file);
-    ranges_add(&listing.seen, (struct range){root.address, root.address + 1});
-    vec_push(objects, root);
-    for (size_t i = 0; i < objects->count; i++) {
-        reader_progress(reader);
-        struct h5_object *object = &objects->items[i];
-        /* A damaged name could lead back to a parent for ever. */
-        if (strlen(object->path) > NAME_LIMIT)
-            obstruct(object, "a name over the limit of 4096 bytes");
-        if (i == 0 || object->obstacle == NULL)
-            examine(&listing, i);
+    static const char *const link_names[] = {[H5_LINK_REPEATED] = "a second name for one object",
+                                             [H5_LINK_SOFT] = "a soft link",
+                                             [H5_LINK_EXTERNAL] = "an external link"};
+    LIBRARY_SCOPE;
+    struct h5_walk *walk = h5_walk_new(reader, H5_EVERY_NAME);
+    for (struct h5_link link; h5_walk_next(walk, &link);) {
+        struct h5_object object = {.path = memory_string(link.path + 1),
+                                   .kind = H5_OTHER,
+                                   .address = link.address,
+                                   .attrs = json_object()};
+        if (objects->count == 0)
+            describe_file(&object, h5_reader_draft(reader));
+        if (link.kind != H5_LINK_FIRST)
+            obstruct(&object, link_names[link.kind]);
+        else if (strlen(object.path) > NAME_LIMIT) /* a damaged name could lead back for ever */
+            obstruct(&object, "a name over the limit of 4096 bytes");
+        else
+            describe_object(&object, h5_reader_file(reader), link.path, walk);
+        vec_push(objects, object);
     }
-    vec_free(&listing.seen);
-    library_leave();
+    h5_walk_free(walk);
 }
 
 void h5_objects_free(struct h5_objects *objects)
@@ -241,4 +213,12 @@ void h5_objects_free(struct h5_objects *objects)
         vec_free(&object->fill);
     }
     vec_free(objects);
+}
+
+int h5_reader_value(struct h5_reader *reader, const struct h5_object *dataset, json_t **value,
+                    struct error *err)
+{
+    LIBRARY_SCOPE;
+    SCOPED_ID id = H5Dopen2(h5_reader_file(reader), dataset->path, H5P_DEFAULT);
+    return id < 0 ? library_fail(err, ERROR_CORRUPT) : value_read(id, value, err);
 }

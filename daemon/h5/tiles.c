@@ -1,6 +1,6 @@
-/* Where the tiles of a file's dataset lie. */
-#include "daemon/h5/reader_private.h"
+#include "daemon/h5/tiles.h"
 
+#include "daemon/format/index.h"
 #include "daemon/h5/grid.h"
 
 #include <inttypes.h>
@@ -40,8 +40,8 @@ static void add_tile(struct table *tiles, uint64_t number, struct range place, u
     table_set(tiles, number, &tile);
 }
 
-static int list_contiguous(struct h5_reader *reader, const struct h5_object *dataset, uint64_t grid,
-                           struct table *tiles, struct error *err)
+static int list_contiguous(const struct draft *draft, const struct h5_object *dataset,
+                           uint64_t grid, struct table *tiles, struct error *err)
 {
     for (uint64_t number = 0; dataset->data_address != 0 && number < grid; number++) {
         hsize_t origin[RANK_LIMIT];
@@ -53,60 +53,77 @@ static int list_contiguous(struct h5_reader *reader, const struct h5_object *dat
             size *= dataset->tile[axis];
         }
         uint64_t address = dataset->data_address + offset * dataset->element_size;
-        if (address >= reader->source.length)
+        if (address >= draft_end(draft))
             return error_set(err, ERROR_CORRUPT, "its data goes on past the end of the file");
         add_tile(tiles, number, (struct range){address, address + size}, 0);
-        reader_progress(reader);
+        draft_progress(draft);
     }
     return 0;
 }
 
-/* H5Dget_chunk_info walks the whole index on every call, and 1.10 lacks H5Dchunk_iter. Reading a
- * tile makes one lookup, and the driver sees its address. */
-static bool spy_on_tile(struct h5_reader *reader, hid_t dataset, const hsize_t *origin,
-                        uint32_t *mask)
+struct tile_sum {
+    uint64_t count, bytes;
+};
+
+/* libhdf5 sums up an index in one pass. To say where each tile lies, 1.10 needs a pass for each. */
+static int sum_by_library(struct h5_reader *reader, const struct h5_object *dataset,
+                          struct tile_sum *sum, struct error *err)
 {
-    reader->spied = (struct range){0, 0};
-#if H5_VERSION_GE(2, 0, 0)
-    size_t room = SIZE_MAX;
-    herr_t status = H5Dread_chunk2(dataset, H5P_DEFAULT, origin, mask, &reader->spied, &room);
-#else
-    herr_t status = H5Dread_chunk(dataset, H5P_DEFAULT, origin, mask, &reader->spied);
-#endif
-    return status >= 0 && reader->spied.start != 0 && range_size(reader->spied) <= UINT32_MAX;
+    LIBRARY_SCOPE;
+    SCOPED_ID id = H5Dopen2(h5_reader_file(reader), dataset->path, H5P_DEFAULT);
+    SCOPED_ID space = H5Dget_space(id);
+    hsize_t count = 0;
+    if (H5Dget_num_chunks(id, space, &count) < 0)
+        return library_fail(err, ERROR_CORRUPT);
+    *sum = (struct tile_sum){count, H5Dget_storage_size(id)};
+    return 0;
 }
 
-static int list_chunked(struct h5_reader *reader, const struct h5_object *dataset, uint64_t grid,
+/* Adds the tiles that libhdf5 would find: it follows no stray node, and stops at the end that the
+ * superblock gives. */
+static struct tile_sum add_indexed(struct h5_reader *reader, const struct array *array,
+                                   struct table *tiles)
+{
+    const struct superblock *superblock = h5_reader_superblock(reader);
+    uint32_t all_filters = (1U << MIN(json_array_size(array->filters), FILTER_LIMIT)) - 1;
+    struct tile_sum sum = {0};
+    struct index index;
+    index_read(h5_reader_draft(reader), array, superblock->node_capacity, &index);
+    vec_foreach (tile, &index.tiles) {
+        struct range place = {tile->address, tile->address + tile->size};
+        if (!tile->salvaged && place.stop <= superblock->end) {
+            add_tile(tiles, tile->number, place, tile->mask & all_filters);
+            sum = (struct tile_sum){sum.count + 1, sum.bytes + tile->size};
+        }
+    }
+    index_free(&index);
+    return sum;
+}
+
+static int list_chunked(struct h5_reader *reader, const struct h5_object *dataset,
                         struct table *tiles, struct error *err)
 {
-    SCOPED_ID id = H5Dopen2(reader->file, dataset->path, H5P_DEFAULT);
-    if (id < 0)
-        return library_fail(err, ERROR_CORRUPT);
-    SCOPED_ID space = H5Dget_space(id);
-    hsize_t indexed = 0;
-    /* A lookup fails alike for an absent tile and a damaged index. The count tells them apart. */
-    bool counted = H5Dget_num_chunks(id, space, &indexed) >= 0;
-    if (!counted)
-        library_explain(err, ERROR_CORRUPT);
-    uint64_t found = 0;
-    for (uint64_t number = 0; number < grid && (!counted || found < indexed); number++) {
-        hsize_t origin[RANK_LIMIT];
-        uint32_t mask = 0;
-        grid_origin(dataset->rank, dataset->shape, dataset->tile, number, origin);
-        if (spy_on_tile(reader, id, origin, &mask)) {
-            add_tile(tiles, number, reader->spied,
-                     mask & ((1U << MIN(json_array_size(dataset->filters), FILTER_LIMIT)) - 1));
-            found++;
-        }
-        /* A damaged shape must not keep us looking for hours. */
-        if (number - found < 1000 * (MAX(found, indexed) + 10000))
-            reader_progress(reader);
-    }
-    if (counted && found != indexed)
+    struct tile_sum expected = {0}, found = {0};
+    if (sum_by_library(reader, dataset, &expected, err) != 0)
+        return -1;
+
+    struct shape shape = {.rank = dataset->rank};
+    memcpy(shape.sizes, dataset->shape, sizeof shape.sizes);
+    memcpy(shape.limits, dataset->max_shape, sizeof shape.limits);
+    struct object header;
+    struct array array;
+    object_read(h5_reader_draft(reader), dataset->address, &header);
+    if (array_read_layout(header, &shape, dataset->filters, &array) == ARRAY_READ &&
+        array.storage == STORAGE_TILED)
+        found = add_indexed(reader, &array, tiles);
+    array_free(&array);
+    if (found.count != expected.count)
         return error_set(err, ERROR_CORRUPT,
                          "its index lists %" PRIu64 " tiles, but %" PRIu64 " can be found",
-                         (uint64_t)indexed, found);
-    return counted ? 0 : -1;
+                         expected.count, found.count);
+    if (found.bytes != expected.bytes)
+        return error_set(err, ERROR_CORRUPT, "its index gives a tile the wrong size");
+    return 0;
 }
 
 int h5_reader_tiles(struct h5_reader *reader, const struct h5_object *dataset, struct table *tiles,
@@ -119,9 +136,6 @@ int h5_reader_tiles(struct h5_reader *reader, const struct h5_object *dataset, s
             return error_set(err, ERROR_LIMIT, "its shape is over the limit of 2^32 tiles");
     }
     if (dataset->kind == H5_CONTIGUOUS)
-        return list_contiguous(reader, dataset, grid, tiles, err);
-    library_enter();
-    int result = list_chunked(reader, dataset, grid, tiles, err);
-    library_leave();
-    return result;
+        return list_contiguous(h5_reader_draft(reader), dataset, grid, tiles, err);
+    return list_chunked(reader, dataset, tiles, err);
 }

@@ -83,7 +83,7 @@ static int add_virtual(struct image *image, const struct snapshot_dataset *datas
 int h5_build_virtual(const struct snapshot *snapshot, const struct h5_shares *shares,
                      uint64_t address, struct h5_header *header, struct error *err)
 {
-    library_enter();
+    LIBRARY_SCOPE;
     struct image image;
     bool good = image_create(&image, address, 0, err) == 0 &&
                 objects_add_groups(&image, snapshot->groups,
@@ -99,7 +99,5 @@ int h5_build_virtual(const struct snapshot *snapshot, const struct h5_shares *sh
         else
             good = add_virtual(&image, dataset, shares->items + first, next - first, err) == 0;
     }
-    int result = image_finish(&image, good ? header : NULL, err);
-    library_leave();
-    return result;
+    return image_finish(&image, good ? header : NULL, err);
 }

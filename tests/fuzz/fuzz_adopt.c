@@ -7,6 +7,8 @@
 #include "daemon/h5/values.h"
 
 #include <assert.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 enum {
     MOST_ROWS = 12
@@ -92,15 +94,6 @@ static struct buffer make_file(struct input *input)
     return image;
 }
 
-static int read_image(void *context, void *bytes, size_t size, uint64_t address)
-{
-    const struct buffer *image = context;
-    memset(bytes, 0, size);
-    if (address < image->count)
-        memcpy(bytes, image->items + address, MIN(size, image->count - address));
-    return 0;
-}
-
 /* NULL if the file is refused. */
 static struct catalog *adopt(struct input *input, const struct catalog *old)
 {
@@ -112,13 +105,19 @@ static struct catalog *adopt(struct input *input, const struct catalog *old)
     struct catalog *catalog = NULL;
     struct error err = {0};
     json_t *notices = json_array();
-    int failed = h5_reader_open(&(struct h5_reader_source){read_image, &image, image.count, NULL},
-                                &reader, &err);
+    int fd = memfd_create("input", 0);
+    struct draft *draft = draft_open(fd, image.count, NULL);
+    struct superblock superblock;
+    int failed = write(fd, image.items, image.count) != (ssize_t)image.count ||
+                 superblock_read(draft, &superblock) != SUPERBLOCK_READ ||
+                 h5_reader_open(draft, &superblock, &reader, &err) != 0;
     assert(!failed);
     if (adoption_run(reader, &options, old, &catalog, notices, &err) == 0)
         failed = record_check(catalog, &err);
     assert(!failed && err.code != ERROR_CORRUPT);
     h5_reader_close(reader);
+    draft_close(draft);
+    close(fd);
     json_decref(notices);
     error_clear(&err);
     vec_free(&image);

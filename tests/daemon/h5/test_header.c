@@ -3,7 +3,7 @@
 #include "daemon/h5/codec.h"
 #include "daemon/h5/header.h"
 #include "daemon/h5/marks.h"
-#include "daemon/h5/reader.h"
+#include "daemon/h5/tiles.h"
 #include "daemon/h5/values.h"
 
 #include <math.h>

@@ -1,12 +1,6 @@
-#include "daemon/adopt/backport.h"
+#include "daemon/h5/backport.h"
 
-#include "daemon/adopt/child.h"
 #include "daemon/format/index.h"
-#include "daemon/format/superblock.h"
-
-#include <errno.h>
-#include <fcntl.h>
-#include <unistd.h>
 
 #define ATTRIBUTE_VERSION 3
 #define ATTRIBUTE_HEAD_SIZE 9U
@@ -75,49 +69,25 @@ static void backport_layout(struct draft *draft, const struct superblock *superb
     array_free(&array);
 }
 
-static int read_draft(void *context, void *bytes, size_t size, uint64_t address)
+int h5_reader_backport(struct h5_reader *reader, struct h5_objects *objects, struct error *err)
 {
-    struct draft *draft = context;
-    draft_read(draft, address, bytes, size);
-    errno = draft_read_error(draft);
-    return draft_read_error(draft) == 0 ? 0 : -1;
-}
-
-static int reopen(const char *path, const struct h5_objects *objects, struct backport *backport,
-                  struct error *err)
-{
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    off_t length = fd < 0 ? -1 : lseek(fd, 0, SEEK_END);
-    if (length < 0)
-        return error_set(err, ERROR_UNAVAILABLE, "%s", strerror(errno));
-    struct superblock superblock;
-    struct draft *draft = backport->draft = draft_open(fd, (uint64_t)length, child_progress);
-    if (superblock_read(draft, &superblock) != SUPERBLOCK_READ || draft_base(draft) != 0)
+    struct draft *draft = h5_reader_draft(reader);
+    if (draft_base(draft) > 0 || draft_address_size(draft) > sizeof(uint64_t))
         return 0;
+    bool changed = false;
     vec_foreach (object, objects) {
         if (object->later_format) {
             backport_types(draft, object->address);
-            backport_layout(draft, &superblock, object->address);
+            backport_layout(draft, h5_reader_superblock(reader), object->address);
+            draft_progress(draft);
+            changed = true;
         }
-        child_progress();
     }
-    superblock_mark_closed(draft, &superblock);
-    h5_reader_close(backport->reader);
-    return h5_reader_open(
-        &(struct h5_reader_source){read_draft, draft, draft_end(draft), child_progress},
-        &backport->reader, err);
-}
-
-int backport_open(const char *path, struct backport *backport, struct error *err)
-{
-    if (h5_reader_open_path(path, child_progress, &backport->reader, err) != 0)
+    if (!changed)
+        return 0;
+    if (h5_reader_reload(reader, err) != 0)
         return -1;
-    struct h5_objects objects = {0};
-    h5_reader_list(backport->reader, &objects);
-    bool needed = false;
-    vec_foreach (object, &objects)
-        needed |= object->later_format;
-    int result = needed ? reopen(path, &objects, backport, err) : 0;
-    h5_objects_free(&objects);
-    return result;
+    h5_objects_free(objects);
+    h5_reader_list(reader, objects);
+    return 0;
 }
