@@ -201,24 +201,27 @@ h5writerd_SOURCES = \
 	daemon/logs.c daemon/logs.h \
 	daemon/main.c \
 	daemon/options.c daemon/options.h \
-	daemon/server/admission.c \
-	daemon/server/claims.c \
-	daemon/server/connection.c \
-	daemon/server/greeting.c \
-	daemon/server/intake.c \
-	daemon/server/listeners.c \
-	daemon/server/metrics.c \
-	daemon/server/outbox.c daemon/server/outbox.h \
-	daemon/server/requests.c \
+	daemon/server/admission.c daemon/server/admission.h \
+	daemon/server/budget.c daemon/server/budget.h \
+	daemon/server/claims.c daemon/server/claims.h \
+	daemon/server/client.c daemon/server/client.h \
+	daemon/server/connection.c daemon/server/connection.h \
+	daemon/server/greeting.c daemon/server/greeting.h \
+	daemon/server/intake.c daemon/server/intake.h \
+	daemon/server/listeners.c daemon/server/listeners.h \
+	daemon/server/loop.c daemon/server/loop.h \
+	daemon/server/metrics.c daemon/server/metrics.h \
+	daemon/server/producers.c daemon/server/producers.h \
+	daemon/server/quota.c daemon/server/quota.h \
+	daemon/server/scrape.c daemon/server/scrape.h \
+	daemon/server/served.c daemon/server/served.h \
 	daemon/server/server.c daemon/server/server.h \
 	daemon/server/service.c daemon/server/service.h \
-	daemon/server/setup.c \
-	daemon/server/state.h \
-	daemon/server/stats.c \
-	daemon/server/supervision.c \
-	daemon/server/tasks.c \
+	daemon/server/settings.h \
+	daemon/server/supervision.c daemon/server/supervision.h \
+	daemon/server/tls.c daemon/server/tls.h \
 	daemon/server/transport.c daemon/server/transport.h \
-	daemon/server/uploads.c
+	daemon/server/uploads.c daemon/server/uploads.h
 h5writerd_LDADD = libadopt.la $(STORE_LIBS) $(UV_LIBS) $(SYSTEMD_LIBS)
 
 h5writerctl_SOURCES = \

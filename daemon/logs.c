@@ -1,12 +1,12 @@
 #include "daemon/logs.h"
 
+#include "base/os/os.h"
 #include "base/path.h"
 #include "base/text.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -24,7 +24,7 @@ int logs_open(const struct runtime_entry *entry, struct error *err)
     int fd = open(entry->log, O_WRONLY | O_CREAT | O_APPEND | afresh, 0600);
     if (fd < 0)
         return error_set(err, ERROR_REFUSED, "cannot open %s: %s", entry->log, strerror(errno));
-    (void)flock(fd, LOCK_SH | LOCK_NB);
+    (void)os_lock(fd, false);
     return fd;
 }
 
@@ -42,7 +42,7 @@ static void prune(const char *folder, const char *name)
     bool kept = access(marker, F_OK) == 0 && stat(log, &file) == 0 &&
                 time(NULL) - file.st_mtime < KEPT_SECONDS;
     int fd = kept ? -1 : path_open(log, O_RDONLY);
-    if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)
+    if (fd >= 0 && os_lock(fd, true) == 0)
         (void)unlink(log);
     if (fd >= 0)
         close(fd);

@@ -1,9 +1,11 @@
 /* h5writerd: opens a store and serves it. */
 #include "base/log.h"
+#include "base/os/os.h"
 #include "config.h"
 #include "daemon/adopt/adopt.h"
 #include "daemon/logs.h"
 #include "daemon/options.h"
+#include "daemon/server/server.h"
 #include "daemon/server/service.h"
 #include "proto/owner.h"
 
@@ -42,7 +44,7 @@ static int fill_standard_streams(struct error *err)
 /* A private daemon may outlive its parent, whose pipes it must not hold open. */
 static int leave_parent(const struct runtime_entry *entry, struct error *err)
 {
-    closefrom(STDERR_FILENO + 1);
+    os_close_from(STDERR_FILENO + 1);
     int log = logs_open(entry, err);
     if (log < 0)
         return -1;
@@ -103,7 +105,7 @@ static int serve(const struct options *options, const struct runtime_entry *entr
             name_owner(entry->store, err);
         return -1;
     }
-    if (server_start(server, store, err) != 0)
+    if (server_start(server, store, entry, err) != 0)
         return -1;
     announce(server, entry->store, options->server.private);
     return server_run(server, err);
@@ -117,7 +119,7 @@ static int run(const struct options *options, struct error *err)
     int result = options->server.private ? leave_parent(&entry, err) : 0;
     if (result == 0) {
         struct server *server = NULL;
-        result = server_new(&options->server, &entry, &server, err);
+        result = server_new(&options->server, &server, err);
         if (result == 0)
             result = serve(options, &entry, server, err);
         server_free(server);

@@ -1,6 +1,7 @@
 #include "daemon/options.h"
 
 #include "base/text.h"
+#include "daemon/api/api.h"
 
 #include <ctype.h>
 #include <getopt.h>

@@ -2,7 +2,7 @@
 #ifndef DAEMON_OPTIONS_H
 #define DAEMON_OPTIONS_H
 
-#include "daemon/server/server.h"
+#include "daemon/server/settings.h"
 
 struct options {
     const char *store;

@@ -22,6 +22,11 @@ enum operation operation_of(const json_t *message)
     return OPERATION_UNKNOWN;
 }
 
+const char *operation_name(enum operation operation)
+{
+    return table[operation].name;
+}
+
 bool operation_has(enum operation operation, enum operation_trait trait)
 {
     return (table[operation].traits & trait) != 0;

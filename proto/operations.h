@@ -8,8 +8,13 @@
 enum operation_trait {
     /* It may change the store, so it runs once for its serial (I5). */
     TRAIT_CHANGES = 1,
-    /* Its reply is the status, and waits until the file shows every earlier commit. */
+    /* Its reply waits until the file shows every earlier commit. */
     TRAIT_PUBLISHES = 2,
+    /* Its reply is the status, to which the server adds its pid. */
+    TRAIT_STATUS = 4,
+    /* It may start a new epoch, so the client's later requests wait for its reply. So does an
+     * `open` with `overwrite`. */
+    TRAIT_NEW_EPOCH = 8,
 };
 
 /* X(enumerator, "op" on the wire, traits) */
@@ -29,12 +34,13 @@ enum operation_trait {
     X(OPERATION_LOCATE, "locate", 0)                                                               \
     X(OPERATION_READ, "read", 0)                                                                   \
     X(OPERATION_VERIFY, "verify", 0)                                                               \
-    X(OPERATION_STATUS, "status", 0)                                                               \
-    X(OPERATION_FLUSH, "flush", TRAIT_PUBLISHES)                                                   \
-    X(OPERATION_FINISH, "finish", TRAIT_CHANGES | TRAIT_PUBLISHES)                                 \
-    X(OPERATION_ROLLBACK, "rollback", TRAIT_CHANGES | TRAIT_PUBLISHES)                             \
-    X(OPERATION_UNDO, "undo", TRAIT_CHANGES | TRAIT_PUBLISHES)                                     \
-    X(OPERATION_TRIM, "trim", TRAIT_CHANGES | TRAIT_PUBLISHES)                                     \
+    X(OPERATION_STATUS, "status", TRAIT_STATUS)                                                    \
+    X(OPERATION_FLUSH, "flush", TRAIT_PUBLISHES | TRAIT_STATUS)                                    \
+    X(OPERATION_FINISH, "finish", TRAIT_CHANGES | TRAIT_PUBLISHES | TRAIT_STATUS)                  \
+    X(OPERATION_ROLLBACK, "rollback",                                                              \
+      TRAIT_CHANGES | TRAIT_PUBLISHES | TRAIT_STATUS | TRAIT_NEW_EPOCH)                            \
+    X(OPERATION_UNDO, "undo", TRAIT_CHANGES | TRAIT_PUBLISHES | TRAIT_STATUS | TRAIT_NEW_EPOCH)    \
+    X(OPERATION_TRIM, "trim", TRAIT_CHANGES | TRAIT_PUBLISHES | TRAIT_STATUS)                      \
     X(OPERATION_DISCARD, "discard", 0)                                                             \
     X(OPERATION_CLAIM, "claim", 0)                                                                 \
     X(OPERATION_RELEASE, "release", 0)                                                             \
@@ -54,6 +60,8 @@ enum operation {
 
 /* What a message asks for. NULL stands for a commit. */
 enum operation operation_of(const json_t *message);
+/* Its "op". NULL for a commit, and for an unknown operation. */
+const char *operation_name(enum operation operation);
 bool operation_has(enum operation operation, enum operation_trait trait);
 
 #endif

@@ -1,74 +1,135 @@
-/* Gives each missing chunk to one producer.
- *
- * Only the store knows what is missing, so claims are answered from a *survey*, a `chunks` request.
- * It shows the store as of its submission. So it may answer only the claims that came before it,
- * and a chunk released since then, which may have been committed too, waits for the next. */
-#include "daemon/server/state.h"
+#include "daemon/server/claims.h"
+
+#include "base/list.h"
 
 #define WAITING_LIMIT 4096
 
-static void refuse_stale(struct connection *connection, uint64_t id)
+struct claim {
+    struct claimant *claimant; /* NULL once it is answered or given up */
+    uint64_t id;
+};
+
+struct claims {
+    const char *path;
+    VEC(struct claim) waiting;
+    struct link holders;    /* the claimants that hold a chunk */
+    bool outdated;          /* a survey could tell something new */
+    bool surveying;         /* one is under way, */
+    size_t covered;         /* for this many of the waiting claims */
+    struct ranges released; /* since it began */
+};
+
+struct claimant {
+    struct claims *claims;
+    struct connection *connection;
+    const uint64_t *epoch;
+    struct ranges held;
+    struct link holding;
+    size_t waiting;
+};
+
+struct claims *claims_new(const char *path)
+{
+    struct claims *claims = memory_zeroed(sizeof *claims);
+    claims->path = path;
+    list_init(&claims->holders);
+    return claims;
+}
+
+void claims_free(struct claims *claims)
+{
+    assert(list_empty(&claims->holders) && !claims->surveying);
+    vec_free(&claims->waiting);
+    vec_free(&claims->released);
+    free(claims);
+}
+
+void claims_outdate(struct claims *claims)
+{
+    claims->outdated = true;
+}
+
+struct claimant *claimant_new(struct claims *claims, struct connection *connection,
+                              const uint64_t *epoch)
+{
+    struct claimant *claimant = memory_zeroed(sizeof *claimant);
+    *claimant = (struct claimant){.claims = claims, .connection = connection, .epoch = epoch};
+    list_init(&claimant->holding);
+    return claimant;
+}
+
+static void refuse_stale(const struct claimant *claimant, uint64_t id)
 {
     struct error err = {0};
     error_format(&err, ERROR_STALE,
                  "%s was rolled back or started afresh after this client opened it. Open it again",
-                 connection->server->entry->store);
-    connection_reject(connection, id, &err);
+                 claimant->claims->path);
+    connection_reject(claimant->connection, id, &err);
 }
 
-void claims_request(struct connection *connection, uint64_t id)
+void claimant_claim(struct claimant *claimant, uint64_t id, uint64_t epoch)
 {
-    struct claims *claims = &connection->server->claims;
+    assert(loop_is_this_thread());
     struct error err = {0};
-    if (connection->epoch < connection->server->epoch) {
-        refuse_stale(connection, id);
-    } else if (connection->waiting_claims >= WAITING_LIMIT) {
+    if (*claimant->epoch < epoch) {
+        refuse_stale(claimant, id);
+    } else if (claimant->waiting >= WAITING_LIMIT) {
         error_format(&err, ERROR_LIMIT, "a connection may have %d claims waiting", WAITING_LIMIT);
-        connection_reject(connection, id, &err);
+        connection_reject(claimant->connection, id, &err);
     } else {
-        vec_push(&claims->waiting, (struct claim){connection, id});
-        connection->waiting_claims++;
-        claims->outdated = true;
+        vec_push(&claimant->claims->waiting, (struct claim){claimant, id});
+        claimant->waiting++;
+        claimant->claims->outdated = true;
     }
 }
 
-/* Replaces what a connection holds with part of it, which it takes over. */
-static void keep_only(struct connection *connection, struct ranges kept)
+/* Replaces what a claimant holds with part of it, which it takes over. */
+static void keep_only(struct claimant *claimant, struct ranges kept)
 {
-    struct claims *claims = &connection->server->claims;
-    vec_free(&connection->claims);
-    connection->claims = kept;
+    vec_free(&claimant->held);
+    claimant->held = kept;
     if (kept.count > 0)
         return;
-    vec_free(&connection->claims);
-    for (size_t i = claims->holders.count; i-- > 0;)
-        if (claims->holders.items[i] == connection) {
-            vec_erase(&claims->holders, i, 1);
-            return;
-        }
+    vec_free(&claimant->held);
+    list_leave(&claimant->holding);
 }
 
-void claims_release(struct connection *connection, struct range chunks)
+bool claimant_release(struct claimant *claimant, struct range chunks)
 {
-    struct claims *claims = &connection->server->claims;
-    if (!ranges_touch(&connection->claims, chunks))
-        return;
-    struct ranges released = ranges_intersect(&connection->claims, &(struct ranges){&chunks, 1, 1});
-    ranges_add_all(&claims->released, &released);
+    if (!ranges_touch(&claimant->held, chunks))
+        return false;
+    struct ranges released = ranges_intersect(&claimant->held, &(struct ranges){&chunks, 1, 1});
+    ranges_add_all(&claimant->claims->released, &released);
     vec_free(&released);
-    struct ranges kept = ranges_copy(&connection->claims);
+    struct ranges kept = ranges_copy(&claimant->held);
     ranges_remove(&kept, chunks);
-    keep_only(connection, kept);
-    claims->outdated = true;
+    keep_only(claimant, kept);
+    claimant->claims->outdated = true;
+    return true;
 }
 
-/* Forgets the claims that were answered or given up, which have no connection. */
+/* Marks a claim for the next sweep, and returns whose it was. */
+static struct claimant *withdraw(struct claim *claim)
+{
+    struct claimant *claimant = claim->claimant;
+    assert(claimant->waiting > 0);
+    claimant->waiting--;
+    claim->claimant = NULL;
+    return claimant;
+}
+
+static void answer(struct claim *claim, json_t *reply)
+{
+    connection_reply(withdraw(claim)->connection, claim->id, reply);
+}
+
+/* Forgets the claims that were withdrawn. */
 static void sweep(struct claims *claims)
 {
     size_t kept = 0;
     size_t covered = 0;
     for (size_t i = 0; i < claims->waiting.count; i++)
-        if (claims->waiting.items[i].connection != NULL) {
+        if (claims->waiting.items[i].claimant != NULL) {
             claims->waiting.items[kept++] = claims->waiting.items[i];
             covered += i < claims->covered;
         }
@@ -76,37 +137,26 @@ static void sweep(struct claims *claims)
     claims->covered = covered;
 }
 
-static struct connection *settle(struct claim *claim)
+void claimant_free(struct claimant *claimant)
 {
-    struct connection *connection = claim->connection;
-    connection->waiting_claims--;
-    claim->connection = NULL;
-    return connection;
+    claimant_release(claimant, (struct range){0, UINT64_MAX});
+    if (claimant->waiting > 0) {
+        vec_foreach (claim, &claimant->claims->waiting)
+            if (claim->claimant == claimant)
+                withdraw(claim);
+        sweep(claimant->claims);
+    }
+    assert(claimant->waiting == 0 && list_empty(&claimant->holding));
+    free(claimant);
 }
 
-void claims_abandon(struct connection *connection)
+void claims_void(struct claims *claims, uint64_t epoch)
 {
-    struct claims *claims = &connection->server->claims;
-    claims_release(connection, (struct range){0, UINT64_MAX});
-    if (connection->waiting_claims == 0)
-        return;
+    while (!list_empty(&claims->holders))
+        keep_only(MEMBER_OF(claims->holders.next, struct claimant, holding), (struct ranges){0});
     vec_foreach (claim, &claims->waiting)
-        if (claim->connection == connection)
-            settle(claim);
-    sweep(claims);
-}
-
-void claims_set_epoch(struct server *server, uint64_t epoch)
-{
-    struct claims *claims = &server->claims;
-    if (epoch <= server->epoch)
-        return;
-    server->epoch = epoch;
-    while (claims->holders.count > 0)
-        keep_only(claims->holders.items[claims->holders.count - 1], (struct ranges){0});
-    vec_foreach (claim, &claims->waiting)
-        if (claim->connection->epoch < epoch)
-            refuse_stale(settle(claim), claim->id);
+        if (*claim->claimant->epoch < epoch)
+            refuse_stale(withdraw(claim), claim->id);
     sweep(claims);
     claims->covered = 0;
     claims->outdated = true;
@@ -115,10 +165,11 @@ void claims_set_epoch(struct server *server, uint64_t epoch)
 /* Ends the claims on chunks that are complete, and leaves in `missing` only what is free. */
 static void subtract_held(struct claims *claims, struct ranges *missing)
 {
-    for (size_t i = claims->holders.count; i-- > 0;) {
-        struct connection *holder = claims->holders.items[i];
-        keep_only(holder, ranges_intersect(&holder->claims, missing));
-        vec_foreach (range, &holder->claims)
+    for (struct link *link = claims->holders.next; link != &claims->holders;) {
+        struct claimant *holder = MEMBER_OF(link, struct claimant, holding);
+        link = link->next; /* the holder may leave the list */
+        keep_only(holder, ranges_intersect(&holder->held, missing));
+        vec_foreach (range, &holder->held)
             ranges_remove(missing, *range);
     }
     vec_foreach (range, &claims->released)
@@ -128,25 +179,21 @@ static void subtract_held(struct claims *claims, struct ranges *missing)
 static void grant(struct claims *claims, struct claim *claim, struct ranges *unclaimed)
 {
     struct range chunk = {unclaimed->items[0].start, unclaimed->items[0].start + 1};
-    struct connection *connection = settle(claim);
+    struct claimant *claimant = claim->claimant;
     ranges_remove(unclaimed, chunk);
-    if (connection->claims.count == 0)
-        vec_push(&claims->holders, connection);
-    ranges_add(&connection->claims, chunk);
-    if (connection->intake.wait == WAIT_NONE) /* it had no reason to speak until now */
-        connection->heard = clock_now();
-    connection_reply(connection, claim->id, json_pack("{sI}", "chunk", (json_int_t)chunk.start));
+    ranges_add(&claimant->held, chunk);
+    list_append(&claims->holders, &claimant->holding);
+    connection_renew_silence(claimant->connection); /* it had no reason to speak until now */
+    answer(claim, json_pack("{sI}", "chunk", (json_int_t)chunk.start));
 }
 
 /* Whether waiting could still bring a chunk, or let a holder finish. */
 static bool worth_waiting(const struct claims *claims)
 {
-    if (claims->released.count > 0 || claims->covered < claims->waiting.count)
-        return true;
-    vec_foreach (holder, &claims->holders)
-        if ((*holder)->waiting_claims == 0)
+    for (struct link *link = claims->holders.next; link != &claims->holders; link = link->next)
+        if (MEMBER_OF(link, struct claimant, holding)->waiting == 0)
             return true;
-    return false;
+    return claims->released.count > 0 || claims->covered < claims->waiting.count;
 }
 
 static void share_out(struct claims *claims, const json_t *survey)
@@ -161,36 +208,33 @@ static void share_out(struct claims *claims, const json_t *survey)
     if (worth_waiting(claims))
         return;
     vec_foreach (claim, &claims->waiting)
-        connection_reply(settle(claim), claim->id, json_pack("{sn}", "chunk"));
+        answer(claim, json_pack("{sn}", "chunk"));
 }
 
-static void on_survey(struct task *task)
+bool claims_begin_survey(struct claims *claims)
 {
-    struct claims *claims = &task->server->claims;
-    struct error *err = &task->request.error;
-    claims->surveying = false;
-    if (err->code == ERROR_NONE && !json_is_integer(json_object_get(task->request.reply, "total")))
-        error_format(err, ERROR_UNSUPPORTED,
-                     "%s: chunks cannot be claimed while their total is unknown. Give it to open",
-                     task->server->entry->store);
-    if (err->code == ERROR_NONE)
-        share_out(claims, task->request.reply);
-    else
-        for (size_t i = 0; i < claims->covered; i++)
-            connection_reply(settle(&claims->waiting.items[i]), claims->waiting.items[i].id,
-                             error_to_json(err));
-    sweep(claims);
-}
-
-void claims_advance(struct server *server)
-{
-    struct claims *claims = &server->claims;
     if (!claims->outdated || claims->surveying ||
-        (claims->waiting.count == 0 && claims->holders.count == 0))
-        return;
+        (claims->waiting.count == 0 && list_empty(&claims->holders)))
+        return false;
     claims->outdated = false;
     claims->surveying = true;
     claims->covered = claims->waiting.count;
     claims->released.count = 0;
-    task_submit(task_query(server, NULL, "chunks", on_survey));
+    return true;
+}
+
+void claims_end_survey(struct claims *claims, const json_t *survey, struct error *err)
+{
+    assert(loop_is_this_thread() && claims->surveying && claims->covered <= claims->waiting.count);
+    claims->surveying = false;
+    if (err->code == ERROR_NONE && !json_is_integer(json_object_get(survey, "total")))
+        error_format(err, ERROR_UNSUPPORTED,
+                     "%s: chunks cannot be claimed while their total is unknown. Give it to open",
+                     claims->path);
+    if (err->code == ERROR_NONE)
+        share_out(claims, survey);
+    else
+        for (size_t i = 0; i < claims->covered; i++)
+            answer(&claims->waiting.items[i], error_to_json(err));
+    sweep(claims);
 }

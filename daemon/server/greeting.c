@@ -1,10 +1,44 @@
-/* From a stranger to a client: "Greeting" in docs/protocol.md. A TCP peer learns nothing about the
- * store until it has proved that it knows the token. */
-#include "daemon/server/state.h"
+#include "daemon/server/greeting.h"
 
 #include "base/text.h"
+#include "proto/token.h"
 
 #include <unistd.h>
+
+struct greeting {
+    struct connection *connection;
+    struct served *served;
+    const char *token;
+    bool private;
+
+    json_t *hello; /* from its arrival until the welcome */
+    struct token_hex nonce, challenge;
+    uint64_t client_id;
+    struct client *client;
+    uint64_t last_id; /* of the request that the welcome answers */
+    json_t *facts;    /* for the welcome, gathered while the store is surely open */
+};
+
+struct greeting *greeting_new(struct connection *connection, struct served *served,
+                              const char *token, bool private)
+{
+    struct greeting greeting = {
+        .connection = connection, .served = served, .token = token, .private = private};
+    return memory_copy(&greeting, sizeof greeting);
+}
+
+static void forget_messages(struct greeting *greeting)
+{
+    json_decref(greeting->hello);
+    json_decref(greeting->facts);
+    greeting->hello = greeting->facts = NULL;
+}
+
+void greeting_free(struct greeting *greeting)
+{
+    forget_messages(greeting);
+    free(greeting);
+}
 
 static const char *text_of(const json_t *message, const char *key)
 {
@@ -13,123 +47,105 @@ static const char *text_of(const json_t *message, const char *key)
 
 static void welcome(struct task *task)
 {
-    struct connection *connection = task->connection;
-    struct server *server = task->server;
-    connection->barrier = false;
+    struct greeting *greeting = task->context;
+    connection_release(greeting->connection);
     if (task->request.error.code != ERROR_NONE) {
-        connection_fail(connection, task->id, &task->request.error);
+        connection_fail(greeting->connection, greeting->last_id, &task->request.error);
         return;
     }
     json_t *reply = task->request.reply;
     json_t *epoch = json_object_get(reply, "epoch");
-    json_t *known = json_object_get(connection->hello, "epoch");
-    claims_set_epoch(server, (uint64_t)json_integer_value(epoch));
-    connection->epoch = (uint64_t)json_integer_value(json_is_integer(known) ? known : epoch);
-    json_decref(connection->hello);
-    connection->hello = NULL;
-    json_object_update(reply, task->kept);
-    connection_reply(connection, task->id, json_incref(reply));
+    json_t *known = json_object_get(greeting->hello, "epoch");
+    served_note_epoch(greeting->served, (uint64_t)json_integer_value(epoch));
+    client_start(greeting->client,
+                 (uint64_t)json_integer_value(json_is_integer(known) ? known : epoch));
+    json_object_update(reply, greeting->facts);
+    connection_reply(greeting->connection, greeting->last_id, json_incref(reply));
+    forget_messages(greeting);
 }
 
-static json_t *describe_daemon(const struct connection *connection)
+static json_t *describe_daemon(const struct greeting *greeting, const struct store *store)
 {
-    const struct server *server = connection->server;
+    uint64_t limit = budget_limit(connection_budget(greeting->connection), ACCOUNT_BODIES);
     json_t *facts =
         json_pack("{si so ss si sb sI}", "version", PROTOCOL_VERSION, "store",
-                  text_json(store_path(server->store)), "store_id",
-                  text_hex(store_id(server->store)).text, "pid", getpid(), "private",
-                  server->options->private, "message_limit", (json_int_t)server->budget);
-    if (connection->kind != LISTEN_UNIX) {
-        struct token_hex proof = token_proof(server->token, "daemon", connection->nonce.text,
-                                             connection->challenge.text);
+                  text_json(store_path(store)), "store_id", text_hex(store_id(store)).text, "pid",
+                  getpid(), "private", greeting->private, "message_limit", (json_int_t)limit);
+    if (greeting->token != NULL) {
+        struct token_hex proof =
+            token_proof(greeting->token, "daemon", greeting->nonce.text, greeting->challenge.text);
         json_object_set_new(facts, "proof", json_string(proof.text));
     }
     return facts;
 }
 
-/* The older connection's submitted requests come first in the store, so a resent one repeats. */
-static void end_older_connection(struct server *server, uint64_t client)
+static int admit(struct greeting *greeting, struct error *err)
 {
-    for (struct link *link = server->clients.next; link != &server->clients; link = link->next) {
-        struct connection *older = MEMBER_OF(link, struct connection, member);
-        if (older->client == client && client != 0) {
-            connection_end(older);
-            return;
-        }
-    }
-}
-
-static int admit(struct connection *connection, uint64_t id, struct error *err)
-{
-    struct server *server = connection->server;
-    const char *known = text_of(connection->hello, "store_id");
+    const struct store *store = served_store(greeting->served);
+    const char *known = text_of(greeting->hello, "store_id");
     uint64_t known_id = 0;
-    if (known != NULL && (!text_parse_hex(known, &known_id) || known_id != store_id(server->store)))
+    if (known != NULL && (!text_parse_hex(known, &known_id) || known_id != store_id(store)))
         return error_set(err, ERROR_MISMATCH,
                          "%s is the store %s, but this client was writing to the store %s. Open "
                          "it again to go on with this one",
-                         store_path(server->store), text_hex(store_id(server->store)).text, known);
-    end_older_connection(server, connection->client);
-    connection_enter(connection, PHASE_OPEN);
-    server->had_client = true;
-
-    const char *name = text_of(connection->hello, "name");
+                         store_path(store), text_hex(store_id(store)).text, known);
+    const char *name = text_of(greeting->hello, "name");
     if (name == NULL || *name == '\0')
         name = "(unnamed)";
-    char *peer = text_format("%s (%s)", name, connection->peer);
-    free(connection->peer);
-    connection->peer = peer;
-    connection->observer = json_is_true(json_object_get(connection->hello, "observer"));
-    if (!connection->observer)
-        stats_join(connection, name);
-
-    struct task *task = task_query(server, connection, "hello", welcome);
-    task->id = id;
-    task->kept = describe_daemon(connection);
-    connection->barrier = true; /* its requests need the epoch */
-    task_submit(task);
+    connection_admit(greeting->connection, name);
+    greeting->client = client_new(greeting->connection, greeting->served, greeting->client_id, name,
+                                  json_is_true(json_object_get(greeting->hello, "observer")));
+    greeting->facts = describe_daemon(greeting, store);
+    connection_hold(greeting->connection);
+    served_ask(greeting->served, OPERATION_HELLO, welcome, greeting);
     return 0;
 }
 
-static int hear_hello(struct connection *connection, uint64_t id, json_t *hello, struct error *err)
+static int hear_hello(struct greeting *greeting, json_t *hello, struct error *err)
 {
     const json_t *version = json_object_get(hello, "version");
-    if (strcmp(text_of(hello, "op"), "hello") != 0 || !json_is_integer(version))
+    if (operation_of(hello) != OPERATION_HELLO || !json_is_integer(version))
         return error_set(err, ERROR_PROTOCOL, "a connection must begin with hello and a version");
     if (json_integer_value(version) != PROTOCOL_VERSION)
         return error_set(err, ERROR_UNSUPPORTED,
                          "the client speaks protocol version %" JSON_INTEGER_FORMAT
                          ", and this daemon version %d. Upgrade the older of the two",
                          json_integer_value(version), PROTOCOL_VERSION);
-    if (connection->refusal.code != ERROR_NONE)
-        return error_copy(err, &connection->refusal);
-    if (!text_parse_hex(text_of(hello, "client"), &connection->client))
+    if (connection_check_refusal(greeting->connection, err) != 0)
+        return -1;
+    if (!text_parse_hex(text_of(hello, "client"), &greeting->client_id))
         return error_set(err, ERROR_PROTOCOL, "hello needs 'client', 16 hex digits");
-    connection->hello = json_incref(hello);
-    if (connection->kind == LISTEN_UNIX)
-        return admit(connection, id, err);
-    if (!token_parse_hex(text_of(hello, "nonce"), &connection->nonce))
+    greeting->hello = json_incref(hello);
+    if (greeting->token == NULL)
+        return admit(greeting, err);
+    if (!token_parse_hex(text_of(hello, "nonce"), &greeting->nonce))
         return error_set(err, ERROR_DENIED,
                          "this daemon needs a token. Give the client the one in its --token-file");
-    connection->challenge = token_nonce();
-    connection_reply(connection, id, json_pack("{ss}", "challenge", connection->challenge.text));
+    greeting->challenge = token_nonce();
+    connection_reply(greeting->connection, greeting->last_id,
+                     json_pack("{ss}", "challenge", greeting->challenge.text));
     return 0;
 }
 
-static int hear_proof(struct connection *connection, uint64_t id, json_t *auth, struct error *err)
+static int hear_proof(struct greeting *greeting, json_t *auth, struct error *err)
 {
-    if (strcmp(text_of(auth, "op"), "auth") != 0 ||
-        !token_verify(text_of(auth, "proof"), connection->server->token, "client",
-                      connection->nonce.text, connection->challenge.text))
+    if (operation_of(auth) != OPERATION_AUTH ||
+        !token_verify(text_of(auth, "proof"), greeting->token, "client", greeting->nonce.text,
+                      greeting->challenge.text))
         return error_set(
             err, ERROR_DENIED,
             "the token is wrong. Give the client the one in the daemon's --token-file");
-    return admit(connection, id, err);
+    return admit(greeting, err);
 }
 
-void greeting_message(struct connection *connection, uint64_t id, json_t *message)
+struct client *greeting_hear(struct greeting *greeting, uint64_t id, json_t *message)
 {
+    assert(loop_is_this_thread() && greeting->client == NULL);
     struct error err = {0};
-    if ((connection->hello == NULL ? hear_hello : hear_proof)(connection, id, message, &err) != 0)
-        connection_fail(connection, id, &err);
+    greeting->last_id = id;
+    int result = greeting->hello == NULL ? hear_hello(greeting, message, &err)
+                                         : hear_proof(greeting, message, &err);
+    if (result != 0)
+        connection_fail(greeting->connection, id, &err);
+    return greeting->client;
 }

@@ -1,108 +1,156 @@
-/* From a socket to frames, with back-pressure.
- *
- * Small frames are read many at a time into one buffer that all connections share; a connection
- * keeps only what it could not digest. Large payloads go straight to the store's buffers. */
-#include "daemon/server/state.h"
+#include "daemon/server/intake.h"
 
 #include "base/text.h"
-#include "daemon/store/upload.h"
+#include "daemon/server/greeting.h"
 
-#define TURN_BYTES MIB
+#include <inttypes.h>
+
 #define LARGE_PIECE (32 * KIB)
 #define LEAST_LOOKAHEAD 512
-/* Once connections carry this much in all, they stop reading ahead. */
-#define CARRIED_LIMIT (8 * MIB)
-/* What a peer may send before it is known: one body, and in all, with a TLS handshake. */
-#define STRANGER_BODY (2 * KIB)
-#define STRANGER_BYTES (8 * KIB)
+#define GREETING_BODY (2 * KIB)
+/* About what jansson takes for one value, however short its text. */
+#define VALUE_COST 64
 
-static bool active(const struct connection *connection)
-{
-    return connection->phase <= PHASE_OPEN && connection->intake.wait == WAIT_NONE;
-}
+struct intake {
+    struct connection *connection;
+    struct served *served;
+    const struct server_options *options;
+    struct budget *budget;
+    struct greeting *greeting;
+    struct client *client; /* NULL until the greeting has admitted it */
 
-static size_t pause_for(struct connection *connection, enum wait wait)
+    struct buffer carried; /* read but not yet digested, from `offset` on */
+    size_t offset;
+    size_t counted;            /* how much of it is in ACCOUNT_CARRIED */
+    size_t lookahead;          /* how much to read when the next bytes may be a header */
+    uint32_t piece_size, left; /* of the payload that is arriving */
+    uint32_t reserved;         /* in ACCOUNT_BODIES, for a large body that is arriving */
+    double reserved_at;
+};
+
+/* It holds nothing between two calls of read_frames, and there is one thread. */
+static char scratch[256 * KIB];
+
+/* Returns the number of bytes that were taken, for the caller to pass on. */
+static size_t wait_for_room(struct intake *intake)
 {
-    connection->intake.wait = wait;
+    connection_pause(intake->connection, PAUSE_ROOM);
     return 0;
 }
 
-static bool may_go_on(struct connection *connection)
+static bool may_go_on(struct intake *intake)
 {
-    if (connection->barrier || connection->server->stopping != NULL)
-        pause_for(connection, WAIT_REPLY);
-    else if (connection->parked != NULL && !tasks_unpark(connection))
-        pause_for(connection, WAIT_ROOM);
-    return active(connection);
+    if (!connection_is_reading(intake->connection))
+        return false;
+    if (served_stopping(intake->served) != NULL)
+        connection_pause(intake->connection, PAUSE_REPLY);
+    else if (intake->client != NULL)
+        connection_pause(intake->connection, client_advance(intake->client));
+    return connection_is_reading(intake->connection);
 }
 
-static void release_reserve(struct connection *connection)
+static void release_reserve(struct intake *intake)
 {
-    connection->server->bodies -= connection->intake.reserved;
-    connection->server->changed |= connection->intake.reserved > 0;
-    connection->intake.reserved = 0;
+    budget_release(intake->budget, ACCOUNT_BODIES, intake->reserved);
+    intake->reserved = 0;
 }
 
-/* Keeps these bytes for the next turn, in place of what was kept. A large body has a budget of
+/* Keeps these bytes for the next turn, in place of what was kept. A large body has an account of
  * its own, and gets the room for all of it at once. */
-static void carry(struct connection *connection, const char *bytes, size_t size)
+static void carry(struct intake *intake, const char *bytes, size_t size)
 {
-    struct intake *intake = &connection->intake;
     struct buffer old = intake->carried;
     size_t room = intake->reserved > 0 ? FRAME_HEADER_SIZE + intake->reserved : size;
+    assert(size <= room);
     intake->carried = (struct buffer){size > 0 ? memory_resize(NULL, room) : NULL, size, room};
     intake->offset = 0;
     if (size > 0)
         memcpy(intake->carried.items, bytes, size);
-    size_t counted = intake->reserved > 0 ? 0 : size;
-    connection->server->carried += counted - intake->counted;
-    intake->counted = counted;
+    budget_release(intake->budget, ACCOUNT_CARRIED, intake->counted);
+    intake->counted = intake->reserved > 0 ? 0 : size;
+    budget_take(intake->budget, ACCOUNT_CARRIED, intake->counted);
     free(old.items);
 }
 
-void intake_clear(struct connection *connection)
+/* An upper bound, found without parsing. */
+static size_t count_values(const char *json, size_t size)
 {
-    release_reserve(connection);
-    carry(connection, NULL, 0);
+    size_t count = 1;
+    for (size_t i = 0; i < size; i++)
+        count += json[i] == ',' || json[i] == '[' || json[i] == '{';
+    return count;
 }
 
-static int begin_piece(struct connection *connection, const struct frame *frame, const char *body,
-                       struct error *err)
+/* An error from a take_ function ends the connection. */
+static int take_message(struct intake *intake, const struct frame *frame, const char *body,
+                        struct error *err)
 {
-    struct intake *intake = &connection->intake;
+    size_t values = count_values(body, frame->body_size);
+    uint64_t value_limit = intake->options->memory / (2 * VALUE_COST);
+    if (values > value_limit) {
+        error_format(err, ERROR_LIMIT,
+                     "a message of %zu values is over the limit of %" PRIu64
+                     ". Raise the daemon's --memory",
+                     values, value_limit);
+        connection_reject(intake->connection, frame->id, err);
+        return 0;
+    }
+    json_t *message = NULL;
+    if (frame_parse_message(body, frame->body_size, &message, err) != 0)
+        return -1;
+    int result = 0;
+    if (!json_is_string(json_object_get(message, "op")))
+        result = error_set(err, ERROR_PROTOCOL, "a message needs an 'op'");
+    else if (intake->client == NULL)
+        intake->client = greeting_hear(intake->greeting, frame->id, message);
+    else
+        client_message(intake->client, frame, json_incref(message), values * VALUE_COST);
+    json_decref(message);
+    return result;
+}
+
+static int take_piece(struct intake *intake, const struct frame *frame, const char *body,
+                      struct error *err)
+{
     struct piece piece;
     if (frame_parse_piece(body, &piece, err) != 0 ||
-        (intake->upload = uploads_open(connection, frame->id, err)) == NULL)
+        uploads_begin_piece(client_uploads(intake->client), frame, &piece, err) != 0)
         return -1;
-    upload_begin_piece(intake->upload->upload, &piece, frame->payload_size, frame->payload_hash);
     intake->piece_size = intake->left = frame->payload_size;
     if (frame->payload_size >= LARGE_PIECE) /* the next is likely large too: copy little of it */
         intake->lookahead = 0;
     return 0;
 }
 
-static int dispatch(struct connection *connection, const struct frame *frame, const char *header,
-                    struct error *err)
+static int take_frame(struct intake *intake, const struct frame *frame, const char *header,
+                      struct error *err)
 {
     const char *body = header + FRAME_HEADER_SIZE;
     if (frame_check(header, frame, err) != 0)
         return -1;
     if (frame->kind == FRAME_MESSAGE)
-        return requests_message(connection, frame, body, err);
+        return take_message(intake, frame, body, err);
     if (frame->kind == FRAME_PIECE)
-        return begin_piece(connection, frame, body, err);
-    return requests_commit(connection, frame, body, err);
+        return take_piece(intake, frame, body, err);
+    struct commit commit;
+    if (frame_parse_commit(body, frame->body_size, &commit, err) != 0)
+        return -1;
+    client_commit(intake->client, frame, &commit);
+    return 0;
 }
 
-static int parse_header(const struct connection *connection, const char *header,
-                        struct frame *frame, struct error *err)
+static int parse_header(const struct intake *intake, const char *header, struct frame *frame,
+                        struct error *err)
 {
-    bool stranger = connection->phase == PHASE_STRANGER;
-    if (frame_parse(header, stranger ? STRANGER_BODY : connection->server->budget, frame, err) != 0)
-        return err->code != ERROR_LIMIT ? -1
-               : stranger               ? error_wrap(err, "before the welcome")
-                                        : error_advise(err, "The limit is half of --memory");
-    if (stranger && frame->kind != FRAME_MESSAGE)
+    bool greeting = intake->client == NULL;
+    uint64_t limit = greeting ? GREETING_BODY : budget_limit(intake->budget, ACCOUNT_BODIES);
+    if (frame_parse(header, limit, frame, err) != 0) {
+        if (err->code != ERROR_LIMIT)
+            return -1;
+        return greeting ? error_wrap(err, "before the welcome")
+                        : error_advise(err, "The limit is half of --memory");
+    }
+    if (greeting && frame->kind != FRAME_MESSAGE)
         return error_set(err, ERROR_PROTOCOL, "a connection must begin with the greeting");
     if (frame->kind == FRAME_ACK || (frame->kind == FRAME_MESSAGE && frame->payload_size > 0))
         return error_set(err, ERROR_PROTOCOL, "only the daemon may send that kind of frame");
@@ -115,188 +163,198 @@ static int parse_header(const struct connection *connection, const char *header,
 }
 
 /* Each digest_ function returns how many bytes it took. */
-static size_t digest_frame(struct connection *connection, const char *bytes, size_t size)
+static size_t digest_frame(struct intake *intake, const char *bytes, size_t size)
 {
-    struct intake *intake = &connection->intake;
     struct error err = {0};
     struct frame frame;
     if (size < FRAME_HEADER_SIZE)
         return 0;
-    if (parse_header(connection, bytes, &frame, &err) != 0) {
-        connection_fail(connection, 0, &err);
+    if (parse_header(intake, bytes, &frame, &err) != 0) {
+        connection_fail(intake->connection, 0, &err);
         return 0;
     }
-    if (intake->reserved == 0 && frame.kind != FRAME_PIECE && !tasks_have_room(connection, &frame))
-        return pause_for(connection, WAIT_ROOM);
+    if (intake->client != NULL && intake->reserved == 0 && frame.kind != FRAME_PIECE &&
+        !client_has_room(intake->client, &frame))
+        return wait_for_room(intake);
     size_t whole = FRAME_HEADER_SIZE + (size_t)frame.body_size;
     if (size < whole) {
         if (intake->reserved == 0 && frame.body_size > SMALL_BODY) {
             intake->reserved = frame.body_size;
-            intake->reserved_at = clock_now();
-            connection->server->bodies += frame.body_size;
+            intake->reserved_at = loop_now();
+            budget_take(intake->budget, ACCOUNT_BODIES, frame.body_size);
         }
         return 0;
     }
-    release_reserve(connection);
-    if (dispatch(connection, &frame, bytes, &err) != 0)
-        connection_fail(connection, 0, &err);
+    release_reserve(intake);
+    if (take_frame(intake, &frame, bytes, &err) != 0)
+        connection_fail(intake->connection, 0, &err);
     return whole;
 }
 
-static size_t digest_payload(struct connection *connection, const char *bytes, size_t size)
+static size_t digest_payload(struct intake *intake, const char *bytes, size_t size)
 {
     void *window = NULL;
     size_t room = 0;
-    if (!uploads_window(connection, &window, &room))
-        return pause_for(connection, WAIT_ROOM);
+    if (!uploads_window(client_uploads(intake->client), &window, &room))
+        return wait_for_room(intake);
     size = MIN(size, room);
     memcpy(window, bytes, size);
-    uploads_received(connection, size, room);
+    uploads_received(client_uploads(intake->client), size, room);
+    intake->left -= (uint32_t)size;
     return size;
 }
 
-static size_t digest(struct connection *connection, const char *bytes, size_t size)
+/* may_go_on is also asked after the last frame, so that a barrier stops the very next read. */
+static size_t digest(struct intake *intake, const char *bytes, size_t size)
 {
-    if (connection->kind == LISTEN_METRICS) {
-        metrics_request(connection, bytes, size);
-        return 0;
-    }
     size_t done = 0;
-    for (size_t step = 1; step > 0 && may_go_on(connection) && done < size; done += step)
-        step = (connection->intake.left > 0 ? digest_payload
-                                            : digest_frame)(connection, bytes + done, size - done);
+    while (may_go_on(intake) && done < size) {
+        size_t step = intake->left > 0 ? digest_payload(intake, bytes + done, size - done)
+                                       : digest_frame(intake, bytes + done, size - done);
+        if (step == 0)
+            break;
+        done += step;
+    }
     return done;
 }
 
-static size_t digest_carried(struct connection *connection)
+static size_t digest_carried(struct intake *intake)
 {
-    struct intake *intake = &connection->intake;
     if (intake->carried.count == 0)
         return 0;
     bool growing = intake->reserved > 0;
-    size_t done = digest(connection, intake->carried.items + intake->offset,
+    size_t done = digest(intake, intake->carried.items + intake->offset,
                          intake->carried.count - intake->offset);
     intake->offset += done;
     size_t left = intake->carried.count - intake->offset;
-    if (left == 0 || (active(connection) && !growing))
-        carry(connection, intake->carried.items + intake->offset, left);
+    if (left == 0 || (connection_is_reading(intake->connection) && !growing))
+        carry(intake, intake->carried.items + intake->offset, left);
     return done;
 }
 
-/* Each read_ function returns how many bytes came, and says how many it asked for. */
-static size_t read_payload(struct connection *connection, size_t *asked)
+/* Each read_ function returns how many bytes came. */
+static size_t read_payload(struct intake *intake)
 {
+    assert(intake->carried.count == 0);
     void *window = NULL;
-    if (!uploads_window(connection, &window, asked))
-        return pause_for(connection, WAIT_ROOM);
-    size_t size = transport_read(&connection->transport, window, *asked);
-    uploads_received(connection, size, *asked);
+    size_t room = 0;
+    if (!uploads_window(client_uploads(intake->client), &window, &room))
+        return wait_for_room(intake);
+    size_t size = connection_read(intake->connection, window, room);
+    uploads_received(client_uploads(intake->client), size, room);
+    intake->left -= (uint32_t)size;
     return size;
 }
 
-static size_t read_large_body(struct connection *connection, size_t *asked)
+static size_t read_large_body(struct intake *intake)
 {
-    struct buffer *body = &connection->intake.carried;
-    *asked = body->capacity - body->count;
-    size_t size = transport_read(&connection->transport, body->items + body->count, *asked);
+    struct buffer *body = &intake->carried;
+    size_t size = connection_read(intake->connection, body->items + body->count,
+                                  body->capacity - body->count);
     body->count += size;
-    digest_carried(connection);
+    digest_carried(intake);
     return size;
 }
 
-static size_t read_frames(struct connection *connection, size_t *asked)
+static size_t read_frames(struct intake *intake)
 {
-    struct intake *intake = &connection->intake;
-    struct server *server = connection->server;
     size_t kept = intake->carried.count; /* the start of one small frame */
+    assert(intake->offset == 0 && kept < FRAME_HEADER_SIZE + SMALL_BODY);
     if (kept > 0)
-        memcpy(server->scratch, intake->carried.items, kept);
-    if (connection->phase == PHASE_STRANGER || server->carried > CARRIED_LIMIT)
+        memcpy(scratch, intake->carried.items, kept);
+    if (intake->client == NULL || budget_is_full(intake->budget, ACCOUNT_CARRIED))
         intake->lookahead = 0;
-    *asked = MIN(MAX(intake->lookahead, LEAST_LOOKAHEAD), SCRATCH_SIZE - kept);
-    size_t size = transport_read(&connection->transport, server->scratch + kept, *asked);
-    if (size == *asked)
+    size_t asked = MIN(MAX(intake->lookahead, LEAST_LOOKAHEAD), sizeof scratch - kept);
+    size_t size = connection_read(intake->connection, scratch + kept, asked);
+    if (size == asked)
         intake->lookahead = 4 * size;
-    size_t done = digest(connection, server->scratch, kept + size);
-    carry(connection, server->scratch + done, kept + size - done);
+    size_t done = digest(intake, scratch, kept + size);
+    carry(intake, scratch + done, kept + size - done);
     return size;
 }
 
-static size_t read_some(struct connection *connection, size_t *asked)
+/* The connection's handler */
+
+static size_t on_read(void *owner)
 {
-    const struct intake *intake = &connection->intake;
+    assert(loop_is_this_thread());
+    struct intake *intake = owner;
     if (intake->left > 0 && intake->piece_size >= LARGE_PIECE)
-        return read_payload(connection, asked);
-    return (intake->reserved > 0 ? read_large_body : read_frames)(connection, asked);
+        return read_payload(intake);
+    return intake->reserved > 0 ? read_large_body(intake) : read_frames(intake);
 }
 
-static void check_stranger(struct connection *connection)
+static size_t on_resume(void *owner, double back_pressure)
 {
-    struct error err = {0};
-    if (connection->phase != PHASE_STRANGER)
-        return;
-    if (transport_detect_plain(&connection->transport))
-        error_format(&err, ERROR_DENIED, "this port speaks TLS. Connect with tls://, not tcp://");
-    else if (connection->transport.received > STRANGER_BYTES)
-        error_format(&err, ERROR_LIMIT, "over %d KiB came before the welcome",
-                     (int)(STRANGER_BYTES / KIB));
-    if (err.code != ERROR_NONE)
-        connection_fail(connection, 0, &err);
+    struct intake *intake = owner;
+    if (intake->client != NULL)
+        client_count_back_pressure(intake->client, back_pressure);
+    return may_go_on(intake) ? digest_carried(intake) : 0;
 }
 
-bool intake_serve(struct connection *connection)
+static bool is_midway(void *owner)
 {
-    struct intake *intake = &connection->intake;
-    double now = clock_now();
-    if (intake->wait == WAIT_ROOM && connection->producer != NULL)
-        connection->producer->back_pressure_seconds += now - connection->heard;
-    connection->heard = now;
-    intake->wait = WAIT_NONE;
-    list_leave(&connection->queued);
-    check_stranger(connection);
+    const struct intake *intake = owner;
+    return uploads_any(client_uploads(intake->client)) || intake->carried.count > 0;
+}
 
-    size_t moved = may_go_on(connection) ? digest_carried(connection) : 0;
-    bool drained = false;
-    while (active(connection) && !drained && moved < TURN_BYTES) {
-        size_t asked = 0;
-        size_t size = read_some(connection, &asked);
-        moved += size;
-        drained = size < asked;
-        check_stranger(connection);
+/* A slow sender is left in peace until it keeps others waiting. */
+static void check_time(void *owner)
+{
+    struct intake *intake = owner;
+    double timeout = intake->options->peer_timeout;
+    if (budget_is_full(intake->budget, ACCOUNT_BODIES) && intake->reserved > 0 &&
+        loop_now() - intake->reserved_at > timeout) {
+        struct error err = {0};
+        error_format(&err, ERROR_LIMIT, "a message of %s took over %g s to arrive (--peer-timeout)",
+                     text_size(intake->reserved).text, timeout);
+        connection_fail(intake->connection, 0, &err);
+    } else {
+        client_check_silence(intake->client, timeout);
     }
-    if (connection->phase <= PHASE_OPEN && intake->wait != WAIT_NONE)
-        list_append(&connection->server->waiting, &connection->queued);
-    else if (connection->phase <= PHASE_OPEN && !drained)
-        list_append(&connection->server->ready, &connection->queued);
-    connection_touch(connection);
-    return moved > 0;
 }
 
-/* Whoever gets something and must wait again goes behind those that got nothing. */
-static void serve_waiting(struct server *server)
+static void on_end(void *owner)
 {
-    struct link turn;
-    struct link served;
-    list_init(&turn);
-    list_init(&served);
-    list_append_all(&turn, &server->waiting);
-    while (!list_empty(&turn)) {
-        struct connection *connection = MEMBER_OF(turn.next, struct connection, queued);
-        if (intake_serve(connection) && connection->phase <= PHASE_OPEN && !active(connection))
-            list_append(&served, &connection->queued);
-    }
-    list_append_all(&server->waiting, &served);
+    struct intake *intake = owner;
+    if (intake->client != NULL)
+        client_end(intake->client);
 }
 
-void intake_serve_queues(struct server *server)
+static void drop_input(void *owner)
 {
-    if (server->changed) {
-        server->changed = false;
-        serve_waiting(server);
-    }
-    struct link turn;
-    list_init(&turn);
-    list_append_all(&turn, &server->ready);
-    while (!list_empty(&turn))
-        intake_serve(MEMBER_OF(turn.next, struct connection, queued));
+    release_reserve(owner);
+    carry(owner, NULL, 0);
+}
+
+static void on_close(void *owner)
+{
+    struct intake *intake = owner;
+    assert(intake->carried.items == NULL && intake->reserved == 0);
+    if (intake->client != NULL)
+        client_free(intake->client);
+    greeting_free(intake->greeting);
+    free(intake);
+}
+
+void intake_start(struct connection *connection, struct served *served,
+                  const struct server_options *options, const char *token)
+{
+    static const struct connection_handler handler = {
+        .read = on_read,
+        .resume = on_resume,
+        .is_midway = is_midway,
+        .check_time = check_time,
+        .end = on_end,
+        .drop_input = drop_input,
+        .close = on_close,
+    };
+    struct intake intake = {
+        .connection = connection,
+        .served = served,
+        .options = options,
+        .budget = connection_budget(connection),
+        .greeting = greeting_new(connection, served, token, options->private),
+    };
+    connection_set_owner(connection, &handler, memory_copy(&intake, sizeof intake));
 }

@@ -1,9 +1,6 @@
-/* GET /metrics, in Prometheus's text format. A scraper stays a stranger, under the same limits. */
-#include "daemon/server/state.h"
+#include "daemon/server/metrics.h"
 
 #include "base/text.h"
-
-#define SCRAPE_LIMIT 8
 
 struct metric {
     const char *key, *name, *type, *help;
@@ -145,44 +142,13 @@ static void add_labelled(struct buffer *out, const char *label, json_t *by_name,
     }
 }
 
-/* Takes over `body`, and is the connection's last word. */
-static void respond(struct connection *connection, const char *status, struct buffer body)
+struct buffer metrics_format(const json_t *status, json_t *stats, uint64_t connections,
+                             uint64_t turned_away)
 {
-    struct buffer head = {0};
-    buffer_printf(&head,
-                  "HTTP/1.1 %s\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
-                  "Content-Length: %zu\r\nConnection: close\r\n\r\n",
-                  status, body.count);
-    connection_send(connection, head);
-    connection_send(connection, body);
-}
-
-static void respond_text(struct connection *connection, const char *status, const char *text)
-{
-    struct buffer body = {0};
-    buffer_printf(&body, "%s\n", text);
-    respond(connection, status, body);
-}
-
-static bool store_answered(struct task *task)
-{
-    if (task->request.error.code == ERROR_NONE && task->server->store != NULL)
-        return true;
-    respond_text(task->connection, "503 Service Unavailable", "The daemon is stopping.");
-    return false;
-}
-
-static void on_stats(struct task *task)
-{
-    if (!store_answered(task))
-        return;
-    const struct server *server = task->server;
-    json_t *stats = task->request.reply;
-    stats_complete(server, stats, NULL);
-    json_t *own = json_pack("{sI sI}", "connections", (json_int_t)server->client_count,
-                            "turned_away", (json_int_t)server->turned_away);
+    json_t *own = json_pack("{sI sI}", "connections", (json_int_t)connections, "turned_away",
+                            (json_int_t)turned_away);
     struct buffer out = {0};
-    add_plain(&out, task->kept, status_metrics, COUNT_OF(status_metrics));
+    add_plain(&out, status, status_metrics, COUNT_OF(status_metrics));
     add_plain(&out, own, server_metrics, COUNT_OF(server_metrics));
     add_plain(&out, json_object_get(stats, "store"), store_metrics, COUNT_OF(store_metrics));
     add_labelled(&out, "dataset", json_object_get(stats, "datasets"), dataset_metrics,
@@ -190,43 +156,5 @@ static void on_stats(struct task *task)
     add_labelled(&out, "producer", json_object_get(stats, "producers"), producer_metrics,
                  COUNT_OF(producer_metrics));
     json_decref(own);
-    respond(task->connection, "200 OK", out);
-}
-
-static void on_status(struct task *task)
-{
-    if (!store_answered(task))
-        return;
-    struct task *next = task_query(task->server, task->connection, "stats", on_stats);
-    next->kept = json_incref(task->request.reply);
-    task_submit(next);
-}
-
-static bool starts_with(const char *bytes, size_t size, const char *text)
-{
-    return size >= strlen(text) && memcmp(bytes, text, strlen(text)) == 0;
-}
-
-/* Scrapers need no token, so only a few are served at once. */
-static size_t count_scrapes(const struct server *server)
-{
-    size_t count = 0;
-    for (const struct link *at = server->leavers.next; at != &server->leavers; at = at->next) {
-        const struct connection *other = MEMBER_OF(at, struct connection, member);
-        count += other->kind == LISTEN_METRICS && (other->tasks > 0 || other->outbox.size > 0);
-    }
-    return count;
-}
-
-void metrics_request(struct connection *connection, const char *bytes, size_t size)
-{
-    if (memmem(bytes, size, "\r\n\r\n", 4) == NULL && memmem(bytes, size, "\n\n", 2) == NULL)
-        return;
-    connection_end(connection);
-    if (!starts_with(bytes, size, "GET /metrics ") && !starts_with(bytes, size, "GET /metrics?"))
-        respond_text(connection, "404 Not Found", "Only GET /metrics is served here.");
-    else if (count_scrapes(connection->server) >= SCRAPE_LIMIT)
-        respond_text(connection, "429 Too Many Requests", "Too many scrapes are under way.");
-    else
-        task_submit(task_query(connection->server, connection, "status", on_status));
+    return out;
 }

@@ -1,155 +1,80 @@
-/* The event loop, from the start to the stop. */
-#include "daemon/server/service.h"
-#include "daemon/server/state.h"
+#include "daemon/server/server.h"
 
 #include "base/log.h"
-#include "base/text.h"
-#include "proto/owner.h"
+#include "daemon/server/admission.h"
+#include "daemon/server/intake.h"
+#include "daemon/server/scrape.h"
+#include "daemon/server/service.h"
+#include "daemon/server/supervision.h"
+#include "proto/token.h"
 
-#include <inttypes.h>
 #include <signal.h>
 
 #define TICK_MILLISECONDS 250
-#define STALL_SECONDS 1.0
-#define FIRST_CLIENT_SECONDS 10.0
-/* server_note logs this many lines at once, and then one in so many seconds. */
-#define LOG_BURST 20
-#define LOG_SECONDS 10.0
+/* The store's two files, the runtime socket and its file, and what libuv opens. */
+#define OWN_DESCRIPTORS 12
 
-void server_note(struct server *server, const char *format, ...)
+static const struct {
+    int number;
+    const char *name;
+} stop_signals[] = {{SIGTERM, "SIGTERM"}, {SIGINT, "SIGINT"}, {SIGHUP, "SIGHUP"}};
+
+struct server {
+    const struct server_options *options;
+    char *token;
+    SSL_CTX *tls;
+    struct budget *budget;
+    struct listeners *listeners;
+    struct connections *connections;
+    struct supervision *supervision;
+    struct served *served;
+    struct error failure;
+
+    uv_loop_t loop;
+    uv_prepare_t before_sleep;
+    uv_idle_t stay_awake;
+    uv_timer_t tick;
+    uv_signal_t signals[COUNT_OF(stop_signals)];
+};
+
+static void on_accepted(void *context, enum listener_kind kind, int fd)
 {
-    double now = clock_now();
-    server->log_debt = MAX(0, server->log_debt - (now - server->logged_at) / LOG_SECONDS);
-    server->logged_at = now;
-    if (server->log_debt > LOG_BURST - 1) {
-        server->unlogged++;
-        return;
-    }
-    server->log_debt++;
-    va_list args;
-    va_start(args, format);
-    char *text = text_vformat(format, args);
-    va_end(args);
-    if (server->unlogged > 0)
-        log_line("%s (after %" PRIu64 " events that were not logged)", text, server->unlogged);
+    struct server *server = context;
+    /* check_security has seen to this. Without a token, a greeting would admit anybody. */
+    assert(kind == LISTEN_UNIX || kind == LISTEN_METRICS || server->token != NULL);
+    struct connection *connection = connection_new(server->connections, kind, fd);
+    if (kind == LISTEN_METRICS)
+        scrape_start(connection, server->served);
     else
-        log_line("%s", text);
-    server->unlogged = 0;
-    free(text);
-}
-
-bool server_deserted(const struct server *server)
-{
-    return server->options->private && server->client_count + server->stranger_count == 0 &&
-           (server->had_client || clock_now() - server->started > FIRST_CLIENT_SECONDS);
-}
-
-/* `visit` may move the connection to another list, but no other connection. */
-static void visit_all(struct link *list, void (*visit)(struct connection *connection))
-{
-    for (struct link *link = list->next; link != list;) {
-        struct connection *connection = MEMBER_OF(link, struct connection, member);
-        link = link->next;
-        visit(connection);
-    }
-}
-
-/* A stop that found no room to publish has lost nothing, and has answered every request that it
- * applied. So clients may go on with the next daemon, as after any stop. */
-static json_t *farewell(const struct error *failure)
-{
-    if (failure->code == ERROR_NONE)
-        return json_pack("{ss}", "event", "stop");
-    if (failure->code == ERROR_NO_SPACE)
-        return json_pack("{ss s[o]}", "event", "stop", "notices", text_json(failure->message));
-    return error_to_json(failure);
-}
-
-static void say_farewell(struct connection *connection)
-{
-    const struct error *failure = &connection->server->failure;
-    bool failed = failure->code != ERROR_NONE;
-    bool expected = connection->last_reply != NULL;
-    if (expected) {
-        connection_reply(connection, connection->last_id,
-                         failed ? error_to_json(failure) : json_incref(connection->last_reply));
-        json_decref(connection->last_reply);
-        connection->last_reply = NULL;
-    }
-    if (connection->farewell == NULL && connection->kind != LISTEN_METRICS && !expected)
-        connection->farewell = farewell(failure);
-    connection_touch(connection);
-}
-
-static void advise_resume(struct server *server)
-{
-    char *word = text_shell_word(server->entry->store);
-    error_suffix(&server->failure,
-                 "Every commit is safe, but the file may not show them all. Free some space, then "
-                 "start the daemon again or run `h5writerctl resume --store %s`",
-                 word);
-    free(word);
-}
-
-static void close_store(struct server *server)
-{
-    struct store *store = server->store;
-    struct link finished;
-    list_init(&finished);
-    server->store = NULL;
-    /* Our record and our names in the runtime folder go while we still hold the lock. Afterwards
-     * they could be the next daemon's. The marker is the same for both, so it is safe to put back.
-     */
-    owner_erase(server->entry->store);
-    runtime_unregister(server->entry);
-    if (api_close(store, &finished, &server->failure) != 0) {
-        struct error ignored = {0};
-        runtime_register(server->entry, &ignored);
-        error_clear(&ignored);
-    }
-    if (server->failure.code == ERROR_NO_SPACE)
-        advise_resume(server);
-    tasks_finish(&finished);
+        intake_start(connection, server->served, server->options,
+                     kind == LISTEN_UNIX ? NULL : server->token);
+    admission_screen(server->connections, connection, fd);
 }
 
 static void shut_down(struct server *server)
 {
     service_notify("STOPPING=1");
     service_expect_delay(true);
-    admission_stop(server);
-    visit_all(&server->strangers, connection_end);
-    visit_all(&server->clients, connection_end);
-    close_store(server);
-    visit_all(&server->leavers, say_farewell);
+    listeners_close(server->listeners);
+    connections_end(server->connections);
+    served_close(server->served, &server->failure);
+    connections_say_farewell(server->connections, &server->failure);
     if (server->failure.code == ERROR_NONE)
-        log_line("stopped cleanly: %s", server->stopping);
-}
-
-static void flush_all(struct server *server)
-{
-    while (!list_empty(&server->touched))
-        connection_flush(MEMBER_OF(server->touched.next, struct connection, touched));
+        log_line("stopped cleanly: %s", served_stopping(server->served));
 }
 
 static void serve(struct server *server)
 {
-    if (server->woken) {
-        server->woken = false;
-        server->changed = true;
-        struct link finished;
-        list_init(&finished);
-        api_collect(server->store, &finished);
-        tasks_finish(&finished);
-        if (store_failure(server->store) != NULL)
-            server->stopping = "the storage failed";
-        flush_all(server); /* clients go on while we read */
-    }
-    intake_serve_queues(server);
-    flush_all(server);
-    claims_advance(server);
-    if (server->stopping == NULL && server_deserted(server))
-        server->stopping = server->had_client ? "the last client has gone" : "no client came";
-    if (server->stopping != NULL)
+    served_collect(server->served);
+    connections_flush(server->connections); /* clients go on while we read */
+    connections_take_turns(server->connections);
+    connections_flush(server->connections);
+    served_advance_claims(server->served);
+    if (connections_deserted(server->connections))
+        served_stop(server->served, connections_count(server->connections).admitted > 0
+                                        ? "the last client has gone"
+                                        : "no client came");
+    if (served_stopping(server->served) != NULL)
         shut_down(server);
 }
 
@@ -160,132 +85,153 @@ static void close_handle(uv_handle_t *handle, void *unused)
         uv_close(handle, NULL);
 }
 
-static void on_hurry(uv_idle_t *idle)
+static void on_idle(uv_idle_t *idle)
 {
     (void)idle; /* it is active only to keep the loop from sleeping */
 }
 
-static void on_settle(uv_prepare_t *prepare)
+static void before_sleep(uv_prepare_t *prepare)
 {
     struct server *server = prepare->data;
-    if (server->store != NULL)
+    if (served_store(server->served) != NULL)
         serve(server);
-    flush_all(server);
-    if (server->store == NULL && list_empty(&server->leavers))
+    bool none_left = connections_flush(server->connections);
+    if (none_left && served_store(server->served) == NULL)
         uv_walk(&server->loop, close_handle, NULL);
-    else if (!list_empty(&server->ready) || (server->changed && !list_empty(&server->waiting)))
-        uv_idle_start(&server->hurry, on_hurry);
+    else if (connections_have_work(server->connections))
+        uv_idle_start(&server->stay_awake, on_idle);
     else
-        uv_idle_stop(&server->hurry);
-}
-
-static void renew_greeting_time(struct connection *connection)
-{
-    connection->since = clock_now();
+        uv_idle_stop(&server->stay_awake);
 }
 
 static void on_tick(uv_timer_t *timer)
 {
     struct server *server = timer->data;
-    double last = server->ticked;
-    server->ticked = clock_now();
-    if (server->ticked - last > STALL_SECONDS) { /* peers may have spoken while we stood still */
-        visit_all(&server->strangers, renew_greeting_time);
-        return;
-    }
-    visit_all(&server->leavers, connection_check_time);
-    visit_all(&server->strangers, connection_check_time);
-    visit_all(&server->clients, connection_check_time);
-    if (server->store != NULL) {
-        admission_resume(server);
-        supervision_tick(server);
-    }
-}
-
-static void on_wake(uv_async_t *async)
-{
-    ((struct server *)async->data)->woken = true;
-}
-
-static void wake(void *server)
-{
-    uv_async_send(&((struct server *)server)->wake);
+    connections_check_time(server->connections);
+    if (served_store(server->served) != NULL)
+        listeners_accept(server->listeners, &server->loop);
 }
 
 static void on_signal(uv_signal_t *handle, int number)
 {
+    (void)number;
     struct server *server = handle->data;
-    if (server->stopping == NULL)
-        server->stopping = number == SIGTERM ? "SIGTERM" : number == SIGINT ? "SIGINT" : "SIGHUP";
+    served_stop(server->served, stop_signals[handle - server->signals].name);
 }
 
 static void catch_signals(struct server *server)
 {
-    static const int numbers[COUNT_OF(server->signals)] = {SIGTERM, SIGINT, SIGHUP};
     struct sigaction hang_up;
     bool nohup = sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler == SIG_IGN;
-    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+    for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
         uv_signal_init(&server->loop, &server->signals[i]);
         server->signals[i].data = server;
-        if (numbers[i] != SIGHUP || !nohup)
-            uv_signal_start(&server->signals[i], on_signal, numbers[i]);
+        if (stop_signals[i].number != SIGHUP || !nohup)
+            uv_signal_start(&server->signals[i], on_signal, stop_signals[i].number);
     }
 }
 
 static int start_loop(struct server *server, struct error *err)
 {
     int result = uv_loop_init(&server->loop);
-    if (result != 0 || (result = uv_async_init(&server->loop, &server->wake, on_wake)) != 0)
+    if (result != 0)
         return error_set(err, ERROR_REFUSED, "cannot start the event loop: %s",
                          uv_strerror(result));
-    uv_prepare_init(&server->loop, &server->settle);
-    uv_idle_init(&server->loop, &server->hurry);
+    uv_prepare_init(&server->loop, &server->before_sleep);
+    uv_idle_init(&server->loop, &server->stay_awake);
     uv_timer_init(&server->loop, &server->tick);
-    uv_timer_init(&server->loop, &server->yield);
-    uv_timer_init(&server->loop, &server->watchdog);
-    server->wake.data = server->settle.data = server;
-    server->tick.data = server->yield.data = server->watchdog.data = server;
-    uv_prepare_start(&server->settle, on_settle);
-    uv_timer_start(&server->tick, on_tick, 0, TICK_MILLISECONDS);
+    server->before_sleep.data = server->tick.data = server;
+    uv_prepare_start(&server->before_sleep, before_sleep);
+    uv_timer_start(&server->tick, on_tick, 0, TICK_MILLISECONDS); /* the first starts accepting */
     catch_signals(server);
     return 0;
 }
 
-/* A full disk or a read-only folder must not keep a store from being served. Clients on this
- * machine can do without either file. */
-static void advertise(const struct server *server)
+static int check_security(const struct server *server, struct error *err)
 {
-    struct error err = {0};
-    char *addresses = server_addresses(server);
-    if (runtime_register(server->entry, &err) != 0)
-        log_line("%s. h5writerctl will need --store to find this daemon", err.message);
-    if (owner_record(server->entry->store, addresses, &err) != 0)
-        log_line("%s. The store is served without a record of its owner", err.message);
-    free(addresses);
-    error_clear(&err);
+    bool tls = listeners_include(server->listeners, LISTEN_TLS);
+    if (server->token == NULL && (tls || listeners_include(server->listeners, LISTEN_TCP)))
+        return error_set(err, ERROR_USAGE,
+                         "a TCP or TLS listener needs a token. Make one with 'openssl rand -hex 32 "
+                         "> token', and add --token-file token");
+    if (tls && server->tls == NULL)
+        return error_set(err, ERROR_USAGE, "a tls:// listener needs --tls-cert and --tls-key");
+    if (!tls && server->tls != NULL)
+        return error_set(err, ERROR_USAGE,
+                         "--tls-cert would encrypt nothing. Add --listen tls://HOST:PORT");
+    return 0;
 }
 
-int server_start(struct server *server, struct store *store, struct error *err)
+int server_new(const struct server_options *options, struct server **made, struct error *err)
 {
-    server->store = store;
-    server->started = server->ticked = clock_now();
-    if (server_listen(server, err) != 0 || listeners_bind_runtime(server, err) != 0 ||
+    loop_claim_thread();
+    struct server *server = *made = memory_zeroed(sizeof *server);
+    server->options = options;
+    server->budget = budget_new(options->memory);
+    server->listeners = listeners_new(options, on_accepted, server);
+
+    /* Before anything else, since libuv aborts if it runs out of descriptors as it starts. */
+    size_t listeners = options->listen.count + (options->metrics.name != NULL);
+    if (admission_check(OWN_DESCRIPTORS + listeners, err) != 0 ||
+        (options->token_file != NULL &&
+         token_load(options->token_file, &server->token, err) != 0) ||
+        (options->tls_cert != NULL &&
+         tls_load(options->tls_cert, options->tls_key, &server->tls, err) != 0) ||
+        listeners_inherit(server->listeners, err) != 0)
+        return -1;
+    return check_security(server, err);
+}
+
+int server_listen(struct server *server, struct error *err)
+{
+    assert(loop_is_this_thread());
+    return listeners_bind(server->listeners, err);
+}
+
+int server_start(struct server *server, struct store *store, const struct runtime_entry *entry,
+                 struct error *err)
+{
+    assert(loop_is_this_thread() && server->served == NULL);
+    server->served = served_new(store, entry);
+    if (server_listen(server, err) != 0 ||
+        listeners_bind_runtime(server->listeners, entry->socket, err) != 0 ||
         start_loop(server, err) != 0 || admission_check(0, err) != 0) {
-        listeners_close(server);
-        close_store(server);
+        listeners_close(server->listeners);
+        served_close(server->served, &server->failure);
         return -1;
     }
-    advertise(server);
-    store_set_waker(store, wake, server);
-    server->woken = true; /* in case it has failed already */
-    admission_start(server);
-    supervision_start(server);
+    char *addresses = server_addresses(server);
+    served_start(server->served, &server->loop, server->budget, addresses);
+    free(addresses);
+    server->connections =
+        connections_new(&server->loop, server->options, server->budget, server->tls);
+    server->supervision = supervision_start(&server->loop, server->served, server->connections);
     return 0;
+}
+
+char *server_addresses(const struct server *server)
+{
+    return listeners_addresses(server->listeners);
 }
 
 int server_run(struct server *server, struct error *err)
 {
+    assert(loop_is_this_thread());
     uv_run(&server->loop, UV_RUN_DEFAULT);
     uv_loop_close(&server->loop);
     return server->failure.code != ERROR_NONE ? error_copy(err, &server->failure) : 0;
+}
+
+void server_free(struct server *server)
+{
+    assert(loop_is_this_thread());
+    listeners_free(server->listeners);
+    supervision_free(server->supervision);
+    served_free(server->served);
+    free(server->connections);
+    free(server->budget);
+    SSL_CTX_free(server->tls);
+    token_free(server->token);
+    error_clear(&server->failure);
+    free(server);
 }

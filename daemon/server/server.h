@@ -1,36 +1,48 @@
-/* The daemon's side of docs/protocol.md: one thread, which is also the owner of the store. */
+/* The daemon's side of docs/protocol.md: one thread, which is also the owner of the store.
+ *
+ * The process has one loop, one set of listeners and connections, and one memory budget. What
+ * belongs to the file (its store, epoch, claims, producers and clients) hangs off a `struct
+ * served`. Each part calls only those on later lines:
+ *
+ *   server                  wiring, the turn of the loop, signals and the stop
+ *   intake, scrape          the two owners of connections: frames, and HTTP for metrics
+ *   greeting                from a peer to a client
+ *   client, supervision     a client's requests; reports to systemd
+ *   served                  the file, and the only way to submit to its store
+ *   claims, quota, uploads, producers, admission, metrics
+ *   connection, listeners   sockets, with their phases and turns
+ *   transport, tls, budget, service, loop
+ *
+ * A server is serving, then stopping, then stopped. Callbacks of libuv do little more than read and
+ * take note. Just before the loop sleeps, server.c collects the store's answers, lets paused
+ * connections go on, and sends each its replies in one write. A stop ends every connection, closes
+ * the store, which answers all that was submitted, and then says farewell.
+ *
+ * The server never decides that a commit is durable: an acknowledgement is made in one place, in
+ * client.c, from the store's answer. A connection's requests reach the store in the order in which
+ * they arrived, and a client's older connection is ended before its newer one is read, so the store
+ * can tell a repeat (I5). Memory is bounded because a connection that finds no room is not read. */
 #ifndef SERVER_SERVER_H
 #define SERVER_SERVER_H
 
 #include "daemon/api/api.h"
-#include "proto/address.h"
+#include "daemon/server/settings.h"
 #include "proto/runtime.h"
-
-#define DEFAULT_GREETING_TIMEOUT 5
-#define DEFAULT_PEER_TIMEOUT 30
-
-struct server_options {
-    VEC(struct address) listen;
-    struct address metrics; /* unused if it has no name */
-    const char *token_file, *tls_cert, *tls_key;
-    uint64_t memory;
-    double greeting_timeout; /* seconds for a new connection to say who it is */
-    double peer_timeout;     /* seconds for which a client may hold things up in silence */
-    bool private;            /* stop when the last client has gone */
-};
 
 struct server;
 
-/* Reads the token and the certificate, and takes the sockets that systemd passed. `options` and
- * `entry` must outlive the server. Whatever the result, the caller calls server_free. */
-int server_new(const struct server_options *options, const struct runtime_entry *entry,
-               struct server **server, struct error *err);
+/* Reads the token and the certificate, and takes the sockets that systemd passed. The calling
+ * thread becomes the loop's, and makes all of these calls. `options` must outlive the server.
+ * Whatever the result, the caller calls server_free. */
+int server_new(const struct server_options *options, struct server **server, struct error *err);
 void server_free(struct server *server);
 
 /* Binds the addresses of the options, unless that has been done. */
 int server_listen(struct server *server, struct error *err);
-/* Takes over the store, and listens, also in the runtime folder. On failure it closes the store. */
-int server_start(struct server *server, struct store *store, struct error *err);
+/* Takes over the store, and listens, also in the runtime folder. On failure it closes the store.
+ * `entry` must outlive the server. */
+int server_start(struct server *server, struct store *store, const struct runtime_entry *entry,
+                 struct error *err);
 /* Where it listens, separated by spaces. The caller frees it. */
 char *server_addresses(const struct server *server);
 /* Serves until it is stopped or the store fails, and closes the store. */

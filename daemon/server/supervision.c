@@ -1,53 +1,80 @@
-/* What a running server tells systemd. */
+#include "daemon/server/supervision.h"
+
 #include "daemon/server/service.h"
-#include "daemon/server/state.h"
 
-#include "base/text.h"
+#define REPORT_MILLISECONDS 2000
 
-#define REPORT_SECONDS 2.0
+struct supervision {
+    struct served *served;
+    const struct connections *connections;
+    uv_timer_t watchdog, report;
+    bool asking;    /* for the store's status */
+    char *reported; /* the status that systemd has */
+};
 
 /* A commit thread that hangs, on a dead disk say, silences this as surely as a hung loop does. */
 static void on_watchdog(uv_timer_t *timer)
 {
-    struct server *server = timer->data;
+    struct store *store = served_store(timer->data);
     double period = (double)uv_timer_get_repeat(timer) / 1e3;
-    if (server->store != NULL && store_busy_seconds(server->store) < period)
+    if (store != NULL && store_busy_seconds(store) < period)
         service_notify("WATCHDOG=1");
-}
-
-void supervision_start(struct server *server)
-{
-    service_notify("READY=1");
-    double timeout = service_watchdog_seconds();
-    if (timeout > 0)
-        uv_timer_start(&server->watchdog, on_watchdog, 0, MAX(1, (uint64_t)(timeout * 1e3 / 4)));
 }
 
 static void on_status(struct task *task)
 {
-    struct server *server = task->server;
+    struct supervision *supervision = task->context;
     const json_t *total = json_object_get(task->request.reply, "total");
-    server->reporting = false;
-    if (task->request.error.code != ERROR_NONE || server->store == NULL)
+    supervision->asking = false;
+    if (task->request.error.code != ERROR_NONE || served_store(supervision->served) == NULL)
         return;
     struct buffer text = {0};
-    buffer_printf(&text, "%s: %" JSON_INTEGER_FORMAT, server->entry->store,
+    buffer_printf(&text, "%s: %" JSON_INTEGER_FORMAT, served_path(supervision->served),
                   json_integer_value(json_object_get(task->request.reply, "committed")));
     if (json_is_integer(total))
         buffer_printf(&text, " of %" JSON_INTEGER_FORMAT, json_integer_value(total));
-    buffer_printf(&text, " chunks, %zu connected", server->client_count);
-    if (server->reported == NULL || strcmp(server->reported, text.items) != 0)
+    buffer_printf(&text, " chunks, %zu connected",
+                  connections_count(supervision->connections).open);
+    if (supervision->reported == NULL || strcmp(supervision->reported, text.items) != 0)
         service_status(text.items);
-    free(server->reported);
-    server->reported = text.items;
+    free(supervision->reported);
+    supervision->reported = text.items;
 }
 
-void supervision_tick(struct server *server)
+static void on_report(uv_timer_t *timer)
 {
-    double now = clock_now();
-    if (server->reporting || now - server->reported_at < REPORT_SECONDS || !service_supervised())
+    struct supervision *supervision = timer->data;
+    if (supervision->asking || served_store(supervision->served) == NULL)
         return;
-    server->reporting = true;
-    server->reported_at = now;
-    task_submit(task_query(server, NULL, "status", on_status));
+    supervision->asking = true;
+    served_ask(supervision->served, OPERATION_STATUS, on_status, supervision);
+}
+
+struct supervision *supervision_start(uv_loop_t *loop, struct served *served,
+                                      const struct connections *connections)
+{
+    assert(loop_is_this_thread());
+    if (!service_supervised())
+        return NULL;
+    struct supervision *supervision = memory_zeroed(sizeof *supervision);
+    *supervision = (struct supervision){.served = served,
+                                        .connections = connections,
+                                        .watchdog.data = served,
+                                        .report.data = supervision};
+    uv_timer_init(loop, &supervision->watchdog);
+    uv_timer_init(loop, &supervision->report);
+    service_notify("READY=1");
+    uv_timer_start(&supervision->report, on_report, 0, REPORT_MILLISECONDS);
+    double timeout = service_watchdog_seconds();
+    if (timeout > 0)
+        uv_timer_start(&supervision->watchdog, on_watchdog, 0,
+                       MAX(1, (uint64_t)(timeout * 1e3 / 4)));
+    return supervision;
+}
+
+void supervision_free(struct supervision *supervision)
+{
+    if (supervision != NULL)
+        free(supervision->reported);
+    free(supervision);
 }

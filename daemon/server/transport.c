@@ -1,118 +1,98 @@
 #include "daemon/server/transport.h"
 
-#include "base/memory.h"
+#include "base/os/os.h"
+#include "base/text.h"
 
+#include <assert.h>
 #include <errno.h>
+#include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <openssl/err.h>
-#include <openssl/ssl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* The first of the errors that OpenSSL has queued is the most precise. */
-static const char *tls_reason(void)
-{
-    unsigned long code = ERR_peek_error();
-    const char *reason =
-        ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code)) : ERR_reason_error_string(code);
-    ERR_clear_error();
-    return reason != NULL ? reason : "TLS failed";
-}
+#define JOINED_LIMIT (256 * KIB)
 
-int transport_tls_context(const char *cert, const char *key, SSL_CTX **context, struct error *err)
-{
-    SSL_CTX *tls = *context = SSL_CTX_new(TLS_server_method());
-    if (tls == NULL)
-        return error_set(err, ERROR_REFUSED, "cannot set up TLS: %s", tls_reason());
-    SSL_CTX_set_min_proto_version(tls, TLS1_2_VERSION);
-    /* Frames carry their sizes, so a stream that is cut short is noticed without TLS's help. */
-    SSL_CTX_set_options(tls, SSL_OP_NO_RENEGOTIATION | SSL_OP_IGNORE_UNEXPECTED_EOF |
-                                 SSL_OP_NO_TICKET | SSL_OP_CIPHER_SERVER_PREFERENCE |
-                                 SSL_OP_PRIORITIZE_CHACHA);
-    SSL_CTX_set_mode(tls, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
-                              SSL_MODE_RELEASE_BUFFERS);
-    SSL_CTX_set_session_cache_mode(tls, SSL_SESS_CACHE_OFF);
-    SSL_CTX_set_num_tickets(tls, 0);
-    SSL_CTX_set_ciphersuites(
-        tls, "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256");
-    static char no_passphrase[] = ""; /* or OpenSSL would ask for one on the terminal */
-    SSL_CTX_set_default_passwd_cb_userdata(tls, no_passphrase);
+struct transport {
+    int fd;
+    SSL *tls;
+    struct transport_status status;
+    VEC(struct buffer) parts; /* to send; it holds no memory when there are none */
+    size_t sent;              /* of the first part */
+};
 
-    if (SSL_CTX_use_certificate_chain_file(tls, cert) != 1)
-        return error_set(err, ERROR_USAGE, "%s: %s. --tls-cert needs a certificate in PEM format",
-                         cert, tls_reason());
-    if (SSL_CTX_use_PrivateKey_file(tls, key, SSL_FILETYPE_PEM) != 1 ||
-        SSL_CTX_check_private_key(tls) != 1)
-        return error_set(err, ERROR_USAGE,
-                         "%s: %s. --tls-key needs the key of %s, in PEM format and without a "
-                         "passphrase",
-                         key, tls_reason(), cert);
-    return 0;
-}
-
-static void set_option(const struct transport *transport, int level, int name, int value)
-{
-    (void)setsockopt(transport->fd, level, name, &value, sizeof value);
-}
-
-void transport_tune_unix(struct transport *transport)
+char *transport_prepare_unix(int fd)
 {
     /* A Unix socket has only the sender's buffer. */
-    set_option(transport, SOL_SOCKET, SO_SNDBUF, (int)(4 * MIB));
+    (void)setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){4 * MIB}, sizeof(int));
+    pid_t pid = 0;
+    (void)os_peer(fd, &pid, NULL);
+    return text_format("pid %d", pid);
 }
 
 /* Buffers are left alone: Linux grows them beyond what a process may ask for, unless it asks. */
-void transport_tune_tcp(struct transport *transport, double timeout)
+char *transport_prepare_tcp(int fd, double timeout)
 {
-    set_option(transport, IPPROTO_TCP, TCP_NODELAY, 1);
-    set_option(transport, SOL_SOCKET, SO_KEEPALIVE, 1);
-    set_option(transport, IPPROTO_TCP, TCP_KEEPIDLE, MAX(1, (int)(timeout / 3)));
-    set_option(transport, IPPROTO_TCP, TCP_KEEPINTVL, MAX(1, (int)(timeout / 6)));
-    set_option(transport, IPPROTO_TCP, TCP_USER_TIMEOUT, (int)(timeout * 1000));
+    (void)setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    os_tcp_keep_alive(fd, MAX(1, (int)(timeout / 3)), MAX(1, (int)(timeout / 6)), 0);
+    os_tcp_limit_wait(fd, timeout);
+    struct sockaddr_storage name;
+    socklen_t size = sizeof name;
+    char host[NI_MAXHOST];
+    if (getpeername(fd, (struct sockaddr *)&name, &size) != 0 ||
+        getnameinfo((struct sockaddr *)&name, size, host, sizeof host, NULL, 0, NI_NUMERICHOST) !=
+            0)
+        return memory_string("a peer that has gone");
+    return memory_string(host);
 }
 
-void transport_start_tls(struct transport *transport, SSL_CTX *context, bool read_ahead)
+struct transport *transport_new(int fd, SSL *tls)
 {
-    transport->tls = SSL_new(context);
-    if (transport->tls == NULL || SSL_set_fd(transport->tls, transport->fd) != 1)
-        memory_exhausted();
-    SSL_set_accept_state(transport->tls);
-    if (read_ahead) {
-        /* Four records. More is slower: OpenSSL 3.0 moves what is left after each record. */
-        SSL_set_read_ahead(transport->tls, 1);
-        SSL_set_default_read_buffer_len(transport->tls, 66 * KIB);
-    }
+    return memory_copy(&(struct transport){.fd = fd, .tls = tls}, sizeof(struct transport));
+}
+
+void transport_free(struct transport *transport)
+{
+    assert(transport->status.unsent == 0);
+    SSL_free(transport->tls);
+    close(transport->fd);
+    free(transport);
+}
+
+const struct transport_status *transport_status(const struct transport *transport)
+{
+    return &transport->status;
 }
 
 static void drop_tls(struct transport *transport)
 {
     SSL_free(transport->tls);
     transport->tls = NULL;
-    transport->wants_write = false;
+    transport->status.wants_write = false;
 }
 
 bool transport_detect_plain(struct transport *transport)
 {
     char first = 0;
-    if (transport->tls == NULL || transport->received > 0 ||
+    if (transport->tls == NULL || transport->status.received > 0 ||
         recv(transport->fd, &first, 1, MSG_PEEK) != 1 || first != 'H')
         return false;
     drop_tls(transport);
     return true;
 }
 
-static void fail(struct transport *transport, const char *fault)
+void transport_break(struct transport *transport, const char *fault)
 {
-    transport->ended = transport->broken = true;
-    if (transport->fault == NULL)
-        transport->fault = fault;
+    transport->status.ended = transport->status.broken = true;
+    if (transport->status.fault == NULL)
+        transport->status.fault = fault;
 }
 
 static size_t plain_result(struct transport *transport, ssize_t result)
 {
     if (result < 0 && errno != EAGAIN && errno != EINTR)
-        fail(transport, strerror(errno));
+        transport_break(transport, strerror(errno));
     return result < 0 ? 0 : (size_t)result;
 }
 
@@ -121,11 +101,11 @@ static int tls_result(struct transport *transport)
 {
     int result = SSL_get_error(transport->tls, 0);
     if (result == SSL_ERROR_ZERO_RETURN)
-        transport->ended = true;
+        transport->status.ended = true;
     else if (result == SSL_ERROR_SYSCALL)
-        fail(transport, strerror(errno));
+        transport_break(transport, strerror(errno));
     else if (result != SSL_ERROR_WANT_READ && result != SSL_ERROR_WANT_WRITE)
-        fail(transport, tls_reason());
+        transport_break(transport, tls_reason());
     return result;
 }
 
@@ -136,28 +116,28 @@ static size_t read_tls(struct transport *transport, char *bytes, size_t size)
     ERR_clear_error();
     while (done < size && SSL_read_ex(transport->tls, bytes + done, size - done, &step) == 1)
         done += step;
-    transport->wants_write = done < size && tls_result(transport) == SSL_ERROR_WANT_WRITE;
-    transport->received = BIO_number_read(SSL_get_rbio(transport->tls));
+    transport->status.wants_write = done < size && tls_result(transport) == SSL_ERROR_WANT_WRITE;
+    transport->status.received = BIO_number_read(SSL_get_rbio(transport->tls));
     return done;
 }
 
 size_t transport_read(struct transport *transport, void *bytes, size_t size)
 {
-    if (transport->ended)
+    if (transport->status.ended)
         return 0;
     if (transport->tls != NULL)
         return read_tls(transport, bytes, size);
     ssize_t result = recv(transport->fd, bytes, size, 0);
-    transport->ended = result == 0;
+    transport->status.ended = result == 0;
     size_t done = plain_result(transport, result);
-    transport->received += done;
+    transport->status.received += done;
     return done;
 }
 
 static size_t write_tls(struct transport *transport, const char *bytes, size_t size)
 {
     if (!SSL_is_init_finished(transport->tls)) {
-        fail(transport, "the TLS handshake was not finished");
+        transport_break(transport, "the TLS handshake was not finished");
         return 0;
     }
     size_t done = 0;
@@ -166,30 +146,54 @@ static size_t write_tls(struct transport *transport, const char *bytes, size_t s
     while (done < size && SSL_write_ex(transport->tls, bytes + done, size - done, &step) == 1)
         done += step;
     if (done < size && tls_result(transport) != SSL_ERROR_WANT_WRITE)
-        fail(transport, NULL);
+        transport_break(transport, NULL);
     return done;
 }
 
-size_t transport_write(struct transport *transport, const void *bytes, size_t size)
+static size_t write_some(struct transport *transport, const void *bytes, size_t size)
 {
-    if (transport->broken)
+    if (transport->status.broken)
         return 0;
     if (transport->tls != NULL)
         return write_tls(transport, bytes, size);
-    return plain_result(transport, send(transport->fd, bytes, size, MSG_NOSIGNAL));
+    return plain_result(transport, os_send(transport->fd, bytes, size, false));
+}
+
+void transport_queue(struct transport *transport, struct buffer part)
+{
+    transport->status.unsent += part.count;
+    size_t count = transport->parts.count;
+    if (count > 0 && transport->parts.items[count - 1].count + part.count <= JOINED_LIMIT) {
+        buffer_add(&transport->parts.items[count - 1], part.items, part.count);
+        free(part.items);
+    } else {
+        vec_push(&transport->parts, part);
+    }
+}
+
+void transport_flush(struct transport *transport)
+{
+    while (transport->parts.count > 0) {
+        struct buffer *part = transport->parts.items;
+        size_t left = part->count - transport->sent;
+        size_t done = write_some(transport, part->items + transport->sent, left);
+        if (done < left && !transport->status.broken) {
+            transport->sent += done;
+            transport->status.unsent -= done;
+            return;
+        }
+        transport->sent = 0;
+        transport->status.unsent -= left;
+        free(part->items);
+        vec_erase(&transport->parts, 0, 1);
+    }
+    vec_free(&transport->parts);
 }
 
 void transport_shut_down(struct transport *transport)
 {
-    if (transport->tls != NULL && !transport->broken)
+    if (transport->tls != NULL && !transport->status.broken)
         (void)SSL_shutdown(transport->tls);
     drop_tls(transport);
     (void)shutdown(transport->fd, SHUT_WR);
-}
-
-void transport_close(struct transport *transport)
-{
-    drop_tls(transport);
-    close(transport->fd);
-    transport->fd = -1;
 }

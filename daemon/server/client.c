@@ -1,0 +1,411 @@
+#include "daemon/server/client.h"
+
+#include "base/log.h"
+#include "base/text.h"
+#include "daemon/server/quota.h"
+
+#include <unistd.h>
+
+struct client {
+    struct connection *connection;
+    struct served *served;
+    struct link member; /* in served_clients, until it ends */
+    uint64_t id, epoch;
+    struct producer *producer; /* NULL for an observer */
+    struct quota *quota;
+    struct uploads *uploads;
+    struct claimant *claimant;
+    bool barrier;
+    struct call *parked;
+};
+
+/* A client's request, from its frame to its reply. */
+struct call {
+    struct task task; /* first, so that freeing the task frees the call */
+    struct client *client;
+    enum operation operation;
+    uint64_t id;
+    struct cost cost;
+    bool may_change_epoch;
+    uint64_t uploaded; /* bytes */
+    double submitted;
+};
+
+/* False unless it is a whole number from 0 up. */
+static bool get_count(const json_t *message, const char *key, uint64_t *count)
+{
+    const json_t *value = json_object_get(message, key);
+    if (!json_is_integer(value) || json_integer_value(value) < 0)
+        return false;
+    *count = (uint64_t)json_integer_value(value);
+    return true;
+}
+
+/* The store's answers */
+
+static void answer_commit(struct call *call)
+{
+    struct client *client = call->client;
+    struct request *request = &call->task.request;
+    if (request->error.code != ERROR_NONE) {
+        producer_count(client->producer, (struct producer_counts){.rejections = 1});
+        loop_log_limited("rejected a commit of %s: %s", connection_peer(client->connection),
+                         request->error.message);
+        connection_reject(client->connection, call->id, &request->error);
+        return;
+    }
+    producer_count(client->producer,
+                   (struct producer_counts){.commits = 1,
+                                            .bytes = call->uploaded,
+                                            .commit_seconds = loop_now() - call->submitted});
+    struct buffer frame = {0};
+    frame_add_ack(&frame, call->id, request->chunk);
+    connection_send(client->connection, frame);
+}
+
+static void reply_after_stop(struct call *call, json_t *reply, const char *why)
+{
+    connection_reply_after_stop(call->client->connection, call->id, reply);
+    served_stop(call->client->served, why);
+}
+
+static void answer_bye(struct call *call)
+{
+    struct connection *connection = call->client->connection;
+    connection_end(connection);
+    if (call->task.request.error.code != ERROR_NONE)
+        connection_reject(connection, call->id, &call->task.request.error);
+    else if (connections_deserted(connection_siblings(connection)))
+        reply_after_stop(call, json_pack("{sb}", "stopping", true), "the last client has gone");
+    else
+        connection_reply(connection, call->id, json_pack("{sb}", "stopping", false));
+}
+
+static void follow_epoch(struct call *call)
+{
+    struct client *client = call->client;
+    if (!get_count(call->task.request.reply, "epoch", &client->epoch))
+        return;
+    if (client->epoch > served_epoch(client->served))
+        log_line("%s by %s: clients from before must open the store again",
+                 call->operation == OPERATION_OPEN ? "overwrite" : operation_name(call->operation),
+                 connection_peer(client->connection));
+    served_note_epoch(client->served, client->epoch);
+}
+
+static void answer_message(struct call *call)
+{
+    struct client *client = call->client;
+    struct request *request = &call->task.request;
+    if (request->error.code != ERROR_NONE) {
+        connection_reject(client->connection, call->id, &request->error);
+        return;
+    }
+    if (call->may_change_epoch)
+        follow_epoch(call);
+    if (operation_has(call->operation, TRAIT_STATUS))
+        json_object_set_new(request->reply, "pid", json_integer(getpid()));
+    if (call->operation == OPERATION_STATS)
+        producers_complete_stats(served_producers(client->served), request->reply,
+                                 request->message);
+
+    size_t size = request->payload_size;
+    assert(size <= call->cost.promised);
+    struct buffer frame = {0};
+    frame_add_message(&frame, call->id, request->reply, request->payload, (uint32_t)size);
+    connection_send(client->connection, frame);
+    if (size > 0) {
+        connection_send(client->connection, (struct buffer){request->payload, size, size});
+        request->payload = NULL;
+    }
+}
+
+static void on_answer(struct task *task)
+{
+    struct call *call = MEMBER_OF(task, struct call, task);
+    quota_refund(call->client->quota, &call->cost);
+    if (operation_has(call->operation, TRAIT_CHANGES))
+        claims_outdate(served_claims(call->client->served));
+    if (call->may_change_epoch)
+        call->client->barrier = false;
+
+    if (call->operation == OPERATION_COMMIT)
+        answer_commit(call);
+    else if (call->operation == OPERATION_BYE)
+        answer_bye(call);
+    else
+        answer_message(call);
+}
+
+/* Requests for the store */
+
+static void submit(struct call *call)
+{
+    /* I5: only a client's newest connection submits, so a resent request follows its original. */
+    assert(!list_empty(&call->client->member));
+    quota_charge(call->client->quota, &call->cost);
+    call->submitted = loop_now();
+    served_submit(call->client->served, &call->task);
+}
+
+/* The store refuses an overwrite, since only the store knows whether this is a repeat (I5). */
+static void name_other_writer(const struct client *client, json_t *message)
+{
+    const struct link *clients = served_clients(client->served);
+    for (const struct link *link = clients->next; link != clients; link = link->next) {
+        const struct client *other = MEMBER_OF(link, struct client, member);
+        if (other != client && other->producer != NULL) {
+            json_object_set_new(message, "other_writer",
+                                text_json(connection_peer(other->connection)));
+            return;
+        }
+    }
+}
+
+/* Adds to a request what only the server knows, and submits or parks it. */
+static void pass_on(struct call *call)
+{
+    struct client *client = call->client;
+    struct request *request = &call->task.request;
+    json_t *message = request->message;
+    uint64_t number = 0;
+    call->may_change_epoch = operation_has(call->operation, TRAIT_NEW_EPOCH);
+    switch (call->operation) {
+    case OPERATION_OPEN:
+        call->may_change_epoch = json_is_true(json_object_get(message, "overwrite"));
+        if (call->may_change_epoch)
+            name_other_writer(client, message);
+        break;
+    case OPERATION_WHOLE:
+        if (get_count(message, "upload", &number) ||
+            get_count(json_object_get(message, "dataset"), "upload", &number))
+            request->upload = uploads_take(client->uploads, number, &call->uploaded);
+        break;
+    case OPERATION_READ:
+        get_count(message, "size", &number);
+        call->cost.promised = MIN(number, READ_LIMIT);
+        client->parked = call;
+        return;
+    case OPERATION_BYE:
+        /* A client that has the reply to every earlier request will resend none of them, so the
+         * store may forget their results. One that said goodbye ahead of its replies may still
+         * lose them. */
+        json_decref(message);
+        request->message = json_pack("{ss sb}", "op", operation_name(OPERATION_FLUSH), "leaving",
+                                     request->serial.floor >= request->serial.number);
+        break;
+    case OPERATION_FLUSH:
+        json_object_del(message, "leaving"); /* only a `bye` can vouch for it */
+        break;
+    default:
+        break;
+    }
+    client->barrier = call->may_change_epoch || call->operation == OPERATION_BYE;
+    submit(call);
+}
+
+/* Requests for the server */
+
+static bool is_list_of_text(const json_t *list)
+{
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (!json_is_string(json_array_get(list, i)))
+            return false;
+    return list == NULL || json_is_null(list) || json_is_array(list);
+}
+
+/* Checks what the server itself reads from a message, and gives the number that it names. */
+static int check_arguments(const struct call *call, uint64_t *number, struct error *err)
+{
+    const json_t *message = call->task.request.message;
+    const char *key = call->operation == OPERATION_DISCARD ? "upload" : "chunk";
+    switch (call->operation) {
+    case OPERATION_HELLO:
+    case OPERATION_AUTH:
+        return error_set(err, ERROR_PROTOCOL, "this connection is already greeted");
+    case OPERATION_STATS:
+        if (!is_list_of_text(json_object_get(message, "include")) ||
+            !is_list_of_text(json_object_get(message, "exclude")))
+            return error_set(err, ERROR_USAGE, "include and exclude must be lists of globs");
+        break;
+    case OPERATION_DISCARD:
+    case OPERATION_RELEASE:
+        if (!get_count(message, key, number))
+            return error_set(err, ERROR_USAGE, "%s needs '%s', a whole number from 0 up",
+                             operation_name(call->operation), key);
+        break;
+    default:
+        break;
+    }
+    return 0;
+}
+
+/* False if the request is one for the store. */
+static bool answer_here(struct call *call, uint64_t number)
+{
+    struct client *client = call->client;
+    switch (call->operation) {
+    case OPERATION_CLAIM:
+        claimant_claim(client->claimant, call->id, served_epoch(client->served));
+        return true;
+    case OPERATION_STOP: /* nobody is read while the file is stopping */
+        reply_after_stop(call, json_object(), "a client asked for it");
+        return true;
+    case OPERATION_RELEASE:
+        claimant_release(client->claimant, (struct range){number, number + 1});
+        break;
+    case OPERATION_DISCARD:
+        uploads_discard(client->uploads, number);
+        break;
+    case OPERATION_PING:
+        break;
+    default:
+        return false;
+    }
+    connection_reply(client->connection, call->id, json_object());
+    return true;
+}
+
+/* `message` is NULL for a commit. */
+static struct call *call_new(struct client *client, const struct frame *frame, json_t *message)
+{
+    assert(loop_is_this_thread() && !client->barrier && client->parked == NULL);
+    struct call call = {
+        .task = {.request = {.serial = {client->id, frame->id, 0},
+                             .epoch = client->epoch,
+                             .message = message},
+                 .done = on_answer},
+        .client = client,
+        .operation = operation_of(message),
+        .id = frame->id,
+        .cost = {.account = frame->body_size > SMALL_BODY ? ACCOUNT_BODIES : ACCOUNT_BACKLOG,
+                 .bytes = sizeof call + frame->body_size,
+                 .message = message != NULL},
+    };
+    return memory_copy(&call, sizeof call);
+}
+
+void client_message(struct client *client, const struct frame *frame, json_t *message,
+                    size_t memory)
+{
+    struct call *call = call_new(client, frame, message);
+    struct request *request = &call->task.request;
+    call->cost.bytes += memory;
+    get_count(message, "floor", &request->serial.floor);
+    uint64_t number = 0;
+    if (check_arguments(call, &number, &request->error) != 0) {
+        connection_reject(client->connection, call->id, &request->error);
+        task_free(&call->task);
+    } else if (answer_here(call, number)) {
+        task_free(&call->task);
+    } else {
+        pass_on(call);
+    }
+}
+
+void client_commit(struct client *client, const struct frame *frame, const struct commit *commit)
+{
+    struct call *call = call_new(client, frame, NULL);
+    struct request *request = &call->task.request;
+    request->commit = *commit;
+    request->serial.floor = commit->floor;
+    request->upload = uploads_take(client->uploads, commit->upload, &call->uploaded);
+    submit(call);
+}
+
+/* The life of a client */
+
+/* The older connection's submitted requests come first in the store, so a resent one repeats. */
+static void end_older_connection(struct link *clients, uint64_t id)
+{
+    for (struct link *link = clients->next; link != clients; link = link->next) {
+        struct client *older = MEMBER_OF(link, struct client, member);
+        if (older->id == id && id != 0) {
+            connection_end(older->connection);
+            return;
+        }
+    }
+}
+
+struct client *client_new(struct connection *connection, struct served *served, uint64_t id,
+                          const char *name, bool observer)
+{
+    end_older_connection(served_clients(served), id);
+    struct client *client = memory_zeroed(sizeof *client);
+    *client = (struct client){
+        .connection = connection,
+        .served = served,
+        .id = id,
+        .producer = observer ? NULL : producers_join(served_producers(served), name),
+        .quota = quota_new(connection),
+        .uploads = uploads_new(served_upload_pool(served)),
+        .claimant = claimant_new(served_claims(served), connection, &client->epoch),
+        .barrier = true, /* its requests need the epoch */
+    };
+    list_init(&client->member);
+    list_append(served_clients(served), &client->member);
+    return client;
+}
+
+void client_start(struct client *client, uint64_t epoch)
+{
+    client->epoch = epoch;
+    client->barrier = false;
+}
+
+void client_end(struct client *client)
+{
+    list_leave(&client->member);
+    uploads_free(client->uploads);
+    claimant_free(client->claimant);
+    if (client->parked != NULL)
+        task_free(&client->parked->task);
+    client->uploads = NULL;
+    client->claimant = NULL;
+    client->parked = NULL;
+}
+
+void client_free(struct client *client)
+{
+    assert(list_empty(&client->member));
+    producer_leave(client->producer);
+    free(client->quota);
+    free(client);
+}
+
+struct uploads *client_uploads(const struct client *client)
+{
+    assert(client->uploads != NULL);
+    return client->uploads;
+}
+
+enum pause client_advance(struct client *client)
+{
+    if (client->barrier)
+        return PAUSE_REPLY;
+    if (client->parked == NULL)
+        return PAUSE_NONE;
+    if (budget_is_full(connection_budget(client->connection), ACCOUNT_REPLIES))
+        return PAUSE_ROOM;
+    submit(client->parked);
+    client->parked = NULL;
+    return PAUSE_NONE;
+}
+
+bool client_has_room(const struct client *client, const struct frame *frame)
+{
+    return quota_allows(client->quota, frame);
+}
+
+void client_count_back_pressure(struct client *client, double seconds)
+{
+    producer_count(client->producer, (struct producer_counts){.back_pressure_seconds = seconds});
+}
+
+void client_check_silence(struct client *client, double timeout)
+{
+    if (connection_silence(client->connection) > timeout &&
+        claimant_release(client->claimant, (struct range){0, UINT64_MAX}))
+        loop_log_limited("%s has been silent for %g s: its claims go to others",
+                         connection_peer(client->connection), timeout);
+}

@@ -1,0 +1,17 @@
+/* From a peer to a client: "Greeting" in docs/protocol.md. A TCP peer learns nothing about the
+ * store until it has proved that it knows the token. */
+#ifndef SERVER_GREETING_H
+#define SERVER_GREETING_H
+
+#include "daemon/server/client.h"
+
+/* `token` is what the peer must know, or NULL on a Unix socket. */
+struct greeting *greeting_new(struct connection *connection, struct served *served,
+                              const char *token, bool private);
+/* For when the connection closes. */
+void greeting_free(struct greeting *greeting);
+/* Answers a message that has an "op", or fails the connection. Returns NULL until the peer is
+ * admitted, and then the new client, which is the caller's. The welcome follows later. */
+struct client *greeting_hear(struct greeting *greeting, uint64_t id, json_t *message);
+
+#endif
