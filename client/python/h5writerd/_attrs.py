@@ -11,7 +11,7 @@ from h5writerd._arrays import values
 from h5writerd._arrays.convert import as_array, converted
 from h5writerd._arrays.dtypes import as_dtype
 from h5writerd._client.client import Client
-from h5writerd._errors import Mismatch, NotFound, Unsupported
+from h5writerd._errors import Mismatch, NotFound, concerning
 from h5writerd._wire import Json
 
 
@@ -24,11 +24,10 @@ class Attributes(MutableMapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         try:
-            value = self._client.session.call("attrs", path=self._path, name=_checked(name))[
-                "value"
-            ]
+            reply = self._client.session.call("attrs", path=self._path, name=_checked(name))
         except Mismatch as error:
             raise NotFound(str(error)) from None
+        value = reply["value"]
         array = values.decode(value)
         return array if value["shape"] is None else array[()]
 
@@ -56,10 +55,8 @@ class Attributes(MutableMapping[str, Any]):
         """Sets several attributes in one commit: all of them or none."""
         encoded = {}
         for name, value in dict(other, **named).items():
-            try:
+            with concerning(f"attribute {name!r}"):
                 encoded[_checked(name)] = values.encode(value)
-            except (Mismatch, Unsupported) as error:
-                raise type(error)(f"attribute {name!r}: {error}") from None
         if encoded:
             self._set(encoded)
 

@@ -13,20 +13,20 @@ from h5writerd._arrays.convert import as_array, converted
 from h5writerd._arrays.dtypes import Array, Dtype
 from h5writerd._arrays.layout import Layout, Shape, as_count
 from h5writerd._arrays.pieces import check_values
-from h5writerd._attrs import Attributes
 from h5writerd._client import commits, fetch
 from h5writerd._client.client import Client
 from h5writerd._errors import Incomplete, Mismatch, NotReached, OutOfRange, Unsupported
+from h5writerd._node import Node
 from h5writerd._ranges import Chunks, runs
 
 
-class Dataset:
+class Dataset(Node):
     """Made by `require_dataset` and `store[name]`. Thread-safe, picklable and fork-safe."""
 
     def __init__(self, client: Client, path: str) -> None:
-        self._client = client
-        self._path = path
-        self._spans: Array = np.empty((0, 3), np.int64)  # of ragged chunks: start, stop, chunk
+        super().__init__(client, path)
+        # For a ragged dataset, the start, stop and number of each chunk when we last looked.
+        self._spans: Array = np.empty((0, 3), np.int64)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Dataset, (self._client, self._path)
@@ -36,13 +36,9 @@ class Dataset:
 
     @property
     def _layout(self) -> Layout:
-        """The last known layout, unless it is of a kind that can change."""
+        """The cached layout, except for a whole array, which may have been replaced since."""
         layout = self._client.layouts.get(self._path)
         return self._client.current(self._path) if layout is None or layout.whole else layout
-
-    @property
-    def name(self) -> str:
-        return f"/{self._path}"
 
     @property
     def shape(self) -> Shape:
@@ -79,20 +75,14 @@ class Dataset:
     @property
     def compression(self) -> str | None:
         ids = [each["id"] for each in self._layout.filters]
-        return "gzip" if codec.DEFLATE in ids else "zstd" if codec.ZSTD in ids else None
-
-    @property
-    def attrs(self) -> Attributes:
-        return Attributes(self._client, self._path)
+        if codec.DEFLATE in ids:
+            return "gzip"
+        return "zstd" if codec.ZSTD in ids else None
 
     def committed(self) -> Chunks:
         """The chunks that this dataset has, whether or not the others do."""
         layout = self._client.current(self._path)
         return Chunks(self._client.session.call("chunks", dataset=layout.id)["committed"])
-
-    def __bool__(self) -> bool:
-        """False once the store is closed, as in h5py."""
-        return not self._client.session.closed
 
     def __len__(self) -> int:
         if not (shape := self.shape):
@@ -120,11 +110,10 @@ class Dataset:
         rows = picked[0]
         if isinstance(rows, int) or (isinstance(rows, range) and abs(rows.step) == 1):
             array = self._read(layout, box)
-        else:  # the rows in between may be missing, or many
+        else:  # read only the wanted rows, since those in between may be missing, or many
             wanted, picked[0] = np.unique(np.asarray(rows, np.int64), return_inverse=True)
-            parts = [
-                self._read(layout, [run, *box[1:]]) for run in runs(wanted.tolist()) or box[:1]
-            ]
+            row_runs = runs(wanted.tolist()) or [range(0)]
+            parts = [self._read(layout, [run, *box[1:]]) for run in row_runs]
             array = np.concatenate(parts, dtype=layout.dtype)
         for axis in reversed(range(len(picked))):
             array = selection.narrow(array, axis, picked[axis])
@@ -144,6 +133,7 @@ class Dataset:
         session = self._client.session
 
         def read_known() -> bool:
+            """Reads by the spans that we know, and returns whether they covered every row."""
             starts, stops, numbers = self._spans.T
             out[...] = layout.fill
             chunks = runs(numbers[(starts < box[0].stop) & (stops > box[0].start)].tolist())
@@ -154,7 +144,7 @@ class Dataset:
             if read_known():
                 return
         except Incomplete:
-            pass  # dropped since we looked
+            pass  # a chunk has been dropped since we looked
         reply = session.call("chunks", dataset=layout.id)
         spans = [
             (place.start, place.start + place.rows, place.chunk)
@@ -170,7 +160,7 @@ class Dataset:
             )
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        """A `put` for each chunk that the rows cover."""
+        """Does a `put` for each chunk that the rows cover."""
         commits.with_fresh_layouts(self._client, self._assign, key, value)
 
     def _assign(self, key: Any, value: Any) -> None:
@@ -179,7 +169,7 @@ class Dataset:
         if not all(map(_covers, rest, layout.shape[1:])):
             raise Mismatch(f"{self._path!r} takes whole rows. To stream a row, use store.chunk(i)")
         if layout.whole and _covers(rows, layout.shape[0] if layout.shape else 0):
-            commits.put_whole(self._client, self._path, _like(layout, value))
+            commits.put_whole(self._client, self._path, _as_replacement(layout, value))
             return
         layout = commits.writable(self._client, self._path)
         if layout.ragged:
@@ -199,11 +189,14 @@ class Dataset:
         return as_count(index, "a row")
 
     def _first_row(self, layout: Layout, rows: slice, array: Array) -> int:
+        """Checks that the array fits the slice, and returns where the slice starts."""
         start = self._row(rows.start or 0)
         if rows.stop is not None:
             stop = self._row(rows.stop)
+        elif layout.grows:
+            stop = start + len(np.atleast_1d(array))
         else:
-            stop = start + len(np.atleast_1d(array)) if layout.grows else layout.shape[0]
+            stop = layout.shape[0]
         if not layout.grows:
             stop = min(stop, layout.shape[0])
         wanted = (max(0, stop - start), *layout.shape[1:])
@@ -217,16 +210,17 @@ class Dataset:
         step, stop = layout.chunk_rows, start + len(array)
         if not layout.grows and stop > layout.shape[0]:
             raise OutOfRange(f"row {stop - 1} is outside {self._path!r}, of {layout.shape[0]} rows")
-        if start % step or (stop % step and not layout.grows and stop != layout.shape[0]):
+        may_end_short = layout.grows or stop == layout.shape[0]
+        if start % step or (stop % step and not may_end_short):
             raise Mismatch(
                 f"rows {start} to {stop - 1} are not whole chunks: "
                 f"those of {self._path!r} have {step} rows"
             )
         chunks = [
-            (row // step, array[at, ...] if layout.rows is None else array[at : at + step])
-            for at, row in zip(range(0, len(array), step), range(start, stop, step), strict=True)
+            ((start + at) // step, array[at, ...] if layout.rows is None else array[at : at + step])
+            for at in range(0, len(array), step)
         ]
-        if len(chunks) > 1:
+        if len(chunks) > 1:  # so that a bad value is found before any chunk is stored
             for _, chunk in chunks:
                 check_values(layout, layout.check_slab(chunk))
         commits.put_each(self._client, self._path, chunks)
@@ -241,7 +235,8 @@ def _check_reached(layout: Layout, row: int) -> None:
         raise NotReached(f"row {row} of {layout.name!r} is missing: it ends at {layout.shape[0]}")
 
 
-def _like(layout: Layout, value: Any) -> Any:
+def _as_replacement(layout: Layout, value: Any) -> Any:
+    """The value in the shape and dtype of the whole array that it is assigned to."""
     if layout.dtype.hasobject:
         return value
     array = as_array(value, layout.dtype)

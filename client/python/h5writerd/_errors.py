@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 TRANSIENT = ("unavailable", "busy", "limit")
-"""Errors that end one connection, while the next may well work."""
+"""The codes of errors that end one connection, although the next may well work."""
 
 
 class Error(Exception):
@@ -87,8 +89,18 @@ _BY_NAME = {
 }
 
 
+@contextlib.contextmanager
+def concerning(subject: str) -> Iterator[None]:
+    """Puts the name of a dataset or an attribute in front of a complaint about its value."""
+    try:
+        yield
+    except (Mismatch, Unsupported) as error:
+        raise type(error)(f"{subject}: {error}") from None
+
+
 def from_reply(reply: dict[str, Any]) -> Error:
     """The exception for an error message of the daemon."""
-    error = _BY_NAME.get(reply.get("exception", ""), Error)(reply.get("message", reply["error"]))
+    kind = _BY_NAME.get(reply.get("exception", ""), Error)
+    error = kind(reply.get("message", reply["error"]))
     error.code = reply["error"]
     return error

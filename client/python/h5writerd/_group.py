@@ -6,38 +6,21 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from h5writerd._arrays.convert import as_array, converted
-from h5writerd._arrays.dtypes import as_dtype, longdouble_note, to_wire
+from h5writerd._arrays.dtypes import as_dtype, type_fields
 from h5writerd._arrays.layout import as_count, normal_name
 from h5writerd._arrays.values import base64_of
-from h5writerd._attrs import Attributes
 from h5writerd._client import commits
-from h5writerd._client.client import Client
 from h5writerd._dataset import Dataset
-from h5writerd._errors import Mismatch, NotFound, Unsupported
+from h5writerd._errors import Mismatch, NotFound, Unsupported, concerning
+from h5writerd._node import Node
 from h5writerd._wire import Json
 
 
-class Group:
-    """The root of a store, or a group. A group comes with the first name under it."""
-
-    def __init__(self, client: Client, path: str = "") -> None:
-        self._client = client
-        self._path = path
+class Group(Node):
+    """The root of a store, or a group. A group is made when a name is first stored under it."""
 
     def __repr__(self) -> str:
         return f"<h5writerd.Group {self._path!r} of {self._client.peer.target.name}>"
-
-    def __bool__(self) -> bool:
-        """False once the store is closed, as in h5py."""
-        return not self._client.session.closed
-
-    @property
-    def name(self) -> str:
-        return f"/{self._path}"
-
-    @property
-    def attrs(self) -> Attributes:
-        return Attributes(self._client, self._path)
 
     def require_dataset(
         self,
@@ -51,14 +34,13 @@ class Group:
     ) -> Dataset:
         """Creates a dataset, or checks that the one of that name is the same.
 
-        With `shape[0]` None it grows. A chunk is one row, or `rows` rows, or any number if that
-        is "ragged". `fillvalue` and `compression` are checked only if they are given.
+        The dataset grows if `shape[0]` is None. A chunk is one row by default. It has `rows` rows
+        if that is a number, and any number of rows if it is "ragged". An existing dataset's fill
+        value and compression are compared only if they are given.
         """
         path = self._join(name)
-        try:
+        with concerning(f"dataset {path!r}"):
             definition = _definition(shape, dtype, rows, fillvalue, compression)
-        except (Mismatch, Unsupported) as error:
-            raise type(error)(f"dataset {path!r}: {error}") from None
         self._client.define([{"name": path, **definition}])
         return Dataset(self._client, path)
 
@@ -88,13 +70,19 @@ class Group:
         try:
             self._client.session.call("delete", name=self._join(name))
         except Mismatch as error:
-            raise NotFound(str(error)) if error.code == "not_found" else error from None
+            if error.code == "not_found":
+                raise NotFound(str(error)) from None
+            raise
         self._client.layouts = {}
 
     def __contains__(self, name: object) -> bool:
         if not isinstance(name, str):
             return False
-        return not self._join(name) or any(self._client.describe(self._join(name)))
+        path = self._join(name)
+        if not path:  # the root
+            return True
+        layouts, groups = self._client.describe(path)
+        return bool(layouts or groups)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.keys())
@@ -119,8 +107,7 @@ def _definition(shape: Any, dtype: Any, rows: Any, fillvalue: Any, compression: 
     if not sizes:
         raise Mismatch("chunks need an axis to lie along. For a scalar, use store[name] = value")
     definition: Json = {
-        "type": to_wire(element.base),
-        **longdouble_note(element),
+        **type_fields(element.base),
         "shape": [
             None if size is None and axis == 0 else as_count(size, f"axis {axis} of the shape")
             for axis, size in enumerate(sizes)

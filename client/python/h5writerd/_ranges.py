@@ -13,8 +13,10 @@ class Chunks(Sequence[int]):
     """Ascending chunk numbers. It equals any sequence of the same numbers."""
 
     def __init__(self, ranges: Iterable[Sequence[int]]) -> None:
+        """Each range is a first and a last chunk, as the daemon sends them."""
         self.ranges = [range(first, last + 1) for first, last in ranges]
         self._firsts = [each.start for each in self.ranges]
+        # How many chunks come before each range, and lastly how many there are in all.
         self._before = [0, *itertools.accumulate(map(len, self.ranges))]
 
     def __len__(self) -> int:
@@ -51,11 +53,13 @@ class Chunks(Sequence[int]):
 
     def __repr__(self) -> str:
         shown = [str(r[0]) if len(r) == 1 else f"{r[0]}-{r[-1]}" for r in self.ranges[:20]]
-        return f"<chunks {', '.join(shown) or 'none'}{', ...' if len(self.ranges) > 20 else ''}>"
+        if len(self.ranges) > len(shown):
+            shown.append("...")
+        return f"<chunks {', '.join(shown) or 'none'}>"
 
 
 def runs(numbers: Iterable[int]) -> list[range]:
-    """The runs of consecutive numbers."""
+    """Joins consecutive numbers into ranges: 1, 2, 5 gives range(1, 3) and range(5, 6)."""
     found: list[range] = []
     for number in numbers:
         if found and found[-1].stop == number:

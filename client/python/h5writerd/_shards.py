@@ -11,7 +11,7 @@ from typing import Any
 from h5writerd import _store
 from h5writerd._store import Store
 
-Target = str | os.PathLike[str]
+ShardTarget = str | os.PathLike[str]
 
 STRIPE_BYTES = 64 << 20
 TURNS = 8  # each shard gets this many stripes before stripes double
@@ -20,17 +20,19 @@ TURNS = 8  # each shard gets this many stripes before stripes double
 def stripe_shard(chunk: int, size: int, shards: int) -> int:
     """The shard for a chunk of `size` bytes. Shards take turns, a stripe of chunks each.
 
-    Small chunks share tiles, and a tile with gaps is copied into every header, so stripes should
-    be long. They start at one chunk all the same, so that a short run uses every shard.
+    Stripes should be long, because small chunks share tiles, and a tile with gaps is copied into
+    every header. Yet a short run should use every shard. So the first stripes have one chunk, and
+    later ones double in length until they reach STRIPE_BYTES.
     """
     longest = min(chunk // (TURNS * shards), STRIPE_BYTES // max(size, 1))
-    return (chunk >> max(longest.bit_length() - 1, 0)) % shards
+    stripe_length = 1 << max(longest.bit_length() - 1, 0)  # rounded down to a power of two
+    return (chunk // stripe_length) % shards
 
 
 class Shards:
     """Opens a store for each target. A pickled copy has no connection until it asks for one."""
 
-    def __init__(self, targets: Target | Sequence[Target], **options: Any) -> None:
+    def __init__(self, targets: ShardTarget | Sequence[ShardTarget], **options: Any) -> None:
         names = [targets] if isinstance(targets, str | os.PathLike) else list(targets)
         if not names:
             raise ValueError("the list of targets is empty")
@@ -66,7 +68,8 @@ class Shards:
         return next((shard for shard, held in enumerate(self.held) if chunk in held), None)
 
     def route(self, chunk: int, size: int) -> int:
-        """A chunk stays where it is, so targets may be added or reordered between runs."""
+        """The shard that a chunk goes to. One that is stored already stays where it is, so targets
+        may be added or reordered between runs."""
         holder = self.holder(chunk)
         return stripe_shard(chunk, size, len(self)) if holder is None else holder
 

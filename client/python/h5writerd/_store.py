@@ -55,8 +55,8 @@ def open(
         options["fingerprint"] = _canonical(fingerprint)
     if timeout is not None and not timeout >= 0:
         raise Mismatch(f"timeout must be a number of seconds or None, not {timeout!r}")
-    patience = math.inf if timeout is None else timeout
-    peer = Peer(address.parse(target, token, cafile), patience, overwrite=overwrite)
+    seconds = math.inf if timeout is None else timeout
+    peer = Peer(address.parse(target, token, cafile), seconds, overwrite=overwrite)
     client = Client(peer)
     try:
         if overwrite:
@@ -70,6 +70,8 @@ def open(
 
 
 def _canonical(fingerprint: Any) -> str:
+    """JSON text that is the same for equal fingerprints, whatever the order of their keys."""
+
     def plain(value: Any) -> Any:
         return value.tolist() if hasattr(value, "tolist") else os.fspath(value)
 
@@ -144,8 +146,8 @@ class Store(Group):
         return commits.submit(self._client, chunk, _merged(arrays, named), replace, pad)
 
     def append(self, arrays: Arrays | None = None, /, *, pad: bool = False, **named: Any) -> int:
-        """As `put`, at one above the highest chunk, which it returns."""
-        return commits.put(self._client, None, _merged(arrays, named), False, pad)
+        """As `put`, but as the chunk after the highest one. Returns that chunk's number."""
+        return commits.put(self._client, None, _merged(arrays, named), replace=False, pad=pad)
 
     def chunk(self, i: int, *, replace: bool = False, pad: bool = False) -> ChunkWriter:
         """A context manager that streams chunk `i`, and commits it on exit."""
@@ -187,9 +189,10 @@ class Store(Group):
         return Chunks(self._client.session.call("chunks")["committed"])
 
     def claim(self) -> Iterator[int]:
-        """Missing chunks, each given to one producer until it commits or that producer is gone.
+        """Iterates over the missing chunks, and shares them out among producers.
 
-        A new loop gets the chunks again that an earlier loop left without committing them.
+        A chunk stays with its producer until it is committed or released, or the producer is gone.
+        If an earlier loop of this store left chunks uncommitted, a new loop gets them again.
         """
         return Claimer(lambda: self._client.claims)
 

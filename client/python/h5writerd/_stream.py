@@ -19,19 +19,20 @@ from h5writerd._errors import Error, Mismatch, Rejected
 
 
 class _Part:
-    """One dataset's share of the chunk: what has been sent, and the start of the next band."""
+    """One dataset's share of the chunk."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self.length = 0
-        self.sent = 0
-        self.kept: list[Array] = []
+        self.length = 0  # of all the slabs so far
+        self.sent = 0  # how much of that length has been sent
+        self.kept: list[Array] = []  # copies of the rest, which does not yet fill a band
 
     def keep(self, slab: Array) -> None:
         if len(slab):
             self.kept.append(converted(slab, self.layout.dtype))
 
     def take(self) -> Array:
+        """Removes what is kept, and returns it as one array."""
         dtype, kept, self.kept = self.layout.dtype, self.kept, []
         return np.concatenate([np.empty((0, *self.layout.chunk_tail), dtype), *kept], dtype=dtype)
 
@@ -101,6 +102,7 @@ class ChunkWriter:
             self._commit(request)
 
     def _add(self, upload: Upload, part: _Part, array: Array) -> None:
+        """Sends each band that the slab completes, and keeps the rest for the next slab."""
         band, kept = band_length(part.layout), part.length - part.sent
         part.length += len(array)
         if band is not None and kept + len(array) >= band:
@@ -135,8 +137,9 @@ class ChunkWriter:
         try:
             self._client.session.run(request)
         except Rejected as error:
-            self._client.doubt_layouts(error)
-            # Resent without its pieces, a commit succeeds only if it had been recorded.
-            if request.upload is None or self._client.session.holds(request.upload):
+            self._client.forget_stale_layouts(error)
+            # After a lost connection the commit was resent without its pieces. The daemon refuses
+            # that unless it had the first one, and the loss is then the cause to report.
+            if request.upload is None or self._client.session.pipeline.is_alive(request.upload):
                 raise
             raise self._client.session.lost_upload() from None

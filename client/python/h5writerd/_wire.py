@@ -12,20 +12,23 @@ from h5writerd._errors import Mismatch
 
 VERSION = 1
 MIB = 1 << 20
-READ_LIMIT = 4 * MIB
-INTEGER_LIMIT = (1 << 63) - 1  # of the daemon's JSON
+READ_LIMIT = 4 * MIB  # the most that one `read` request may ask for
+INTEGER_LIMIT = (1 << 63) - 1  # the largest integer that the daemon's JSON parser takes
 
-MESSAGE, PIECE, COMMIT, ACK = 1, 2, 3, 4
-ROWS, TILE, ENCODED_TILE = 0, 1, 2
-REPLACE, APPEND = 1, 2
+MESSAGE, PIECE, COMMIT, ACK = 1, 2, 3, 4  # the kinds of frame
+ROWS, TILE, ENCODED_TILE = 0, 1, 2  # the kinds of piece
+REPLACE, APPEND = 1, 2  # the flags of a commit
 
 MAGIC = b"H5WD"
 HEADER = struct.Struct("<4sIQQIIQ")
-PART = struct.Struct("<IQ")
+PART = struct.Struct("<IQ")  # a dataset's id, and its number of rows in a commit
+# A header has two halves: the magic and the checksum, then the fields that the checksum covers.
 _UNCHECKED = struct.Struct("<4sI")
 _CHECKED = struct.Struct("<QQIIQ")
 _PIECE = struct.Struct(_CHECKED.format + "IIQ")
 _COMMIT = struct.Struct(_CHECKED.format + "QQQII")
+_PIECE_BODY_SIZE = _PIECE.size - _CHECKED.size
+_COMMIT_BODY_SIZE = _COMMIT.size - _CHECKED.size  # without its parts
 
 Json = dict[str, Any]
 Bytes = bytes | bytearray | memoryview
@@ -45,6 +48,7 @@ def checksum(checked: Bytes) -> int:
 
 
 def _seal(checked: bytes) -> bytes:
+    """Puts the magic and the checksum in front of the rest of a frame."""
     return _UNCHECKED.pack(MAGIC, digest(checked) & 0xFFFFFFFF) + checked
 
 
@@ -61,16 +65,15 @@ def message_frame(serial: int, body: bytes) -> bytes:
 
 def piece_header(upload: int, piece: Piece) -> bytes:
     dataset, kind, plain_hash, payload_hash, payload = piece
+    size = len(payload)
     return _seal(
-        _PIECE.pack(upload, payload_hash, 16, len(payload), PIECE, dataset, kind, plain_hash)
+        _PIECE.pack(upload, payload_hash, _PIECE_BODY_SIZE, size, PIECE, dataset, kind, plain_hash)
     )
 
 
 def commit_frame(
     serial: int, upload: int, floor: int, chunk: int, flags: int, parts: bytes
 ) -> bytes:
-    size = len(parts)
-    fixed = _COMMIT.pack(
-        serial, 0, 32 + size, 0, COMMIT, upload, floor, chunk, flags, size // PART.size
-    )
+    body_size, count = _COMMIT_BODY_SIZE + len(parts), len(parts) // PART.size
+    fixed = _COMMIT.pack(serial, 0, body_size, 0, COMMIT, upload, floor, chunk, flags, count)
     return _seal(fixed + parts)

@@ -13,14 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from h5writerd._errors import Conflict, Mismatch
-from h5writerd._shards import Shards, Target
+from h5writerd._shards import Shards, ShardTarget
 
 __all__ = ["to_hdf5"]
 
 
 def to_hdf5(
     array: Any,
-    target: Target | Sequence[Target],
+    target: ShardTarget | Sequence[ShardTarget],
     name: str,
     *,
     rows: int | None = None,

@@ -15,7 +15,7 @@ from ray.data import Datasink
 from ray.data.block import BlockAccessor
 
 from h5writerd._errors import Conflict, Mismatch, Unsupported
-from h5writerd._shards import Shards, Target
+from h5writerd._shards import Shards, ShardTarget
 from h5writerd._store import Store
 
 __all__ = ["H5Sink"]
@@ -35,7 +35,7 @@ class _Outcome(NamedTuple):
 
 
 def _has_lossy_nulls(array: Any) -> bool:
-    """Whether an Arrow array has, at any depth, a null that is not a float's, which is NaN."""
+    """Whether an Arrow array has a null at any depth, except among floats, where it is NaN."""
     if pa.types.is_floating(array.type):
         return False
     if array.null_count:
@@ -60,7 +60,7 @@ def _arrow_columns(block: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _refuse_nulls(block: Any, store: Store) -> None:
-    """One null would make Ray turn all the integers of its column into floats."""
+    """Raises Mismatch for nulls. A single one makes Ray turn a column's integers into floats."""
     for name, column in _arrow_columns(block):
         if not any(map(_has_lossy_nulls, column.chunks)):
             continue
@@ -80,13 +80,14 @@ class H5Sink(Datasink):  # type: ignore[misc]
     """
 
     def __init__(
-        self, target: Target | Sequence[Target], index: str = "chunk", **options: Any
+        self, target: ShardTarget | Sequence[ShardTarget], index: str = "chunk", **options: Any
     ) -> None:
         self._index = index
         self._shards = Shards(target, **options)
-        self._look()
+        self._refresh()
 
-    def _look(self) -> None:
+    def _refresh(self) -> None:
+        """Asks each store which chunks it has."""
         found = [(store.committed(), store.status()["total"]) for store in self._shards.each()]
         self._shards.held = [committed for committed, _ in found]
         self._total: int | None = found[0][1]
@@ -146,7 +147,7 @@ class H5Sink(Datasink):  # type: ignore[misc]
             yield chunk, {name: column[row] for name, column in columns.items()}
 
     def on_write_complete(self, write_result: Any) -> None:
-        self._look()
+        self._refresh()
         self.close()
         outcomes = write_result.write_returns
         rows = Counter(chunk for outcome in outcomes for chunk in outcome.chunks)
@@ -159,4 +160,4 @@ class H5Sink(Datasink):  # type: ignore[misc]
 
     def on_write_failed(self, error: Exception) -> None:
         with contextlib.closing(self):
-            self._look()
+            self._refresh()

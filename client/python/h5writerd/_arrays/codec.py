@@ -1,4 +1,4 @@
-"""HDF5's filters: the ones that we write, and any on the way back."""
+"""Applies HDF5's filters to a tile. It encodes with shuffle, gzip and zstd, and decodes any."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ _local = threading.local()
 
 
 def can_encode(filters: list[Json]) -> bool:
+    """Whether encode() knows these filters. An adopted dataset may have others."""
     ids = [each["id"] for each in filters]
     return ids in ([DEFLATE], [ZSTD], [SHUFFLE, DEFLATE], [SHUFFLE, ZSTD])
 
@@ -46,6 +47,7 @@ def encode(filters: list[Json], data: Bytes, element_size: int) -> Bytes:
 
 
 def _shuffle(data: Bytes, size: int) -> Bytes:
+    """Gathers the first bytes of all elements in one plane, then their second bytes, and so on."""
     source = np.frombuffer(data, np.uint8)
     planes = np.empty((size, len(source) // size), np.uint8)
     if size in (2, 4, 8):
@@ -71,11 +73,11 @@ def decode(
     filters: list[Json], mask: int, data: Bytes, tile: tuple[int, ...], fill: Array
 ) -> Array:
     """A stored tile as an array. Bit n of `mask` says that it skipped filter n."""
-    applied = [each["id"] for at, each in enumerate(filters) if not mask >> at & 1]
+    applied = [each["id"] for at, each in enumerate(filters) if not mask & (1 << at)]
     try:
         if _OURS.issuperset(applied) and SHUFFLE not in applied[1:]:
             for step in reversed(applied):
-                data = _unshuffle(data, fill.nbytes) if step == SHUFFLE else _expand(step, data)
+                data = _unshuffle(data, fill.nbytes) if step == SHUFFLE else _decompress(step, data)
         else:
             data = _decode_in_h5py(filters, mask, data, math.prod(tile) * fill.itemsize)
         return np.frombuffer(data, fill.dtype).reshape(tile)
@@ -83,20 +85,20 @@ def decode(
         raise Corrupt(f"a tile does not decode: {error}") from None
 
 
-def _expand(compressor: int, data: Bytes) -> bytes:
+def _decompress(compressor: int, data: Bytes) -> bytes:
     failure: Any
-    expand: Callable[[Bytes], bytes]
+    decompress: Callable[[Bytes], bytes]
     if compressor == DEFLATE:
         from isal import isal_zlib
 
-        expand, failure = isal_zlib.decompress, isal_zlib.error
+        decompress, failure = isal_zlib.decompress, isal_zlib.error
     else:
         import zstandard
 
-        expand = zstandard.ZstdDecompressor().decompressobj().decompress
+        decompress = zstandard.ZstdDecompressor().decompressobj().decompress
         failure = zstandard.ZstdError
     try:
-        return expand(data)
+        return decompress(data)
     except failure as error:
         raise ValueError(error) from None
 
@@ -116,7 +118,7 @@ def _decode_in_h5py(filters: list[Json], mask: int, data: Bytes, size: int) -> B
     properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     properties.set_chunk((size,))
     for at, each in enumerate(filters):
-        if not mask >> at & 1 and not h5py.h5z.filter_avail(each["id"]):
+        if not mask & (1 << at) and not h5py.h5z.filter_avail(each["id"]):
             raise Unsupported(f"h5py lacks HDF5 filter {each['id']}. Install hdf5plugin")
         properties.set_filter(_UNKNOWN + at, h5py.h5z.FLAG_OPTIONAL, tuple(each["params"]))
     made = io.BytesIO()

@@ -14,7 +14,7 @@ from h5writerd._errors import Mismatch
 def as_array(value: Any, dtype: Dtype | None = None) -> Array:
     """An array of the value's own type, with no copy if it can be helped.
 
-    `dtype` is where it is going, which says whether tuples are records.
+    `dtype` is that of the destination. It only decides whether a tuple is a record or a list.
     """
     if type(value) is np.ndarray and not value.dtype.hasobject:
         return value
@@ -43,7 +43,9 @@ def _from_tensor(torch: Any, tensor: Any) -> Array:
             return np.asarray(plain.view(torch.int16).numpy()).view(bfloat16())
         return np.asarray(plain.numpy())
     except (TypeError, ValueError, RuntimeError) as error:
-        cause = str(error).partition("\n")[0]  # some go on to list every backend
+        cause = str(error).partition("\n")[
+            0
+        ]  # some of torch's messages go on to list every backend
         raise Mismatch(
             f"a {type(tensor).__name__} of {tensor.dtype} did not convert to an array. Make a "
             f"plain tensor of it, with a dtype that numpy has. torch said: {cause}"
@@ -63,15 +65,18 @@ def _plain_tensor(torch: Any, tensor: Any) -> Any:
 
 
 def _with_object_fields(dtype: Dtype) -> Dtype:
+    """The same record with fields of Python objects, so that numpy converts no value unchecked."""
     if dtype.names is None:
         return np.dtype(object)
     return np.dtype([(n, _with_object_fields(dtype[n].base), dtype[n].shape) for n in dtype.names])
 
 
 def _without_objects(array: Array) -> Array:
+    """Gives an array of Python objects a plain dtype, unless it mixes text with other values."""
     if array.dtype.kind in "OT" and array.size:
         items = array.ravel().tolist()
-        if len({isinstance(item, (str, bytes)) for item in items}) == 1:  # 1 must not become "1"
+        is_text = [isinstance(item, (str, bytes)) for item in items]
+        if all(is_text) or not any(is_text):  # in a mix, numpy would turn 1 into "1"
             plain = np.array(items)
             return plain.reshape(array.shape + plain.shape[1:])
     return array
@@ -87,13 +92,17 @@ def is_padded(dtype: Dtype) -> bool:
 
 
 def converted(array: Array, dtype: Dtype) -> Array:
+    """A copy in that dtype, with zeros in the padding of records."""
     out = np.zeros(array.shape, dtype)
     assign(out, array)
     return out
 
 
 def assign(out: Array, source: Array) -> None:
-    """`out[...] = source`, or Mismatch. The padding of records is left as it is."""
+    """Does `out[...] = source`, but raises Mismatch if a value would be lost.
+
+    The padding of records is left as it is.
+    """
     if not source.size:
         return
     if out.dtype.names is not None:
@@ -148,7 +157,7 @@ def _assign_numbers(out: Array, source: Array) -> None:
             "Convert them first if that is meant"
         )
     if is_extension(source.dtype):
-        source = source.astype(np.float32 if have == "f" else np.int8)  # exact
+        source = source.astype(np.float32 if have == "f" else np.int8)  # these hold every value
     if have in "iu" and want in "biu":
         _check_range(source, out.dtype)
         out[...] = source
@@ -172,6 +181,7 @@ def _check_range(source: Array, dtype: Dtype) -> None:
 
 
 def _check_exact(source: Array, out: Array) -> None:
+    """Checks that integers kept their values when they became floats."""
     stored = out.astype(np.float32) if is_extension(out.dtype) else out.real
     stored = stored.astype(np.result_type(stored.dtype, np.float64))
     limit = float(np.iinfo(source.dtype).max + 1)
@@ -181,7 +191,9 @@ def _check_exact(source: Array, out: Array) -> None:
 
 
 def _check_finite(source: Array, out: Array) -> None:
-    if out.itemsize == 2 and out.dtype.isnative:  # numpy tests half floats one at a time
+    """Checks that no finite value overflowed."""
+    if out.itemsize == 2 and out.dtype.isnative:
+        # np.isinf() is slow for half floats, so compare their bits without the sign.
         infinite = (out.view(np.uint16) & 0x7FFF) == np.array(np.inf, out.dtype).view(np.uint16)
     else:
         infinite = np.isinf(out)

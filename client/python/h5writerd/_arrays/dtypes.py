@@ -36,12 +36,12 @@ def bfloat16() -> Dtype:
 
 
 def is_extension(dtype: Dtype) -> bool:
-    """Whether it is bfloat16, or another number of ml_dtypes, to which numpy gives any kind."""
+    """Whether it comes from ml_dtypes, as bfloat16 does. Its `kind` then means nothing."""
     return dtype.type.__module__ == "ml_dtypes"
 
 
 def metadata_of(dtype: Dtype) -> dict[str, Any]:
-    """Where h5py keeps what numpy has no dtype for."""
+    """The metadata in which h5py notes enums, encodings and variable lengths."""
     return dict(dtype.metadata or ())
 
 
@@ -50,7 +50,7 @@ def is_utf8(dtype: Dtype) -> bool:
 
 
 def as_dtype(wanted: Any) -> Dtype:
-    """Takes what numpy does, "bfloat16", and torch's dtypes."""
+    """As numpy.dtype(), but it also takes "bfloat16" and the dtypes of torch."""
     if type(wanted).__module__ == "torch":
         wanted = str(wanted).removeprefix("torch.")
     if isinstance(wanted, str) and wanted == "bfloat16":
@@ -63,6 +63,7 @@ def as_dtype(wanted: Any) -> Dtype:
 
 
 def to_wire(dtype: Dtype) -> Any:
+    """The protocol's type for a dtype. Raises Unsupported, with advice, if it has none."""
     metadata = metadata_of(dtype)
     if is_extension(dtype):
         if dtype != bfloat16():
@@ -92,12 +93,20 @@ def _has_longdouble(dtype: Dtype) -> bool:
 
 
 def longdouble_note(dtype: Dtype) -> dict[str, int]:
-    """What goes beside a type, so that a machine with another kind of longdouble refuses it."""
+    """The field that says which kind of longdouble this machine has, if the dtype holds one.
+
+    The same 16 bytes are different numbers on different architectures.
+    """
     return {"long_double": LONGDOUBLE_BITS} if _has_longdouble(dtype) else {}
 
 
+def type_fields(dtype: Dtype) -> dict[str, Any]:
+    """The fields that give the type of a dataset or of a value in a request."""
+    return {"type": to_wire(dtype), **longdouble_note(dtype)}
+
+
 def check_longdouble(holder: dict[str, Any]) -> None:
-    """Checks that note in a description or a value."""
+    """Refuses a dataset's description, or a value, that has another machine's longdouble."""
     if holder.get("long_double", LONGDOUBLE_BITS) != LONGDOUBLE_BITS:
         raise Unsupported(
             f"{holder.get('name', 'this value')} has the longdouble of another architecture, with "
@@ -126,10 +135,11 @@ def from_wire(form: Any) -> Dtype:
                 "itemsize": form["size"],
             }
         )
-    return _foreign(base64.b64decode(form["hdf5"]), form["size"])
+    return _from_hdf5(base64.b64decode(form["hdf5"]), form["size"])
 
 
-def _foreign(encoded: bytes, size: int) -> Dtype:
+def _from_hdf5(encoded: bytes, size: int) -> Dtype:
+    """The dtype of an adopted type that the protocol can give only in HDF5's own encoding."""
     import h5py
 
     stored = h5py.h5t.decode(encoded)

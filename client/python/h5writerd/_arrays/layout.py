@@ -23,13 +23,19 @@ _Value = TypeVar("_Value")
 SMALL_BYTES = 64 << 10
 """Up to this size, copying a chunk is cheaper than handling it in place."""
 
-_ENCODE_LIMIT = 64 * wire.MIB  # every core holds a few tiles at a time
+_ENCODE_LIMIT = 64 * wire.MIB
+"""A larger tile is sent uncompressed, since each core holds a few tiles at a time."""
 
 
 def normal_name(name: object) -> str:
     if not isinstance(name, str) or "\0" in name:
         raise Mismatch(f"{name!r} is not a name: it must be a string without NULs")
     return "/".join(part for part in name.split("/") if part not in ("", "."))
+
+
+def ceil_div(count: int, size: int) -> int:
+    """How many blocks of `size` it takes to cover `count`."""
+    return (count + size - 1) // size
 
 
 def as_count(value: Any, what: str) -> int:
@@ -54,7 +60,20 @@ class _cached(Generic[_Value]):
 
 
 class Layout:
-    """An adopted dataset of fixed arrays is taken as one with more axes, as numpy takes it."""
+    """One dataset, at the moment when the daemon described it.
+
+    If the elements of an adopted dataset are arrays, their axes count as further axes of the
+    dataset, as they do in numpy.
+
+    Attributes:
+        in_header: It is a small array that lies in the file's header. `value` has it.
+        whole: It is stored and replaced as a whole, and has no chunks.
+        ragged: Each chunk has any number of rows.
+        spans: It is the NAME_spans of a ragged dataset, which the daemon writes.
+        chunked: Producers put chunks into it.
+        shared: Its chunks are small, so several share a tile.
+        grows: Its first axis has no fixed length.
+    """
 
     def __init__(self, description: Json) -> None:
         self.description = description
@@ -101,15 +120,18 @@ class Layout:
     @_cached
     def chunk_rows(self) -> int:
         """The rows of a full chunk, unless it is ragged."""
-        return self.shape[0] if self.whole else self.rows if isinstance(self.rows, int) else 1
+        if self.whole:
+            return self.shape[0]
+        return self.rows if isinstance(self.rows, int) else 1
 
     @_cached
     def grid(self) -> Shape:
         """How many tiles there are along axes 1 and up."""
-        return tuple(-(-n // t) for n, t in zip(self.shape[1:], self.tile[1:], strict=True))
+        return tuple(ceil_div(n, t) for n, t in zip(self.shape[1:], self.tile[1:], strict=True))
 
     @_cached
     def encodes(self) -> bool:
+        """Whether the client compresses the tiles."""
         size = math.prod(self.tile) * self.dtype.itemsize
         return not self.shared and codec.can_encode(self.filters) and size <= _ENCODE_LIMIT
 
@@ -119,11 +141,16 @@ class Layout:
 
     @_cached
     def direct_shape(self) -> Shape | None:
-        """The shape of a small chunk whose bytes are its one piece, if there is such a chunk."""
+        """The shape of an array whose bytes can be sent as they are, as a chunk's only piece.
+
+        It is None unless all chunks are small and need neither cutting, padding nor compression.
+        """
         if self.ragged or self.encodes or self.padded or self.tile[1:] != self.shape[1:]:
             return None
         full = (self.chunk_rows, *self.shape[1:])
-        if not (self.shared or self.tile == full) or (not self.grows and self.shape[0] % full[0]):
+        if not self.shared and self.tile != full:
+            return None
+        if not self.grows and self.shape[0] % self.chunk_rows:  # the last chunk is short
             return None
         if math.prod(full) * self.dtype.itemsize > SMALL_BYTES:
             return None
@@ -132,14 +159,16 @@ class Layout:
     def sent_bytes(self, rows: int) -> int:
         """The size of a chunk's pieces before compression."""
         if not self.shared:
-            rows = -(-rows // self.tile[0]) * self.tile[0]
+            rows = ceil_div(rows, self.tile[0]) * self.tile[0]
         return rows * math.prod(self.grid) * math.prod(self.tile[1:]) * self.dtype.itemsize
 
-    # A chunk's own axes are the dataset's, but lack axis 0 where a chunk is one row. A scalar
-    # chunk counts as one element long.
+    # What follows is in terms of the array that a caller puts. Where `rows` is None, a chunk is
+    # `ds[i]`, so that array lacks the dataset's axis 0. A chunk's *length* is that of the array's
+    # first axis, and 1 for a scalar.
 
     @_cached
     def chunk_tile(self) -> Shape:
+        """A tile's shape on the axes of a chunk."""
         return (self.tile[1:] or (1,)) if self.rows is None else self.tile
 
     @_cached
@@ -148,7 +177,7 @@ class Layout:
         return self.shape[2:] if self.rows is None else self.shape[1:]
 
     def full_length(self, chunk: int | None) -> int | None:
-        """The first axis of that chunk when it is full. None if it is ragged."""
+        """The length of that chunk when it is full, or None if the dataset is ragged."""
         if self.rows is None:
             return self.shape[1] if len(self.shape) > 1 else 1
         if self.ragged:
@@ -157,7 +186,7 @@ class Layout:
         return self.chunk_rows if self.grows or left <= 0 else min(self.chunk_rows, left)
 
     def check_slab(self, slab: Array) -> Array:
-        """Checks all but the first axis of a chunk, or of a slab of one."""
+        """Checks all axes but the first, and returns the array with at least one axis."""
         if self.rows is None and len(self.shape) == 1:
             if slab.shape == ():
                 return slab.reshape(1)
@@ -168,7 +197,7 @@ class Layout:
         raise self._wrong_shape(slab.shape, None)
 
     def check_length(self, length: int, chunk: int | None, pad: bool) -> int:
-        """How long a chunk's first axis is once it is stored. `chunk` is None in an append."""
+        """Returns the length that a chunk will have when stored. `chunk` is None in an append."""
         full = self.full_length(chunk)
         if full is None or length == full:
             return length

@@ -1,4 +1,4 @@
-"""Cuts arrays into pieces, one tile at a time, so that memory does not grow with a chunk."""
+"""LazyPieces arrays into pieces, one tile at a time, so that memory does not grow with a chunk."""
 
 from __future__ import annotations
 
@@ -22,8 +22,11 @@ Block = tuple[Array, Shape]
 """Part of an array, and the shape to which fill extends it."""
 
 
-class Cuts:
-    """The pieces of several arrays, made afresh by each iteration."""
+class LazyPieces:
+    """The pieces of several arrays. Each iteration cuts them again, so that none has to be kept.
+
+    `ready` are pieces that are already made. Each of `arrays` is the arguments of pieces().
+    """
 
     def __init__(self, ready: list[Piece], arrays: list[tuple[Layout, Array, int]]) -> None:
         self._ready = ready
@@ -36,7 +39,10 @@ class Cuts:
 
 
 def band_length(layout: Layout) -> int | None:
-    """A chunk can be cut wherever its first axis is a multiple of this. None if nowhere."""
+    """The length of a *band*: the shortest slab of a chunk that can be sent before the rest.
+
+    It is None if the chunk can only be sent whole.
+    """
     if layout.shared and layout.rows is not None:
         return 1 if math.prod(layout.grid) == 1 else None
     return layout.chunk_tile[0]
@@ -51,13 +57,14 @@ def pieces(layout: Layout, array: Array, length: int) -> Iterator[Piece]:
 
 
 def check_values(layout: Layout, array: Array) -> None:
-    """Raises what converting the array would."""
+    """Raises Mismatch now if a value would later fail to convert."""
     if array.dtype != layout.dtype:
         for block in _blocks(layout, array, len(array)):
             _plain(layout, block)
 
 
 def _blocks(layout: Layout, array: Array, length: int) -> Iterator[Block]:
+    """The block of each piece, in the order in which the daemon expects them."""
     height, *widths = layout.chunk_tile
     if array.shape == layout.chunk_tile and length == height:
         yield array, array.shape
@@ -79,9 +86,11 @@ def _blocks(layout: Layout, array: Array, length: int) -> Iterator[Block]:
 
 
 def _plain(layout: Layout, block: Block) -> memoryview:
+    """A block's bytes before compression. They are the caller's own memory if that will do."""
     source, shape = block
     full = source.shape == shape
-    if not (full and source.dtype == layout.dtype and source.flags.c_contiguous) or layout.padded:
+    usable = full and source.dtype == layout.dtype and source.flags.c_contiguous
+    if not usable or layout.padded:
         tile = (np.zeros if layout.padded else np.empty)(shape, layout.dtype)
         if not full:
             _fill_around(tile, source.shape, layout.fill)
@@ -94,6 +103,7 @@ def _plain(layout: Layout, block: Block) -> memoryview:
 
 
 def _fill_around(tile: Array, inner: Shape, fill: Array) -> None:
+    """Fills all of the tile but its leading corner, which has the shape `inner`."""
     for axis, size in enumerate(inner):
         if size < tile.shape[axis]:
             edge = tile[(*map(slice, inner[:axis]), slice(size, None))]

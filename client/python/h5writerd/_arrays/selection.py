@@ -1,4 +1,4 @@
-"""h5py's indexing: integers, slices, an ellipsis, lists and masks of one axis, field names."""
+"""Indexing as in h5py: by integers, slices, an ellipsis, and lists or masks of one axis."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from h5writerd._errors import Mismatch, OutOfRange
 
 
 def expand(key: Any, rank: int) -> list[Any]:
-    """One index for each axis."""
+    """Turns a key into one index for each of `rank` axes."""
     indexes = list(key) if isinstance(key, tuple) else [key]
     at = next((at for at, each in enumerate(indexes) if each is Ellipsis), len(indexes))
     before, after = indexes[:at], indexes[at + 1 :]
@@ -43,6 +43,7 @@ def positions(index: Any, size: int) -> int | range | Array:
 
 
 def bounds(picked: int | range | Array) -> range:
+    """The shortest range that holds all the positions."""
     if isinstance(picked, int):
         return range(picked, picked + 1)
     if not len(picked):
@@ -52,7 +53,7 @@ def bounds(picked: int | range | Array) -> range:
 
 
 def narrow(array: Array, axis: int, picked: int | range | Array) -> Any:
-    """Picks from an axis of `array` that holds bounds(picked)."""
+    """Takes the positions `picked` from an axis that has already been cut to bounds(picked)."""
     index: Any
     if isinstance(picked, int):
         index = 0

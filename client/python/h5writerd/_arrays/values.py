@@ -16,6 +16,7 @@ from h5writerd._arrays.dtypes import (
     longdouble_note,
     metadata_of,
     to_wire,
+    type_fields,
 )
 from h5writerd._errors import Mismatch, Unsupported
 from h5writerd._wire import Json
@@ -26,6 +27,7 @@ def base64_of(array: Array) -> str:
 
 
 def is_empty(value: object) -> bool:
+    """Whether it is an h5py.Empty. There can be none unless the caller has imported h5py."""
     h5py = sys.modules.get("h5py")
     return h5py is not None and isinstance(value, h5py.Empty)
 
@@ -48,8 +50,7 @@ def encode(value: Any) -> Json:
         return {"type": to_wire(np.dtype(value.dtype)), "shape": None, "data": ""}
     array = value_array(value)
     if array.dtype.kind != "O":
-        plain = {"type": to_wire(array.dtype), "shape": list(array.shape), "data": base64_of(array)}
-        return plain | longdouble_note(array.dtype)
+        return {**type_fields(array.dtype), "shape": list(array.shape), "data": base64_of(array)}
     items = array.ravel().tolist()
     base = metadata_of(array.dtype).get("vlen", str)
     form: Any
@@ -80,7 +81,7 @@ def _text_bytes(text: str | bytes) -> bytes:
 
 
 def decode(value: Json) -> Any:
-    """An array, or h5py.Empty."""
+    """Returns an array, or h5py.Empty for a value that has no shape."""
     check_longdouble(value)
     form, shape = value["type"], value["shape"]
     text = form in ("str", "bytes")

@@ -18,7 +18,7 @@ from h5writerd._connection.session import Session
 from h5writerd._log import log
 from h5writerd._ranges import Chunks
 
-_TIDY_AT = 4096  # chunks on record, most of them committed long ago
+_PRUNE_AT = 4096  # when this many claims are on record, forget those that have been committed
 
 
 class _Loop:
@@ -27,7 +27,7 @@ class _Loop:
     def __init__(self) -> None:
         self.request: Message | None = None
         """A claim whose chunk has not been recorded yet."""
-        self.runner: weakref.ref[Iterator[int]] | None = None
+        self.iterator: weakref.ref[Iterator[int]] | None = None
         """The iterator of its `for` statement, which drops it however the statement ends."""
         self.exhausted_in: int | None = None
         """The thread that came to its end, and may still be working on its last chunks."""
@@ -35,7 +35,7 @@ class _Loop:
     def has_ended(self) -> bool:
         if self.exhausted_in is not None:
             return self.exhausted_in == threading.get_ident()
-        return self.runner is not None and self.runner() is None
+        return self.iterator is not None and self.iterator() is None
 
 
 class Claims:
@@ -43,84 +43,87 @@ class Claims:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._takers: dict[int, _Loop] = {}  # by chunk
-        self._asking: set[_Loop] = set()
-        self._tidy_at = _TIDY_AT
-        self._beating = False
+        self._loop_of: dict[int, _Loop] = {}  # the loop that took each chunk
+        self._asking: set[_Loop] = set()  # the loops whose last answer is not yet recorded
+        self._prune_at = _PRUNE_AT
+        self._has_heartbeat = False
 
     def take(self, loop: _Loop) -> int | None:
-        if len(self._takers) >= self._tidy_at:
+        """Claims a chunk for the loop. Returns None once no chunk is missing."""
+        if len(self._loop_of) >= self._prune_at:
             self._forget_committed()
-        self._collect(loop)
+        self._record_answer(loop)
         self._asking.add(loop)
         request = loop.request = Message({"op": "claim"})
         chunk: int | None = self._session.run(request).reply["chunk"]
-        self._collect(loop)
+        self._record_answer(loop)
         if chunk is not None:
             self._keep_alive()
         return chunk
 
     def release_leftovers(self, new: _Loop) -> None:
-        def left(loop: _Loop) -> bool:
+        """Releases the chunks that ended loops took and never committed."""
+
+        def is_over(loop: _Loop) -> bool:
             return loop is not new and loop.has_ended()
 
-        if any(map(left, self._takers.copy().values())):
+        if any(map(is_over, self._loop_of.copy().values())):
             self._forget_committed()
-            self._release(left)
-        for loop in filter(left, self._asking.copy()):
-            self._collect(loop)  # an interrupt came before the answer
-            self._release(left)
+            self._release(is_over)
+        for loop in filter(is_over, self._asking.copy()):
+            self._record_answer(loop)  # an interrupt came before the answer
+            self._release(is_over)
 
-    def _collect(self, loop: _Loop) -> None:
+    def _record_answer(self, loop: _Loop) -> None:
         """Records the answer to the loop's last claim, waiting for it if need be."""
         if (request := loop.request) is not None:
             self._session.wait_all([request])
             if (chunk := (request.reply or {}).get("chunk")) is not None:
-                self._takers[chunk] = loop
+                self._loop_of[chunk] = loop
             loop.request = None
         self._asking.discard(loop)
 
-    def _release(self, left: Callable[[_Loop], bool]) -> None:
-        for chunk, loop in self._takers.copy().items():
-            if left(loop) and self._takers.get(chunk) is loop:
+    def _release(self, is_over: Callable[[_Loop], bool]) -> None:
+        for chunk, loop in self._loop_of.copy().items():
+            if is_over(loop) and self._loop_of.get(chunk) is loop:
                 self._session.call("release", chunk=chunk)
-                if self._takers.get(chunk) is loop:
-                    self._takers.pop(chunk, None)
+                if self._loop_of.get(chunk) is loop:
+                    self._loop_of.pop(chunk, None)
 
     def _forget_committed(self) -> None:
-        taken = self._takers.copy()
+        taken = self._loop_of.copy()
         missing = Chunks(self._session.call("chunks")["missing"])
         for chunk in taken:
             if chunk not in missing:
-                self._takers.pop(chunk, None)
-        self._tidy_at = _TIDY_AT + 2 * len(self._takers)
+                self._loop_of.pop(chunk, None)
+        self._prune_at = _PRUNE_AT + 2 * len(self._loop_of)
 
     def _keep_alive(self) -> None:
         """From now on, tells the daemon that we live while the caller computes."""
-        if not self._beating:
+        if not self._has_heartbeat:
             session = weakref.ref(self._session)
-            if not threads.start(lambda: _beat(session), "h5writerd", daemon=True):
+            if not threads.start(lambda: _heartbeat(session), "h5writerd", daemon=True):
                 log.warning(
                     "%s: no thread can be started to keep claims alive, so a chunk that takes "
                     "longer than the daemon's --peer-timeout may be given to another producer too",
                     self._session.peer.target.name,
                 )
-            self._beating = True
+            self._has_heartbeat = True
 
 
 class Claimer(Iterator[int]):
     """What `Store.claim` gives. A chunk that is taken with next() alone stays the caller's."""
 
     def __init__(self, claims: Callable[[], Claims]) -> None:
-        self._claims = claims  # a forked child has others
+        self._claims = claims  # a function, because a forked child gets new Claims
         self._loop = _Loop()
         self._begun = False
         self._closed = False
 
     def __iter__(self) -> Iterator[int]:
-        runner = (chunk for chunk in iter(self._take, None))
-        self._loop.runner = weakref.ref(runner)
-        return runner
+        iterator = (chunk for chunk in iter(self._take, None))
+        self._loop.iterator = weakref.ref(iterator)
+        return iterator
 
     def __next__(self) -> int:
         if (chunk := self._take()) is None:
@@ -144,7 +147,7 @@ class Claimer(Iterator[int]):
         return chunk
 
 
-def _beat(reference: weakref.ref[Session]) -> None:
+def _heartbeat(reference: weakref.ref[Session]) -> None:
     while (session := reference()) is not None and not session.closed:
         session.keep_alive()
         del session  # a store that is dropped must disconnect

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import atexit
-import os
 import weakref
 from collections.abc import Callable
 
 from h5writerd._arrays.layout import Layout
 from h5writerd._client.claims import Claims
 from h5writerd._client.window import Window
+from h5writerd._concurrency import threads
 from h5writerd._connection.peer import Peer
 from h5writerd._connection.session import Session
 from h5writerd._errors import Error, Mismatch, NotFound
@@ -27,12 +27,12 @@ class Client:
         self.peer = peer
         self.layouts: dict[str, Layout] = {}
         self.in_with_block = False
-        self._begin()
+        self._reset()
         _clients[id(self)] = self
 
-    def _begin(self) -> None:
+    def _reset(self) -> None:
         self.session = Session(self.peer)
-        self.window = Window(self.session, _weakly(self.doubt_layouts))
+        self.window = Window(self.session, _weakly(self.forget_stale_layouts))
         self.claims = Claims(self.session)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -56,19 +56,23 @@ class Client:
         return found, reply["groups"]
 
     def current(self, name: str) -> Layout:
-        """The dataset as it is now."""
+        """Asks the daemon for a dataset's layout, whatever the cache has."""
         layout = self.describe(name)[0].get(name)
         if layout is None:
             raise NotFound(f"{self.peer.target.name} has no dataset {name!r}")
         return layout
 
     def define(self, definitions: list[Json], *, first: bool = False) -> None:
+        """Creates or checks datasets. `first` marks those that a first put declares."""
         reply = self.session.call("define", datasets=definitions, first=first)
         report_notices(reply)
         self.layouts.update((each["name"], Layout(each)) for each in reply["datasets"])
 
-    def doubt_layouts(self, error: BaseException) -> None:
-        """Learns from a failed commit that cannot be repeated, so that the next one works."""
+    def forget_stale_layouts(self, error: BaseException) -> None:
+        """Empties the cache if it may be why a commit failed, so that the caller's next try works.
+
+        This is for submitted and streamed chunks, which the client cannot cut again by itself.
+        """
         if isinstance(error, Mismatch):  # another client may have declared a dataset anew
             self.layouts = {}
 
@@ -98,7 +102,10 @@ class Client:
 
 
 def _weakly(method: Callable[[BaseException], None]) -> Callable[[BaseException], None]:
-    """A store that is dropped must disconnect at once, so nothing that it owns may keep it."""
+    """Wraps a method without keeping its object alive.
+
+    A store that is dropped must disconnect at once, so a client may be in no cycle of references.
+    """
     reference = weakref.WeakMethod(method)
 
     def call(error: BaseException) -> None:
@@ -119,10 +126,11 @@ def _close_and_log(client: Client) -> None:
         log.error("%s", error)
 
 
-def _start_afresh() -> None:
+def _reset_all() -> None:
+    """Gives each client in a forked child a session of its own."""
     for client in _all_clients():
         closed = client.session.closed
-        client._begin()
+        client._reset()
         if closed:
             client.session.close()
 
@@ -133,5 +141,4 @@ def _close_all() -> None:
         _close_and_log(client)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_afresh)
+threads.after_fork_in_child(_reset_all)

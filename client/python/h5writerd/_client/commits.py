@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 from h5writerd import _wire as wire
 from h5writerd._arrays import values
 from h5writerd._arrays.convert import as_array
-from h5writerd._arrays.dtypes import Array, longdouble_note, to_wire
+from h5writerd._arrays.dtypes import Array, type_fields
 from h5writerd._arrays.layout import SMALL_BYTES, Layout, normal_name
-from h5writerd._arrays.pieces import Cuts, pieces
+from h5writerd._arrays.pieces import LazyPieces, pieces
 from h5writerd._client.client import Client
 from h5writerd._client.window import Submitted
 from h5writerd._connection.request import Commit, Message
-from h5writerd._errors import Mismatch, Rejected, Unsupported
+from h5writerd._errors import Mismatch, Rejected, concerning
 from h5writerd._wire import Piece
 
 Arrays = Mapping[str, Any]
@@ -52,8 +52,9 @@ def put_each(client: Client, name: str, chunks: list[tuple[int, Array]]) -> None
     started: list[Commit] = []
     try:
         for chunk, array in chunks:
-            request, _ = _prepare(Commit, client, chunk, {name: array}, False, False)
-            request.weight = 1  # no copy is kept, but those that follow may gather behind it
+            request, _ = _prepare(Commit, client, chunk, {name: array}, replace=False, pad=False)
+            # It has no copy to account for, but only a weight lets later requests be batched.
+            request.weight = 1
             started.append(request)
             client.session.start(request, hold=True)
         client.session.wait_all(started)
@@ -75,7 +76,10 @@ def submit(client: Client, chunk: int, arrays: Arrays, replace: bool, pad: bool)
 def _prepare(
     kind: type[_Commit], client: Client, chunk: int | None, arrays: Arrays, replace: bool, pad: bool
 ) -> tuple[_Commit, int]:
-    """The request, and the size of its pieces. Small pieces are copies, in a list."""
+    """Checks the arrays, and returns their commit and the size of its pieces.
+
+    The pieces of a small chunk are copies, in a list. Those of a large one are cut as it is sent.
+    """
     if not arrays:
         raise Mismatch("a chunk needs at least one array, as in put(0, logits=array)")
     parts, size = b"", 0
@@ -99,16 +103,21 @@ def _prepare(
             uncut.append((layout, array, length))
             parts += layout.part(length)
             size += layout.sent_bytes(1 if layout.rows is None else length)
-    flags = wire.APPEND if chunk is None else wire.REPLACE if replace else 0
+    flags = wire.REPLACE if replace else 0
+    if chunk is None:
+        chunk, flags = 0, wire.APPEND
     if uncut and size > SMALL_BYTES:
-        return kind(chunk or 0, flags, parts, Cuts(ready, uncut)), size
+        return kind(chunk, flags, parts, LazyPieces(ready, uncut)), size
     for each in uncut:
         ready += [piece._replace(payload=bytes(piece.payload)) for piece in pieces(*each)]
-    return kind(chunk or 0, flags, parts, ready), size
+    return kind(chunk, flags, parts, ready), size
 
 
 def writable(client: Client, name: str, first: Arrays | None = None) -> Layout:
-    """The dataset that takes chunks under a name. A store with none gets them from `first`."""
+    """Returns the layout of a dataset that takes chunks, or raises Mismatch.
+
+    If the store has no such dataset yet, one is declared for each array of `first`.
+    """
     name = normal_name(name)
     layout = client.layouts.get(name)
     if layout is None or not layout.chunked:
@@ -131,29 +140,27 @@ def _define_first(client: Client, arrays: Arrays) -> dict[str, Layout]:
     definitions = []
     for name, value in arrays.items():
         array = as_array(value)
-        try:
-            form = to_wire(array.dtype)
-        except Unsupported as error:
-            raise Unsupported(f"dataset {name!r}: {error}") from None
+        with concerning(f"dataset {name!r}"):
+            fields = type_fields(array.dtype)
         shape = [None, *array.shape]
-        definition = {"name": normal_name(name), "type": form, "shape": shape, "rows": None}
-        definitions.append(definition | longdouble_note(array.dtype))
+        definitions.append({"name": normal_name(name), **fields, "shape": shape, "rows": None})
     try:
         client.define(definitions, first=True)
     except Rejected:
-        if not any(each.chunked for each in client.describe()[0].values()):
-            raise  # and not because another producer came first
+        another_was_first = any(each.chunked for each in client.describe()[0].values())
+        if not another_was_first:
+            raise
     return client.layouts.copy()
 
 
 def put_whole(client: Client, name: str, value: Any) -> None:
+    """Stores a whole array: a small one inside the request, and a large one in pieces."""
     array = value if values.is_empty(value) else values.value_array(value)
     definition: wire.Json = {"name": name, "rows": "whole"}
     if not array.shape or array.dtype.hasobject or array.nbytes <= SMALL_BYTES:
         client.session.call("whole", dataset={**definition, "value": values.encode(value)})
         return
-    definition |= {"type": to_wire(array.dtype), "shape": list(array.shape)}
-    definition |= longdouble_note(array.dtype)
+    definition |= {**type_fields(array.dtype), "shape": list(array.shape)}
     layout = Layout({**client.session.call("plan", dataset=definition)["dataset"], "id": 0})
-    cuts = Cuts([], [(layout, array, len(array))])
-    client.session.run(Message({"op": "whole", "dataset": definition}, cuts))
+    lazy = LazyPieces([], [(layout, array, len(array))])
+    client.session.run(Message({"op": "whole", "dataset": definition}, lazy))

@@ -14,7 +14,7 @@ from xxhash import xxh3_64
 from h5writerd import _wire as wire
 from h5writerd._arrays import codec
 from h5writerd._arrays.dtypes import Array
-from h5writerd._arrays.layout import Layout
+from h5writerd._arrays.layout import Layout, ceil_div
 from h5writerd._connection.request import Message
 from h5writerd._connection.session import Session
 from h5writerd._errors import Corrupt, Incomplete, Rejected
@@ -25,7 +25,9 @@ Box = Sequence[range]
 
 _AHEAD = 4  # reads in flight
 _RUN_BYTES = 16 * wire.MIB  # of small chunks read in one go
-_TRIES = 3  # a chunk that was replaced and replaced back may lie where it lay before
+_TRIES = 3
+"""How often a read may fail although its chunk seems not to have moved. Once proves no damage,
+since a chunk that was replaced twice may lie where it lay before."""
 
 
 class Place(NamedTuple):
@@ -35,10 +37,13 @@ class Place(NamedTuple):
     start: int
     rows: int
     digest: str | None
+    """The checksum of its rows, if it shares tiles."""
     tiles: list[list[Any]]
+    """Otherwise the number, size, filter mask and checksum of each of its tiles."""
 
 
 def locate(session: Session, layout: Layout, chunks: range) -> Iterator[Place]:
+    """Asks where the chunks lie. A missing one raises Incomplete."""
     at = chunks.start
     while at < chunks.stop:
         reply = session.call("locate", dataset=layout.id, chunk=at, count=chunks.stop - at)
@@ -48,15 +53,15 @@ def locate(session: Session, layout: Layout, chunks: range) -> Iterator[Place]:
 
 
 def read_chunk(session: Session, layout: Layout, place: Place) -> Array:
-    """Raises Corrupt or Rejected also if the chunk has moved since it was located."""
+    """Reads one chunk. If it has moved since it was located, this raises Corrupt or Rejected."""
     box = [range(place.start, place.start + place.rows), *map(range, layout.shape[1:])]
     out = np.empty([len(axis) for axis in box], layout.dtype)
-    _Reader(session, layout, box, out).read([place])
+    _BoxFetcher(session, layout, box, out).read([place])
     return out
 
 
 def read_together(session: Session, layouts: list[Layout], chunk: int) -> dict[str, Array]:
-    """One chunk of several datasets, never a mix of before and after a replacement."""
+    """Reads one chunk of several datasets, never a mix of before and after a replacement."""
 
     def places() -> list[Place]:
         return [next(locate(session, each, range(chunk, chunk + 1))) for each in layouts]
@@ -81,12 +86,12 @@ def read_together(session: Session, layouts: list[Layout], chunk: int) -> dict[s
 
 def read_box(session: Session, layout: Layout, chunks: range, box: Box, out: Array) -> int:
     """Fills `out`, which is `box`, from those chunks. Returns how many of its rows they hold."""
-    reader, covered = _Reader(session, layout, box, out), 0
-    for places in _groups(layout, locate(session, layout, chunks)):
+    fetcher, covered = _BoxFetcher(session, layout, box, out), 0
+    for places in _batches(layout, locate(session, layout, chunks)):
         failures = 0
         while True:
             try:
-                reader.read(places)
+                fetcher.read(places)
                 break
             except (Corrupt, Rejected, Incomplete):
                 now = list(locate(session, layout, range(places[0].chunk, places[-1].chunk + 1)))
@@ -98,24 +103,27 @@ def read_box(session: Session, layout: Layout, chunks: range, box: Box, out: Arr
     return covered
 
 
-def _groups(layout: Layout, places: Iterable[Place]) -> Iterator[list[Place]]:
-    group: list[Place] = []
+def _batches(layout: Layout, places: Iterable[Place]) -> Iterator[list[Place]]:
+    """Gathers small chunks, so that one request can read many."""
+    batch: list[Place] = []
     rows, limit = 0, _RUN_BYTES // max(1, layout.sent_bytes(1))
     for place in places:
-        group.append(place)
+        batch.append(place)
         rows += place.rows
         if rows >= limit:
-            yield group
-            group, rows = [], 0
-    if group:
-        yield group
+            yield batch
+            batch, rows = [], 0
+    if batch:
+        yield batch
 
 
 def _overlap(axis: range, start: int, size: int) -> range:
     return range(max(axis.start, start), min(axis.stop, start + size))
 
 
-class _Reader:
+class _BoxFetcher:
+    """Fills `out`, which is the part `box` of a dataset, from the chunks that it is given."""
+
     def __init__(self, session: Session, layout: Layout, box: Box, out: Array) -> None:
         self._session = session
         self._layout = layout
@@ -140,9 +148,9 @@ class _Reader:
         layout = self._layout
         for place in places:
             # h5py writes only the tiles that it must, so an adopted array may lack some.
-            if len(place.tiles) < -(-place.rows // layout.tile[0]) * math.prod(layout.grid):
+            if len(place.tiles) < ceil_div(place.rows, layout.tile[0]) * math.prod(layout.grid):
                 blank = np.broadcast_to(layout.fill, (place.rows, *layout.shape[1:]))
-                self._place([place.start, *[0] * len(layout.grid)], blank)
+                self._copy_in([place.start, *[0] * len(layout.grid)], blank)
         wanted = [
             (place, tile)
             for place in places
@@ -154,7 +162,7 @@ class _Reader:
             self._check(place, digest, wire.digest(data))
             block = codec.decode(layout.filters, mask, data, layout.tile, layout.fill)
             corner = self._corner(tile)
-            self._place(corner, block[: place.start + place.rows - corner[0]])
+            self._copy_in(corner, block[: place.start + place.rows - corner[0]])
 
     def _read_shared(self, run: list[Place]) -> None:
         """Reads chunks that lie one behind the other. A hash covers all columns of a chunk."""
@@ -167,9 +175,10 @@ class _Reader:
         for column, data in zip(columns, stored, strict=True):
             view = memoryview(data)
             for place, hasher in zip(run, hashers, strict=True):
-                hasher.update(view[(place.start - first) * row :][: place.rows * row])
+                offset = (place.start - first) * row
+                hasher.update(view[offset : offset + place.rows * row])
             block = np.frombuffer(data, layout.dtype).reshape(-1, *layout.tile[1:])
-            self._place([first, *self._corner(column)[1:]], block)
+            self._copy_in([first, *self._corner(column)[1:]], block)
         for place, hasher in zip(run, hashers, strict=True):
             self._check(place, place.digest, hasher.intdigest())
 
@@ -204,8 +213,10 @@ class _Reader:
             )
 
     def _corner(self, tile: int) -> list[int]:
+        """The index of a tile's first element. Tiles are numbered in C order."""
         corner = []
-        for count, width in zip(self._layout.grid[::-1], self._layout.tile[:0:-1], strict=True):
+        counts, widths = self._layout.grid, self._layout.tile[1:]
+        for count, width in zip(reversed(counts), reversed(widths), strict=True):
             tile, at = divmod(tile, count)
             corner.append(at * width)
         return [tile * self._layout.tile[0], *corner[::-1]]
@@ -225,6 +236,6 @@ class _Reader:
 
         return within(axis.start for axis in self._box), within(corner)
 
-    def _place(self, corner: list[int], block: Array) -> None:
+    def _copy_in(self, corner: list[int], block: Array) -> None:
         if (slices := self._slices(corner, block.shape)) is not None:
             self._out[slices[0]] = block[slices[1]]

@@ -1,7 +1,10 @@
 """Submitted chunks: their copies, their futures, and the thread that collects their replies.
 
-The window is the weight of the session's pending requests, so it keeps no count and no lock of its
-own. The collector completes the futures, since no interrupt can reach it halfway.
+The *window* limits the bytes that are submitted and not yet answered. That amount is the weight of
+the pipeline's pending requests, so the window keeps no count and no lock of its own.
+
+The *collector* is a thread that runs while chunks are outstanding. It is the one that completes
+futures, because Python runs no signal handler in it, so nothing can interrupt it halfway.
 """
 
 from __future__ import annotations
@@ -25,7 +28,7 @@ from h5writerd._log import log
 from h5writerd._wire import MIB, Piece
 
 WINDOW_BYTES = 256 * MIB
-_LINGER_SECONDS = 0.1
+_LINGER_SECONDS = 0.1  # how long an idle collector waits for more work
 
 
 class Submitted(Commit):
@@ -33,23 +36,23 @@ class Submitted(Commit):
     buffer: memoryview | None = None
 
 
-class _Copies:
+class _CopiedPieces:
     """Copies pieces as they are first sent, so that they can be sent again."""
 
     def __init__(self, pieces: Iterable[Piece], get_buffer: Callable[[], memoryview]) -> None:
         self._source = iter(pieces)
         self._get_buffer = get_buffer
-        self._room: memoryview | None = None
+        self._free: memoryview | None = None
         self._kept: list[Piece] = []
 
     def __iter__(self) -> Iterator[Piece]:
-        if self._room is None:  # only now has the window made room
-            self._room = self._get_buffer()
+        if self._free is None:  # only now has the window made room
+            self._free = self._get_buffer()
         yield from self._kept
         for piece in self._source:
             if not isinstance(piece.payload, bytes):
                 size = len(piece.payload)
-                copy, self._room = self._room[:size], self._room[size:]
+                copy, self._free = self._free[:size], self._free[size:]
                 np.copyto(np.asarray(copy), np.asarray(piece.payload))  # releases the GIL
                 piece = piece._replace(payload=copy)
             self._kept.append(piece)
@@ -62,19 +65,23 @@ class Window:
         self._pipeline = session.pipeline
         self._on_error = on_error
         self._spare: list[memoryview] = []
-        self._errors: deque[BaseException] = deque()  # the first that has not been raised
+        self._errors: deque[BaseException] = deque()  # the first failure, until it is raised
         self._to_do: deque[Callable[[], None]] = deque()  # for the collector, in order
         self._answered: set[ChunkFuture] = set()  # those that it has yet to complete
-        self._collector: int | None = None  # its thread; changed under the session's lock
+        self._collector: int | None = None  # its thread's id, set under the session's lock
 
     def submit(self, request: Submitted, size: int) -> Future[int]:
-        """`size` is the most that the pieces can hold. If they are a list, they are copies."""
+        """Sends a commit once the window has room, and returns its future.
+
+        `size` is the size of its pieces before compression. Pieces in a list are copies already.
+        Others are copied as they are sent, so the caller may reuse its arrays afterwards.
+        """
         future = request.future = ChunkFuture()
         request.on_done = self._on_done
         request.weight = min(size, WINDOW_BYTES) or 1
         small = isinstance(request.pieces, list)
         if not small and size <= WINDOW_BYTES:
-            request.pieces = _Copies(request.pieces, lambda: self._lend_buffer(request, size))
+            request.pieces = _CopiedPieces(request.pieces, lambda: self._lend_buffer(request, size))
         try:
             self._session.start(request, hold=small, weight_limit=WINDOW_BYTES)
             if size > WINDOW_BYTES:  # too large to copy, so the caller keeps it until the reply
@@ -84,9 +91,9 @@ class Window:
             raise
         if not self._ensure_collector():
             self._session.wait_all([request])
-            self._catch_up()
+            self._complete_futures()
         if request.done and request.reply is None and isinstance(request.error, Mismatch):
-            self.raise_error()  # a value did not convert, which a small chunk says at once too
+            self.raise_error()  # a value did not convert; a small chunk raises that at once too
         return future
 
     def drain(self) -> None:
@@ -97,20 +104,21 @@ class Window:
             return
         for future in self._answered.copy():
             future.unlock()  # concurrent.futures.wait() may have been interrupted
-        reached: list[bool] = []
-        while not reached:
-            # Each time, since a caller who does the collector's work may be interrupted.
-            self._to_do.append(lambda: reached.append(True))
+        marker_ran: list[bool] = []
+        while not marker_ran:
+            # Once this marker has run, so has all that was queued before it. It is queued again
+            # each time, since a caller who does the collector's work may lose it to an interrupt.
+            self._to_do.append(lambda: marker_ran.append(True))
             self._session.waiters.wake()
             if self._collector == threading.get_ident() or not self._ensure_collector():
-                self._catch_up()
-            self._session.waiters.sleep(lambda: reached, TICK)
+                self._complete_futures()
+            self._session.waiters.sleep(lambda: marker_ran, TICK)
 
     def raise_error(self) -> None:
         """Raises the first failure of a submitted chunk, once. Never in a future's callback,
         whose exceptions are only logged."""
         if self._errors and not in_callback():
-            for error in self._errors.copy():
+            for error in self._errors.copy():  # at most one, and none if another thread took it
                 try:
                     raise error
                 finally:  # only now, so that an interrupt cannot lose it
@@ -137,16 +145,16 @@ class Window:
                 log.warning("chunk %d failed too: %s", request.chunk, request.error)
         elif buffer is not None:
             self._spare.append(buffer)
-        if not request.abandoned:  # or nobody has its future
+        if not request.abandoned:  # nobody has the future of an abandoned request
             self._answered.add(request.future)
             self._to_do.append(functools.partial(self._complete, request))
 
-    def _take_post(self) -> bool:
+    def _become_collector(self) -> bool:
         if self._collector is None:
             self._collector = threading.get_ident()
         return self._collector == threading.get_ident()
 
-    def _leave_post_if_idle(self) -> bool:
+    def _retire_if_idle(self) -> bool:
         if self._has_work():
             return False
         self._collector = None
@@ -157,11 +165,11 @@ class Window:
     def _has_work(self) -> bool:
         return bool(self._to_do or self._pipeline.weight)
 
-    def _is_wanted(self) -> bool:
+    def _should_wake(self) -> bool:
         return self._has_work() or self._pipeline.closed
 
     def _ensure_collector(self) -> bool:
-        """False if no thread can be started, in which case the caller does its work."""
+        """Starts the collector if need be. If it returns False, the caller must do the work."""
         # Not a daemon thread: the interpreter then waits for it at exit, also in a
         # multiprocessing child, which runs no atexit handlers.
         return self._collector is not None or threads.start(
@@ -170,22 +178,22 @@ class Window:
 
     def _collect(self) -> None:
         session, pipeline = self._session, self._pipeline
-        if not session.locked(self._take_post):
+        if not session.take_turn(self._become_collector):
             return  # two were started at once
         try:
-            while self._has_work() or not session.locked(self._leave_post_if_idle):
+            while self._has_work() or not session.take_turn(self._retire_if_idle):
                 session.wait(lambda: self._to_do or not pipeline.weight)
                 try:
-                    self._catch_up()
+                    self._complete_futures()
                 except BaseException:  # such as SystemExit, which a Future lets through
                     log.exception("the callback of a submitted chunk failed")
                 if not self._has_work():
-                    session.waiters.sleep(self._is_wanted, _LINGER_SECONDS)
+                    session.waiters.sleep(self._should_wake, _LINGER_SECONDS)
         except BaseException:
             self._collector = None  # the next call starts another
             raise
 
-    def _catch_up(self) -> None:
+    def _complete_futures(self) -> None:
         """Completes futures. Their callbacks run here, where they are free to use the store."""
         while self._to_do:
             try:

@@ -11,6 +11,8 @@ from typing import Any
 
 
 def _unlocking(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps a method of Future, so that no exception leaves it with the lock held."""
+
     @functools.wraps(method)
     def call(future: ChunkFuture, *arguments: Any, **options: Any) -> Any:
         try:
@@ -23,17 +25,21 @@ def _unlocking(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _call_back(callback: Callable[[Future[int]], object], future: Future[int]) -> None:
+    """Exists so that in_callback() can find its frame on the stack."""
     callback(future)
 
 
 def in_callback() -> bool:
-    """Whether a ChunkFuture's callback is calling. A flag would not do: it could be left set."""
+    """Whether the caller is inside the callback of a ChunkFuture.
+
+    It looks at the stack, because an interrupt could leave a flag set.
+    """
     frames = traceback.walk_stack(inspect.currentframe())
     return any(frame.f_code is _call_back.__code__ for frame, _ in frames)
 
 
 class ChunkFuture(Future[int]):
-    """A caller who is interrupted in one of these methods does not lock out the collector."""
+    """Another thread can complete it even if a caller was interrupted in one of its methods."""
 
     def __init__(self) -> None:
         super().__init__()

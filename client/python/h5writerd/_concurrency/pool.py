@@ -1,4 +1,7 @@
-"""A thread for each core, to convert and compress tiles. See _threads.py for why it is our own."""
+"""A thread for each core, to convert and compress tiles.
+
+The standard library's thread pool would not do, since an interrupt can leave its locks held.
+"""
 
 from __future__ import annotations
 
@@ -48,12 +51,14 @@ def _forget_workers() -> None:
     _jobs, _workers = SimpleQueue(), 0
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_workers)
+threads.after_fork_in_child(_forget_workers)
 
 
 def on_all_cores(function: Callable[[_In], _Out], items: Iterable[_In]) -> Iterator[_Out]:
-    """As map(), working a bounded distance ahead of the consumer, if threads can be had."""
+    """As map(), but on all cores, and at most two items for each core ahead of the consumer.
+
+    If no thread can be started, the caller does the work.
+    """
     global _workers
     while _workers < _cores and threads.start(_work, "h5writerd-codec", daemon=True):
         _workers += 1

@@ -1,14 +1,9 @@
-"""Locks, threads and futures that an interrupt cannot leave stuck.
-
-An interrupt is an exception that may arise between any two bytecodes of a caller's thread, such
-as KeyboardInterrupt. The standard library's Condition, Event, Thread.start, Future and thread
-pool take their locks in Python code, so an interrupt can leave one held for good. Callers'
-threads therefore use only what is here, and SimpleQueue, which is written in C.
-"""
+"""A mutex, and a way to start threads, that are safe against interrupts."""
 
 from __future__ import annotations
 
 import _thread
+import os
 import threading
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
@@ -17,7 +12,7 @@ from typing import Any, TypeVar
 from h5writerd._errors import Rejected
 
 _Result = TypeVar("_Result")
-_START_SECONDS = 10.0  # a thread that runs out of memory as it starts never says so
+_START_SECONDS = 10.0  # A thread that runs out of memory as it starts never reports back.
 
 
 class Mutex:
@@ -25,7 +20,7 @@ class Mutex:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._lock: Any = threading.RLock()  # because it knows its owner; it is never nested
+        self._lock: Any = threading.RLock()  # It is never nested, but it knows its owner.
 
     def run(
         self, work: Callable[..., _Result], arguments: tuple[object, ...], timeout: float = -1
@@ -43,11 +38,11 @@ class Mutex:
                 lock.release()
                 return result
         except BaseException:
-            # Python runs signal handlers at calls and loops, so none may come before this one.
+            # Python runs signal handlers at calls and loops, so the release must be the first call.
             try:  # noqa: SIM105
                 lock.release()
             except RuntimeError:
-                pass  # it was not yet ours, or no longer
+                pass  # the interrupt came before we had the lock, or after we released it
             raise
         return None
 
@@ -69,3 +64,9 @@ def start(target: Callable[[], None], name: str, *, daemon: bool) -> bool:
         return started.get(timeout=_START_SECONDS)
     except (RuntimeError, Empty):
         return False
+
+
+def after_fork_in_child(function: Callable[[], None]) -> None:
+    """Has `function` called in the child of each fork, on systems that can fork."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=function)

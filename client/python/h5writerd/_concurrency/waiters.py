@@ -9,27 +9,28 @@ from collections.abc import Callable
 from h5writerd._concurrency.polling import READ, poller
 from h5writerd._concurrency.signals import ignoring_system_errors
 
-_NAP_SECONDS = 0.005  # the sleep of a thread that cannot be woken
+_FALLBACK_SECONDS = 0.005  # how long a thread sleeps if there is no waker for it
 
 Ready = Callable[[], object]
 
 
-class _Alarm:
-    """Wakes one thread that polls."""
+class _Waker:
+    """A pair of sockets. A byte sent on one wakes the thread that polls the other."""
 
     def __init__(self) -> None:
-        self.bell, self.button = socket.socketpair()
-        self.button.setblocking(False)
-        self.ringing = (self.bell.fileno(), READ)
+        self.receiver, self.sender = socket.socketpair()
+        self.sender.setblocking(False)
+        self.woken = (self.receiver.fileno(), READ)  # what poll() then returns
         self.watch(None)
 
     def watch(self, descriptor: int | None) -> None:
+        """Makes the poller wait for `descriptor` too, in place of the previous one."""
         others = [] if descriptor is None else [descriptor]
-        self.poller, self.watched = poller([self.bell.fileno(), *others]), descriptor
+        self.poller, self.watched = poller([self.receiver.fileno(), *others]), descriptor
 
     def __del__(self) -> None:
-        for end in (getattr(self, "bell", None), getattr(self, "button", None)):
-            if end is not None:  # or there were no descriptors to be had
+        for end in (getattr(self, "receiver", None), getattr(self, "sender", None)):
+            if end is not None:  # it is absent if socketpair() failed
                 end.close()
 
 
@@ -41,40 +42,45 @@ class Waiters:
     """
 
     def __init__(self) -> None:
-        self._asleep: dict[_Alarm, Ready] = {}
-        self._spare: list[_Alarm] = []
+        self._asleep: dict[_Waker, Ready] = {}
+        self._spare: list[_Waker] = []
 
     def sleep(self, ready: Ready, seconds: float, descriptor: int | None = None) -> None:
-        """Returns once `ready` is true, `descriptor` is readable or the time is up, or sooner."""
-        if (alarm := self._take_alarm()) is None:
-            poller([] if descriptor is None else [descriptor]).poll(_NAP_SECONDS * 1000)
-            return
-        if alarm.watched != descriptor:
-            alarm.watch(descriptor)
-        try:
-            self._asleep[alarm] = ready  # before we look, so that no change goes unnoticed
-            if not ready() and alarm.ringing in alarm.poller.poll(seconds * 1000):
-                alarm.bell.recv(64)
-        finally:
-            self._asleep.pop(alarm, None)
-        self._spare.append(alarm)
+        """Sleeps until `ready` is true, `descriptor` is readable or the time is up.
 
-    def _take_alarm(self) -> _Alarm | None:
-        """None if the process has run out of descriptors."""
+        It may return sooner, so call it in a loop.
+        """
+        if (waker := self._take_waker()) is None:
+            poller([] if descriptor is None else [descriptor]).poll(_FALLBACK_SECONDS * 1000)
+            return
+        if waker.watched != descriptor:
+            waker.watch(descriptor)
+        try:
+            self._asleep[waker] = ready  # before we look, so that no change goes unnoticed
+            if not ready() and waker.woken in waker.poller.poll(seconds * 1000):
+                waker.receiver.recv(64)
+        finally:
+            self._asleep.pop(waker, None)
+        self._spare.append(waker)
+
+    def _take_waker(self) -> _Waker | None:
+        """Returns None if the process has run out of descriptors."""
         try:
             return self._spare.pop()
         except IndexError:
             with ignoring_system_errors():
-                return _Alarm()
+                return _Waker()
         return None
 
     def wake(self) -> None:
         """Wakes those whose wait is over. Call it after every change that could end one."""
         if self._asleep:
-            for alarm, ready in self._asleep.copy().items():
-                if ready() and self._asleep.pop(alarm, None):
-                    with contextlib.suppress(BlockingIOError):  # it is ringing already
-                        alarm.button.send(b".")
+            for waker, ready in self._asleep.copy().items():
+                if ready() and self._asleep.pop(waker, None):
+                    with contextlib.suppress(
+                        BlockingIOError
+                    ):  # it has unread bytes, which will wake it
+                        waker.sender.send(b".")
 
     def close(self) -> None:
         self._spare.clear()

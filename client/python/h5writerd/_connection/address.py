@@ -19,6 +19,7 @@ class Target:
     name: str
     """The address, or the store's absolute path."""
     socket_path: str | None = None
+    """The socket of a unix:// address, or where the daemon of a path usually listens."""
     is_path: bool = False
     host: str = ""
     port: int = 0
@@ -60,9 +61,10 @@ def parse(
 
 
 def _decode_host(host: str) -> str:
-    """The zone of an IPv6 address follows %25, or a bare %, as in fe80::1%12."""
+    """Undoes percent-encoding, but keeps the bare % of an IPv6 zone, as in fe80::1%12."""
     address, _, zone = host.partition("%")
-    if ":" in address and not (zone.startswith("25") and zone != "25"):
+    is_encoded = zone.startswith("25") and zone != "25"  # %25 is an encoded %
+    if ":" in address and not is_encoded:
         return host
     return unquote(host)
 

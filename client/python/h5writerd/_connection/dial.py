@@ -1,4 +1,4 @@
-"""Where a store is served, and how to connect to it and greet its daemon."""
+"""Makes one try to connect to a daemon, to greet it and to authenticate."""
 
 from __future__ import annotations
 
@@ -29,27 +29,29 @@ _SOCKET_PATH_LIMIT = 107
 _STRICT_CERTIFICATE_RULES = frozenset(range(79, 95))
 
 
-def dial(target: Target, serial: int, hello: Json, patience: float) -> tuple[Link, Json]:
+def dial(target: Target, serial: int, hello: Json, timeout: float) -> tuple[Link, Json]:
     """Returns a greeted link and the welcome. An OSError means that a later try may succeed."""
     if target.socket_path:
         path = target.socket_path
         link = _connect_store(target.name, path) if target.is_path else _connect_unix(path)
         with _closed_on_failure(link):
             # A local daemon may listen while it is still recovering.
-            return link, _exchange(link, serial, hello, _Deadline(target, patience))
-    briefly = min(patience, _CONNECT_SECONDS)
-    with _closed_on_failure(_connect_tcp(target, briefly)) as link:
-        # A stalled disk holds up the greeting. A client that comes back tries again and again, but
-        # a new one has only this try.
-        deadline = _Deadline(target, briefly if "store_id" in hello else patience)
+            return link, _exchange(link, serial, hello, _Deadline(target, timeout))
+    connect_timeout = min(timeout, _CONNECT_SECONDS)
+    with _closed_on_failure(_connect_tcp(target, connect_timeout)) as link:
+        # A stalled disk holds up the greeting. A client that is reconnecting will try again, so it
+        # can give up early. A new client has only this try.
+        reconnecting = "store_id" in hello
+        deadline = _Deadline(target, connect_timeout if reconnecting else timeout)
         if isinstance(link, TlsLink):
-            _shake_hands(link, target, deadline)
+            _handshake(link, target, deadline)
         return link, _authenticate(link, target, serial, hello, deadline)
 
 
 @contextmanager
 def _closed_on_failure(link: Link) -> Iterator[Link]:
-    """A traceback that is kept, as in a notebook, would keep the connection and its daemon."""
+    """Closes the link on an exception. Otherwise a traceback that is kept, as in a notebook, would
+    keep the connection open, and with it a private daemon."""
     try:
         yield link
     except BaseException:
@@ -90,7 +92,7 @@ def _connect_unix(path: str) -> Link:
         return link
 
 
-def _connect_tcp(target: Target, patience: float) -> Link:
+def _connect_tcp(target: Target, timeout: float) -> Link:
     context = _tls_context(target) if target.tls else None
     name = target.host.partition("%")[0]  # a certificate knows no zone
     cause = f"{target.host} has no address"
@@ -105,7 +107,7 @@ def _connect_tcp(target: Target, patience: float) -> Link:
             cause = str(error.strerror)
             continue
         with _closed_on_failure(link):
-            link.socket.settimeout(patience)
+            link.socket.settimeout(timeout)
             if not (failure := link.socket.connect_ex(address)):
                 tcp.tune(link.socket)
                 link.socket.settimeout(TICK)
@@ -115,20 +117,20 @@ def _connect_tcp(target: Target, patience: float) -> Link:
     raise Lost(cause)
 
 
-def _shake_hands(link: TlsLink, target: Target, deadline: _Deadline) -> None:
+def _handshake(link: TlsLink, target: Target, deadline: _Deadline) -> None:
     try:
-        link.shake_hands(deadline)
+        link.handshake(deadline)
     except ssl.SSLCertVerificationError as error:
-        cure = "Check the host name, and pass the certificate of its issuer as cafile"
+        advice = "Check the host name, and pass the certificate of its issuer as cafile"
         if error.verify_code in _STRICT_CERTIFICATE_RULES:
-            cure = (
+            advice = (
                 "Python 3.13 and later hold issuers to RFC 5280. Pass the daemon's own certificate "
                 "as cafile, or make the issuer's again with `openssl req -x509 -addext "
                 "basicConstraints=critical,CA:TRUE -addext keyUsage=critical,keyCertSign`, and "
                 "give the daemon's an authorityKeyIdentifier"
             )
         raise Denied(
-            f"{target.name}: the certificate was refused: {error.verify_message}. {cure}"
+            f"{target.name}: the certificate was refused: {error.verify_message}. {advice}"
         ) from None
     except ssl.SSLError as error:
         raise Lost(f"TLS failed ({error.reason}); is it a tcp:// address?") from None
@@ -163,7 +165,7 @@ def _authenticate(
 
 
 class _Deadline:
-    """For a greeting. It tells the user if the wait grows long."""
+    """Is called while a greeting is awaited. It warns of a long wait, and in the end raises."""
 
     def __init__(self, target: Target, seconds: float) -> None:
         self._name = target.name
@@ -183,10 +185,11 @@ class _Deadline:
 
 
 def _exchange(link: Link, serial: int, message: Json, check: _Deadline) -> Json:
+    """Sends one message of the greeting, and returns its reply."""
     try:
         link.send([wire.message_frame(serial, wire.encode(message))], check)
     except Lost:
-        link.abort()  # the daemon may have said why it hung up
+        link.abort()  # but read on, since the daemon may have said why it hung up
     while not (replies := link.receive()):
         check(link)
     for _, reply, _ in replies:

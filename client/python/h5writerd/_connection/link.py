@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
 import socket
 import ssl
 import time
@@ -13,7 +12,9 @@ from collections.abc import Callable
 from typing import Any
 
 from h5writerd import _wire as wire
+from h5writerd._concurrency import threads
 from h5writerd._concurrency.polling import READ, WRITE, poller
+from h5writerd._concurrency.signals import from_signal_handler
 from h5writerd._wire import Bytes
 
 TICK = 0.2
@@ -22,10 +23,12 @@ TICK = 0.2
 _BLOCK = 256 << 10
 _HEADER_SIZE, _unpack = wire.HEADER.size, wire.HEADER.unpack_from
 _GATHER = hasattr(socket.socket, "sendmsg")
+_GATHER_LIMIT = 64  # buffers in one call
 _links: weakref.WeakSet[Link] = weakref.WeakSet()
 
 Reply = tuple[int, Any, Bytes]
-"""An id, the chunk of an acknowledgement or else a message, and a payload."""
+"""A request's serial, its answer and a payload. The answer is a chunk's number for a commit that
+succeeded, and otherwise a JSON message."""
 
 
 class Lost(ConnectionError):
@@ -38,24 +41,24 @@ class Link:
         self.descriptor = self.socket.fileno()
         self._readable = poller([self.descriptor])
         self._ready = poller([self.descriptor], READ | WRITE)
-        self.progress = time.monotonic()
+        self.last_progress = time.monotonic()
         self._inbox = bytearray()
         self._block = memoryview(bytearray(_BLOCK))
         _links.add(self)
 
     def __del__(self) -> None:
-        with contextlib.suppress(AttributeError):  # there was no descriptor for a socket
+        with contextlib.suppress(AttributeError):  # __init__ could not make a socket
             self.socket.close()
 
     def abort(self) -> None:
-        """Fails every send. What has arrived can still be received."""
+        """Makes every later send fail. What has arrived can still be received."""
         with contextlib.suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)
 
     def send(self, buffers: list[Bytes], stalled: Callable[[Link], None]) -> None:
         """Sends everything. While the socket is full, calls `stalled` when there is something to
         receive, and after each tick in which nothing moved."""
-        if len(buffers) > 64 or not _GATHER:
+        if len(buffers) > _GATHER_LIMIT or not _GATHER:
             buffers = _coalesced(buffers)
         left = sum(map(len, buffers))
         while left:
@@ -66,16 +69,16 @@ class Link:
             except OSError as error:
                 raise _as_lost(error) from None
             else:
-                self.progress = time.monotonic()
+                self.last_progress = time.monotonic()
                 left -= sent
                 if not left:
                     return
-                buffers = _after(buffers, sent)
+                buffers = _unsent(buffers, sent)
             if self._ready.poll(TICK * 1000) != [(self.descriptor, WRITE)]:
                 stalled(self)
 
     def receive(self, *, wait: bool = True) -> list[Reply]:
-        """The frames that are complete, now or else after waiting for at most a tick."""
+        """Returns the replies that have arrived whole. With `wait`, it waits up to a tick first."""
         if not wait or self._readable.poll(TICK * 1000):
             self._fill()
         inbox, at = self._inbox, 0
@@ -102,9 +105,9 @@ class Link:
         return replies
 
     def _fill(self) -> None:
-        self._inbox += self._arrived()
+        self._inbox += self._receive_bytes()
 
-    def _arrived(self) -> memoryview:
+    def _receive_bytes(self) -> memoryview:
         try:
             size = self.socket.recv_into(self._block)
         except BlockingIOError:
@@ -113,7 +116,7 @@ class Link:
             raise _as_lost(error) from None
         if not size:
             raise Lost("the connection was closed")
-        self.progress = time.monotonic()
+        self.last_progress = time.monotonic()
         return self._block[:size]
 
 
@@ -125,7 +128,7 @@ class TlsLink(Link):
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
 
-    def shake_hands(self, stalled: Callable[[Link], None]) -> None:
+    def handshake(self, stalled: Callable[[Link], None]) -> None:
         while True:
             try:
                 self._tls.do_handshake()
@@ -133,7 +136,7 @@ class TlsLink(Link):
             except ssl.SSLWantReadError:
                 super().send([self._outgoing.read()], stalled)
                 if self._readable.poll(TICK * 1000):
-                    self._incoming.write(self._arrived())
+                    self._incoming.write(self._receive_bytes())
                 stalled(self)
 
     def send(self, buffers: list[Bytes], stalled: Callable[[Link], None]) -> None:
@@ -148,7 +151,7 @@ class TlsLink(Link):
                 super().send([self._outgoing.read()], stalled)
 
     def _fill(self) -> None:
-        self._incoming.write(self._arrived())
+        self._incoming.write(self._receive_bytes())
         try:
             while plain := self._tls.read(16 << 10):
                 self._inbox += plain
@@ -159,11 +162,10 @@ class TlsLink(Link):
 
 
 def _as_lost(error: OSError) -> OSError:
-    """An error without a number is not the kernel's. A signal handler may have raised it."""
-    return error if error.errno is None else Lost(error.strerror)
+    return error if from_signal_handler(error) else Lost(error.strerror)
 
 
-def _after(buffers: list[Bytes], sent: int) -> list[Bytes]:
+def _unsent(buffers: list[Bytes], sent: int) -> list[Bytes]:
     at = 0
     while sent >= len(buffers[at]):
         sent -= len(buffers[at])
@@ -190,5 +192,4 @@ def _close_inherited() -> None:
         link.socket.close()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_close_inherited)
+threads.after_fork_in_child(_close_inherited)

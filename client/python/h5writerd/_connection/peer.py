@@ -9,6 +9,7 @@ import time
 from dataclasses import dataclass
 
 from h5writerd import _wire as wire
+from h5writerd._concurrency.signals import from_signal_handler
 from h5writerd._connection import private_daemon
 from h5writerd._connection.address import Target
 from h5writerd._connection.dial import dial
@@ -23,11 +24,12 @@ _BUSY_SECONDS = 10.0  # for a daemon that is starting or stopping while we open 
 
 @dataclass
 class Peer:
-    """This is all that a pickled store holds."""
+    """The daemon of one store, as the client last saw it. A pickled store holds only this."""
 
     target: Target
     timeout: float = math.inf
     store_id: str | None = None
+    """None until a daemon has welcomed us."""
     epoch: int = 0
     private: bool = True
     stopped: bool = False
@@ -35,17 +37,21 @@ class Peer:
     pid: int = 0
     message_limit: int = 32 * wire.MIB
     overwrite: bool = False
-    """The first daemon that we start may replace whatever is not a sound store."""
+    """Whether the first daemon that we start may replace whatever is not a sound store."""
 
     def connect(self, client: str, serial: int, since: float, *, wait: bool = True) -> Link:
-        """Greets the daemon, trying until `timeout` after `since`, or else raises an Error."""
-        starts_at, ends_at = self._plan(since, wait)
+        """Returns a link to the daemon, or raises an Error.
+
+        It keeps trying until `timeout` seconds after `since`, where waiting can help. Without
+        `wait` it does not wait for a daemon that somebody else would have to start.
+        """
+        starts_at, ends_at = self._schedule(since, wait)
         pause = 0.01
         while True:
             try:
                 return self._attempt(client, serial, start=time.monotonic() >= starts_at)
             except OSError as error:
-                if error.errno is None and not isinstance(error, Lost):  # from a signal handler
+                if not isinstance(error, Lost) and from_signal_handler(error):
                     raise
                 left = ends_at - time.monotonic()
                 if left <= 0:
@@ -53,17 +59,22 @@ class Peer:
             time.sleep(min(pause, left))
             pause = min(pause * 1.5, 1.0)
 
-    def _plan(self, since: float, wait: bool) -> tuple[float, float]:
-        """When a private daemon may be started, and when to give up."""
+    def _schedule(self, since: float, wait: bool) -> tuple[float, float]:
+        """Returns when a private daemon may be started, and when to give up."""
+        at_once, never = since, math.inf
         ours = self.target.is_path and self.private
-        if self.store_id is None or not wait:
+        if self.store_id is None or not wait:  # the store is being opened or closed
             if ours and not self.stopped:
-                return since, since + min(self.timeout, _BUSY_SECONDS)
-            return math.inf, since
-        end = since + self.timeout
+                return at_once, since + min(self.timeout, _BUSY_SECONDS)
+            return never, at_once
+        deadline = since + self.timeout
+        if ours and self.stopped:  # nobody else would start it again
+            return never, at_once
+        if ours:
+            return at_once, deadline
         if self.stopped or not self.target.is_path:
-            return math.inf, since if ours else end
-        return since if ours else since + min(_GRACE_SECONDS, self.timeout / 2), end
+            return never, deadline
+        return since + min(_GRACE_SECONDS, self.timeout / 2), deadline
 
     def _attempt(self, client: str, serial: int, *, start: bool) -> Link:
         hello: Json = {
@@ -74,14 +85,14 @@ class Peer:
         }
         if self.store_id is not None:
             hello |= {"store_id": self.store_id, "epoch": self.epoch}
-        patience = max(self.timeout, 1.0)
+        timeout = max(self.timeout, 1.0)
         try:
-            link, welcome = dial(self.target, serial, hello, patience)
+            link, welcome = dial(self.target, serial, hello, timeout)
         except ConnectionRefusedError:
             if not start or self.target.socket_path is None:
                 raise
             private_daemon.start(self.target.name, self.target.socket_path, *self._start_options())
-            link, welcome = dial(self.target, serial, hello, patience)
+            link, welcome = dial(self.target, serial, hello, timeout)
         self._learn(welcome)
         return link
 
@@ -92,7 +103,7 @@ class Peer:
 
     def _learn(self, welcome: Json) -> None:
         if self.store_id is None:
-            self.epoch = welcome["epoch"]  # first, since an interrupt may come in between
+            self.epoch = welcome["epoch"]  # first, so that no interrupt leaves an id without it
             self.store_id = welcome["store_id"]
         if welcome["pid"] != self.pid:
             report_notices(welcome)

@@ -24,7 +24,7 @@ from h5writerd._connection.link import Lost
 from h5writerd._errors import Unavailable, from_reply
 
 _EXIT_SECONDS = 10.0
-_LAST_WORDS_BYTES = 1024
+_LOG_TAIL_BYTES = 1024
 
 _children: dict[int, subprocess.Popen[bytes]] = {}
 """The daemons that we have started, by pid, until they are seen to have ended."""
@@ -64,7 +64,7 @@ def start(store: str, socket: str, *options: str) -> None:
                 command,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
-                stderr=log,  # for what goes wrong before the daemon can open it, as in the loader
+                stderr=log,  # for errors, such as the loader's, before the daemon opens its log
                 cwd="/",
                 env={**os.environ, "H5WRITERD_RUNTIME_DIR": folder},
                 start_new_session=True,
@@ -85,33 +85,34 @@ def start(store: str, socket: str, *options: str) -> None:
         with contextlib.suppress(ValueError):
             refusal = from_reply(json.loads(line))
             raise Lost(str(refusal)) if refusal.code == "busy" else refusal
-        cause = _last_words(log, logged) or _ending(status)
+        cause = _last_log_line(log, logged) or _describe_exit(status)
     report = f"{store}: {command[0]} ended as it started: {cause}. See {log_path}"
     # Another daemon may fare better after a kill, but not after a fault of its own.
-    raise Lost(report) if status < 0 and status != -signal.SIGABRT else Unavailable(report)
+    was_killed = status < 0 and status != -signal.SIGABRT
+    raise Lost(report) if was_killed else Unavailable(report)
 
 
 def _open_privately(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
-def _last_words(log: IO[bytes], since: int) -> str:
-    log.seek(max(since, log.seek(0, os.SEEK_END) - _LAST_WORDS_BYTES))
+def _last_log_line(log: IO[bytes], since: int) -> str:
+    log.seek(max(since, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
     line = log.read().decode(errors="replace").rstrip().rpartition("\n")[2]
     return "".join(each if each.isprintable() else "?" for each in line)
 
 
-def _ending(status: int) -> str:
+def _describe_exit(status: int) -> str:
     return f"exit status {status}" if status >= 0 else f"signal {-status}"
 
 
 def _reap(child: subprocess.Popen[bytes]) -> bool:
     """Whether it has ended. Popen.poll() would not do: an interrupt can leave its lock taken."""
     if child.returncode is None:
-        with contextlib.suppress(ChildProcessError):  # its thread was first
+        with contextlib.suppress(ChildProcessError):  # the thread that waits for it was first
             if not os.waitpid(child.pid, os.WNOHANG)[0]:
                 return False
-        child.returncode = 0  # nobody asks for the true one
+        child.returncode = 0  # only says that it has ended; nobody reads the status
     _children.pop(child.pid, None)
     return True
 

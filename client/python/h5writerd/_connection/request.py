@@ -13,12 +13,16 @@ _CHANGES = frozenset({"open", "define", "whole", "delete", "set_attrs", "drop", 
 
 
 class Request:
+    """It is new until the pipeline gives it a serial, then pending, and at last done."""
+
     serial = 0
     changes = True
+    """Whether it may change the store."""
     pieces: Iterable[Piece] = ()
     """Iterated again for each resend. A list is sent with the request in one system call."""
     sent = False
-    in_doubt = False
+    """It went out on the present connection."""
+    maybe_applied = False
     """It went out on a connection that was then lost, so it may have been applied."""
     abandoned = False
     """Its caller was interrupted and has its arrays back, so it is never sent again."""
@@ -33,6 +37,7 @@ class Request:
     error: BaseException | None = None
 
     def frame(self, floor: int) -> bytes:
+        """`floor` is the lowest serial that is pending. The daemon may forget those below it."""
         raise NotImplementedError
 
     def raise_error(self) -> None:
@@ -46,8 +51,9 @@ class Request:
 class Message(Request):
     def __init__(self, message: Json, pieces: Iterable[Piece] | None = None) -> None:
         self._message = message
+        # An `open` changes the store only through its options.
         self.changes = message["op"] in _CHANGES and message != {"op": "open"}
-        self.size = len(wire.encode(message)) + 64  # with floor and upload
+        self.size = len(wire.encode(message)) + 64  # with room for the fields that frame() adds
         if pieces is not None:
             self.pieces = pieces
 
@@ -69,7 +75,10 @@ class Commit(Request):
         self.pieces = pieces
 
     def frame(self, floor: int) -> bytes:
-        upload = self.upload.serial if self.upload else self.serial if self.pieces else 0
+        if self.upload is not None:
+            upload = self.upload.serial
+        else:
+            upload = self.serial if self.pieces else 0
         return wire.commit_frame(self.serial, upload, floor, self.chunk, self.flags, self.parts)
 
 

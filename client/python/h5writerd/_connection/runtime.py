@@ -70,21 +70,24 @@ def usable_folder(preferred: str) -> str:
 
 
 def sockets(store: str, usual: str) -> Iterator[str]:
-    """The paths at which the daemon may answer. None is to be trusted without is_daemon()."""
+    """The paths at which the daemon may answer. Check whoever does with is_daemon()."""
     name = os.path.basename(usual)
     yield usual
     yield from _recorded_sockets(store, name)
     yield from _held_sockets(store, name)
 
 
-def _open_at_once(path: str, flags: int) -> int:
+def _open_nonblocking(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NONBLOCK)
 
 
 def _recorded_sockets(store: str, name: str) -> list[str]:
-    """In the daemon's own runtime folder, as the store's record has it."""
+    """The sockets that STORE.owner names. The daemon may have another runtime folder than we."""
     text = b""
-    with ignoring_system_errors(), open(f"{store}.owner", "rb", 0, opener=_open_at_once) as file:
+    with (
+        ignoring_system_errors(),
+        open(f"{store}.owner", "rb", 0, opener=_open_nonblocking) as file,
+    ):
         text = file.read(_RECORD_LIMIT) or b""
     try:
         paths = [
@@ -98,11 +101,14 @@ def _recorded_sockets(store: str, name: str) -> list[str]:
 
 
 def _held_sockets(store: str, name: str) -> list[str]:
-    """Through /proc, where the daemon keeps its socket even once that has been removed."""
+    """A path through /proc to the socket of the process that has locked the manifest.
+
+    The daemon keeps a descriptor of its socket, so this works even if the socket was removed.
+    """
     import fcntl  # which Windows lacks
 
     with ignoring_system_errors():
-        with open(f"{store}.manifest", "rb", 0, opener=_open_at_once) as manifest:
+        with open(f"{store}.manifest", "rb", 0, opener=_open_nonblocking) as manifest:
             question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 1, 0)
             holder = _FLOCK.unpack(fcntl.fcntl(manifest, fcntl.F_GETLK, question))[-1]
         for fd in os.listdir(f"/proc/{holder}/fd") if holder > 0 else ():

@@ -22,7 +22,8 @@ from h5writerd._errors import Unavailable, Unsupported
 from h5writerd._log import log
 from h5writerd._wire import Json, Piece
 
-_GLANCE_SECONDS = 0.01  # a waiter's try for the lock, whose holder may bring it its reply
+_TRY_LOCK_SECONDS = 0.01
+"""How long a waiter tries for the lock. It is short, since the holder may receive its reply."""
 
 _Result = TypeVar("_Result")
 
@@ -32,7 +33,7 @@ class Session:
         self.peer = peer
         self.waiters = Waiters()
         self.pipeline = Pipeline(peer)
-        """To look at. Only the session takes turns on it."""
+        """Anyone may query it. Everything else goes through take_turn()."""
         self._mutex = Mutex(peer.target.name)
 
     @property
@@ -44,12 +45,14 @@ class Session:
         return self.pipeline.link is not None
 
     def call(self, op: str, **arguments: object) -> Json:
+        """Sends a JSON request, and returns its reply."""
         reply: Json = self.run(Message({"op": op, **arguments})).reply
         if unpublished := reply.get("publish_error"):
             log.warning("h5py still sees the file as it was. %s", unpublished["message"])
         return reply
 
     def run(self, request: Request) -> Request:
+        """Sends a request, waits for its reply, and raises its error."""
         try:
             self.start(request)
             self.wait(lambda: request.done)
@@ -70,7 +73,7 @@ class Session:
                 f"{self.peer.message_limit}. Keep large values in a dataset"
             )
         pipeline = self.pipeline
-        while not self.locked(pipeline.start, request, hold, weight_limit):
+        while not self.take_turn(pipeline.start, request, hold, weight_limit):
             self.wait(lambda: pipeline.has_room(request, weight_limit))
         if not request.serial:  # the store is closed
             request.raise_error()
@@ -89,43 +92,43 @@ class Session:
                 self.waiters.sleep(ready, TICK, link.descriptor)
                 if ready():
                     return
-            self.locked(pipeline.advance, timeout=_GLANCE_SECONDS)
+            self.take_turn(pipeline.advance, timeout=_TRY_LOCK_SECONDS)
 
     def wait_all(self, requests: Iterable[Request]) -> None:
         """Waits until none of them is pending."""
         pipeline, unanswered = self.pipeline, list(requests)
-        if any(map(pipeline.awaits, unanswered)):
-            self.locked(pipeline.flush)
+        if any(map(pipeline.is_pending, unanswered)):
+            self.take_turn(pipeline.flush)
         for request in reversed(unanswered):
-            if pipeline.awaits(request):
-                self.wait(lambda: not pipeline.awaits(request))  # noqa: B023 - used at once
+            if pipeline.is_pending(request):
+                self.wait(lambda: not pipeline.is_pending(request))  # noqa: B023 - used at once
 
-    def locked(
+    def take_turn(
         self, work: Callable[..., _Result], *arguments: object, timeout: float = -1
     ) -> _Result | None:
-        """Calls `work` as a turn of the pipeline. An exception from it costs the connection."""
+        """Calls `work` under the lock. An exception from it costs the connection.
+
+        Returns None if the link was lost meanwhile, or if the lock was not free within `timeout`.
+        """
         result = self._mutex.run(self.pipeline.turn, (work, arguments), timeout)
         self.waiters.wake()
         return result
 
     def keep_alive(self) -> None:
         """Shows the daemon that we live, unless another thread is doing so."""
-        self.locked(self.pipeline.keep_alive, timeout=TICK)
+        self.take_turn(self.pipeline.keep_alive, timeout=TICK)
 
     def begin_upload(self) -> Upload:
-        self.call("ping")  # a link that died while idle has lost nothing yet
-        upload = self.locked(self.pipeline.begin_upload)
+        self.call("ping")  # replaces a link that died while idle, before a piece is lost on it
+        upload = self.take_turn(self.pipeline.begin_upload)
         assert upload is not None
         return upload
 
     def stream(self, upload: Upload, pieces: Iterable[Piece]) -> None:
-        if (error := self.locked(self.pipeline.stream, upload, pieces)) is not None:
+        if (error := self.take_turn(self.pipeline.stream, upload, pieces)) is not None:
             raise error
-        if not self.holds(upload):
+        if not self.pipeline.is_alive(upload):
             raise self.lost_upload()
-
-    def holds(self, upload: Upload) -> bool:
-        return self.pipeline.holds(upload)
 
     def lost_upload(self) -> Unavailable:
         return Unavailable(
@@ -134,18 +137,19 @@ class Session:
         )
 
     def discard(self, upload: Upload) -> None:
-        self.locked(self.pipeline.discard, upload)
+        self.take_turn(self.pipeline.discard, upload)
 
     def close(self) -> None:
-        """Says goodbye. A daemon that is away is not waited for: it publishes when it starts."""
+        """Sends `bye` and disconnects. An absent daemon is not waited for, since the next one that
+        starts makes the file show every commit."""
         try:
-            if (bye := self.locked(self.pipeline.say_bye)) is not None:
-                self._await_farewell(bye)
+            if (bye := self.take_turn(self.pipeline.say_bye)) is not None:
+                self._await_bye(bye)
         finally:
-            self.locked(self.pipeline.close)
+            self.take_turn(self.pipeline.close)
             self.waiters.close()
 
-    def _await_farewell(self, bye: Request) -> None:
+    def _await_bye(self, bye: Request) -> None:
         self.wait_all([bye])
         if bye.reply is None:
             if bye.error is not None and not self.peer.stopped:

@@ -1,7 +1,7 @@
-"""Telling a peer that has vanished from one that is only slow.
+"""Tells a peer that has vanished from one that is only slow.
 
-TCP_USER_TIMEOUT cannot: it also ends a connection whose peer answers every probe but has no room,
-as when its disk stalls.
+TCP_USER_TIMEOUT cannot do that. It also ends a connection whose peer answers every probe but has
+no room for more data, as when its disk stalls.
 """
 
 from __future__ import annotations

@@ -10,8 +10,11 @@ import numpy as np
 from h5py._objects import phil as h5py_lock
 from numpy.typing import NDArray
 
+from h5writerd._arrays.selection import expand
+from h5writerd._errors import OutOfRange
 from h5writerd._local.direct_io import DirectFile, Extent
 
+# The sign's position, then the position and size of the exponent and of the mantissa.
 BFLOAT16_FIELDS = (15, 7, 8, 0, 7)
 # Below this, finding tiles one by one in Python costs more than h5py's copy does.
 SMALLEST_TILE = 32 << 10
@@ -26,12 +29,10 @@ class Box(NamedTuple):
 
 
 def parse_box(key: Any, shape: tuple[int, ...]) -> Box | None:
-    """None for any other key, and for a wrong or empty one: h5py deals with those."""
-    parts = list(key) if isinstance(key, tuple) else [key]
-    dots = next((i for i, part in enumerate(parts) if part is Ellipsis), len(parts))
-    del parts[dots : dots + 1]
-    parts[dots:dots] = [slice(None)] * (len(shape) - len(parts))
-    if len(parts) != len(shape):
+    """Returns None if the key is no box, or is wrong or empty. h5py deals with those."""
+    try:
+        parts = expand(key, len(shape))
+    except OutOfRange:
         return None
     start, count, kept = [], [], []
     for part, length in zip(parts, shape, strict=True):
@@ -41,7 +42,8 @@ def parse_box(key: Any, shape: tuple[int, ...]) -> Box | None:
                 return None
             kept.append(len(span))
         elif isinstance(part, int | np.integer) and -length <= int(part) < length:
-            span = range(int(part) % length, length)[:1]
+            position = int(part) % length
+            span = range(position, position + 1)
         else:
             return None
         start.append(span.start)
@@ -56,6 +58,7 @@ def _is_run(count: tuple[int, ...], shape: tuple[int, ...]) -> bool:
 
 
 def _flat(index: tuple[int, ...], shape: tuple[int, ...]) -> int:
+    """The position of an element in a C-ordered array."""
     position = 0
     for coordinate, length in zip(index, shape, strict=True):
         position = position * length + coordinate
@@ -84,7 +87,7 @@ class BoxReader:
             and not self._stored.subdtype
             and self._type == h5py.h5t.py_create(self._stored, logical=True)
         )
-        self._plain = dataset.id.get_create_plist().get_nfilters() == 0
+        self._unfiltered = dataset.id.get_create_plist().get_nfilters() == 0
         self._offset = dataset.id.get_offset() if self._is_contiguous() else None
 
     def _is_contiguous(self) -> bool:
@@ -114,7 +117,8 @@ class BoxReader:
         return stored.reshape(box.shape)
 
     def _extents(self, box: Box) -> list[Extent] | None:
-        if not self._plain or not _is_run(box.sizes, self._shape):
+        """Where the box lies in the file, or None if it cannot be read straight from there."""
+        if not self._unfiltered or not _is_run(box.sizes, self._shape):
             return None
         first, count = _flat(box.start, self._shape), math.prod(box.sizes)
         item = self._stored.itemsize
@@ -128,12 +132,12 @@ class BoxReader:
     def _tile_extents(self, tile: tuple[int, ...], first: int, stop: int) -> list[Extent] | None:
         """Where elements `first` to `stop` lie, or None if one of their tiles is not stored."""
         item = self._stored.itemsize
-        decoy = np.empty(math.prod(tile) * item, np.uint8)  # never touched
+        probe = np.empty(math.prod(tile) * item, np.uint8)  # never touched
         extents = []
         while first < stop:
             index = tuple(map(int, np.unravel_index(first, self._shape)))
             origin = tuple(i - i % size for i, size in zip(index, tile, strict=True))
-            address = self._locate(origin, decoy)
+            address = self._locate(origin, probe)
             if address is None:
                 return None
             skipped = first - _flat(origin, self._shape)
@@ -146,12 +150,12 @@ class BoxReader:
             first += count
         return extents
 
-    def _locate(self, origin: tuple[int, ...], decoy: NDArray[np.uint8]) -> int | None:
+    def _locate(self, origin: tuple[int, ...], probe: NDArray[np.uint8]) -> int | None:
         # get_chunk_info_by_coord walks the whole index on every call; a raw read looks it up.
         with h5py_lock:
             try:
                 return self._file.locate(
-                    decoy, lambda: self._id.read_direct_chunk(origin, out=decoy)
+                    probe, lambda: self._id.read_direct_chunk(origin, out=probe)
                 )
             except (RuntimeError, OSError):  # no such tile; h5py will repeat any other error
                 return None

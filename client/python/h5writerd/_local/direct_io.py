@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from h5writerd._errors import Corrupt, Unsupported
 
-Bytes = NDArray[np.uint8]
+ByteArray = NDArray[np.uint8]
 
 # O_DIRECT wants offsets, sizes and memory to be multiples of a block, which is one of these.
 BLOCKS = (4 << 10, 8 << 10, 16 << 10, 32 << 10, 64 << 10)
@@ -30,12 +30,12 @@ class Extent(NamedTuple):
     size: int
 
 
-def _address(data: Bytes) -> int:
+def _address(data: ByteArray) -> int:
     return int(data.ctypes.data)
 
 
-def _aligned(size: int, block: int, offset: int = 0) -> Bytes:
-    """New memory that lies within its block as `offset` does."""
+def _aligned(size: int, block: int, offset: int = 0) -> ByteArray:
+    """New memory whose address has the same remainder by `block` as `offset` has."""
     spare = np.empty(size + block, np.uint8)
     start = (offset - _address(spare)) % block
     return spare[start : start + size]
@@ -44,15 +44,15 @@ def _aligned(size: int, block: int, offset: int = 0) -> Bytes:
 _local = threading.local()
 
 
-def _scratch() -> Bytes:
+def _scratch() -> ByteArray:
     if not hasattr(_local, "scratch"):
         _local.scratch = _aligned(STEP + BLOCKS[-1], BLOCKS[-1])
-    scratch: Bytes = _local.scratch
+    scratch: ByteArray = _local.scratch
     return scratch
 
 
 @contextlib.contextmanager
-def _unless_invalid() -> Iterator[None]:
+def _ignoring_einval() -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -62,11 +62,11 @@ def _unless_invalid() -> Iterator[None]:
 
 def _open_direct(path: str) -> tuple[io.FileIO, int] | None:
     """The file and the smallest block that it takes, or None if it takes no O_DIRECT."""
-    with _unless_invalid(), contextlib.ExitStack() as stack:
+    with _ignoring_einval(), contextlib.ExitStack() as stack:
         file = io.FileIO(path, opener=lambda name, flags: os.open(name, flags | os.O_DIRECT))
         stack.enter_context(file)
         for block in BLOCKS:
-            with _unless_invalid():
+            with _ignoring_einval():
                 os.preadv(file.fileno(), [_aligned(block, BLOCKS[-1], block).data], 0)
                 stack.pop_all()
                 return file, block
@@ -83,8 +83,8 @@ class DirectFile:
         self._position = 0
         self._window = np.empty(0, np.uint8)
         self._window_offset = 0
-        self._decoy: int | None = None
-        self._decoy_offset: int | None = None
+        self._probe: int | None = None
+        self._probe_offset: int | None = None
         direct = _open_direct(path)
         self._direct = direct is not None
         self._file, self._block = direct or (io.FileIO(path), BLOCKS[0])
@@ -95,7 +95,7 @@ class DirectFile:
     def close(self) -> None:
         self._file.close()
 
-    def gather(self, extents: Sequence[Extent]) -> Bytes:
+    def gather(self, extents: Sequence[Extent]) -> ByteArray:
         """The extents' bytes, end to end."""
         result = _aligned(sum(extent.size for extent in extents), self._block, extents[0].offset)
         done = 0
@@ -104,14 +104,18 @@ class DirectFile:
             done += size
         return result
 
-    def locate(self, decoy: Bytes, read: Callable[[], object]) -> int | None:
-        """The offset from which `read` has libhdf5 fill `decoy`. That read is skipped."""
-        self._decoy, self._decoy_offset = _address(decoy), None
+    def locate(self, probe: ByteArray, read: Callable[[], object]) -> int | None:
+        """Learns where some data lies, without reading it.
+
+        `read` must ask libhdf5 to read that data into `probe`. When libhdf5 passes the request on
+        to readinto(), we note the offset and read nothing.
+        """
+        self._probe, self._probe_offset = _address(probe), None
         try:
             read()
         finally:
-            self._decoy = None
-        return self._decoy_offset
+            self._probe = None
+        return self._probe_offset
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         end = os.fstat(self._file.fileno()).st_size if whence == os.SEEK_END else 0
@@ -129,17 +133,18 @@ class DirectFile:
 
     def readinto(self, buffer: memoryview) -> int:
         out = np.frombuffer(buffer, np.uint8)
-        if self._decoy is not None and _address(out) == self._decoy:
-            self._decoy_offset = self._position
+        if self._probe is not None and _address(out) == self._probe:
+            self._probe_offset = self._position
         elif len(out) <= self._window_size - self._block and self._position >= self._block:
-            # Not the superblock: what came in with it could be older than the header it names.
+            # The superblock bypasses the window. Bytes that were read along with it could be older
+            # than the header that it points to.
             self._fill_from_window(self._position, out)
         else:
             self._fill(self._position, out)
         self._position += len(out)
         return len(out)
 
-    def _fill_from_window(self, offset: int, out: Bytes) -> None:
+    def _fill_from_window(self, offset: int, out: ByteArray) -> None:
         start = offset - self._window_offset
         if start < 0 or start + len(out) > len(self._window):
             start = offset % self._block
@@ -148,11 +153,11 @@ class DirectFile:
             self._window, self._window_offset = window[:count], offset - start
         out[:] = self._window[start : start + len(out)]
 
-    def _fill(self, offset: int, out: Bytes) -> None:
+    def _fill(self, offset: int, out: ByteArray) -> None:
         for start in range(0, len(out), STEP):
             self._fill_step(offset + start, out[start : start + STEP])
 
-    def _fill_step(self, offset: int, out: Bytes) -> None:
+    def _fill_step(self, offset: int, out: ByteArray) -> None:
         """Reads whole blocks in place if the memory allows, and the rest by way of a copy."""
         head = -offset % self._block
         body = (len(out) - head) // self._block * self._block
@@ -163,7 +168,7 @@ class DirectFile:
         self._read_blocks(offset + head, out[head : head + body], body)
         self._copy(offset + head + body, out[head + body :])
 
-    def _copy(self, offset: int, out: Bytes) -> None:
+    def _copy(self, offset: int, out: ByteArray) -> None:
         if len(out):
             start = offset % self._block
             stop = start + len(out)
@@ -171,7 +176,7 @@ class DirectFile:
             self._read_blocks(offset - start, blocks, stop)
             out[:] = blocks[start:stop]
 
-    def _read_blocks(self, offset: int, blocks: Bytes, needed: int) -> int:
+    def _read_blocks(self, offset: int, blocks: ByteArray, needed: int) -> int:
         count = os.preadv(self._file.fileno(), [blocks.data], offset)
         if not self._direct:
             os.posix_fadvise(self._file.fileno(), offset, len(blocks), os.POSIX_FADV_DONTNEED)

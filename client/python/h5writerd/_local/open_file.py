@@ -48,6 +48,7 @@ class OpenFile:
         return next(filter(os.path.exists, places), places[0])
 
     def linked(self, name: str) -> OpenFile:
+        """The file that an external link names. It stays open for as long as this one."""
         if name not in self._linked:
             self._linked[name] = OpenFile(os.path.abspath(self.resolve(name)))
             self._stack.callback(self._linked[name].close)

@@ -13,9 +13,11 @@ NO_ROW = 1 << 62  # past the end of any dataset
 
 
 def selected_rows(key: Any, shape: tuple[int, ...]) -> Rows:
-    """A key that h5py would refuse gives any rows, or an error of numpy's."""
-    if not shape or not shape[0]:
-        return range(0 if shape else 1)
+    """The rows that a key selects. For a wrong key, it may return any rows or raise an error."""
+    if not shape:
+        return range(1)  # a scalar counts as one row
+    if not shape[0]:
+        return range(0)
     parts = [p for p in (key if isinstance(key, tuple) else (key,)) if not isinstance(p, str)]
     if len(parts) > len(shape) and parts[0] is Ellipsis:
         del parts[0]
@@ -42,6 +44,7 @@ class Runs(NamedTuple):
     def first_hits(self, rows: Rows) -> NDArray[np.int64]:
         """For each run, the first of `rows` that lies in it, or NO_ROW."""
         if isinstance(rows, range):
+            # The number of steps that it takes to reach the start of each run, rounded up.
             steps = np.maximum(0, -((rows.start - self.starts) // rows.step))
             reached = rows.start + steps * rows.step
             return np.where(reached < np.minimum(self.stops, rows.stop), reached, NO_ROW)
@@ -55,10 +58,10 @@ class Runs(NamedTuple):
     def within(self, other: Runs) -> Runs:
         """The rows that are in both. Each must be ascending, with no overlap."""
         edges = np.unique(np.concatenate([*self, *other]))
-        keep = self._hold(edges[:-1]) & other._hold(edges[:-1])
+        keep = self._contains(edges[:-1]) & other._contains(edges[:-1])
         return Runs(edges[:-1][keep], edges[1:][keep])
 
-    def _hold(self, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+    def _contains(self, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
         begun = np.searchsorted(self.starts, rows, "right")
         return begun > np.searchsorted(self.stops, rows, "right")
 

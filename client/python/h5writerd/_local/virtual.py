@@ -70,7 +70,7 @@ class VirtualSources:
         self._mappings = [each for each in dataset.virtual_sources() if not _is_pattern(each)]
         rows = [_rows_of(mapping.vspace) for mapping in self._mappings]
         self._rows = joined(rows)
-        self._owners = np.repeat(np.arange(len(rows)), [len(runs.starts) for runs in rows])
+        self._mapping_of_run = np.repeat(np.arange(len(rows)), [len(runs.starts) for runs in rows])
         self._checked: dict[int, _Checked] = {}
 
     @contextlib.contextmanager
@@ -88,7 +88,9 @@ class VirtualSources:
 
     def _open_sources(self, rows: Rows) -> set[str]:
         paths = set()
-        for number in np.unique(self._owners[self._rows.first_hits(rows) != NO_ROW]).tolist():
+        for number in np.unique(
+            self._mapping_of_run[self._rows.first_hits(rows) != NO_ROW]
+        ).tolist():
             if number not in self._checked:
                 self._checked[number] = self._check(self._mappings[number])
             checked = self._checked[number]
