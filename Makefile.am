@@ -12,6 +12,7 @@ PROTO_LIBS = libproto.la libbase.la
 STORE_LIBS = libapi.la libstore.la libh5.la libformat.la libcatalog.la $(PROTO_LIBS)
 
 libbase_la_SOURCES = \
+	base/clock.h \
 	base/endian.h \
 	base/error.c base/error.h \
 	base/file.c base/file.h \
@@ -30,6 +31,7 @@ libbase_la_SOURCES = \
 	base/os/posix.c \
 	base/path.c base/path.h \
 	base/ranges.c base/ranges.h \
+	base/short_text.c base/short_text.h \
 	base/text.c base/text.h
 libbase_la_LIBADD = $(BASE_LIBS) -lm
 
@@ -176,7 +178,6 @@ librescue_la_SOURCES = \
 
 libclient_la_SOURCES = \
 	client/c/client.c client/c/client.h \
-	client/c/clock.h \
 	client/c/cutter.c client/c/cutter.h \
 	client/c/dataset.c client/c/dataset.h \
 	client/c/dial.c client/c/dial.h \

@@ -18,7 +18,7 @@ struct file {
 /* Fills `err` for the negative errno `result` of trying to `action` a file, and returns -1. */
 int file_error(const char *path, const char *action, int result, struct error *err);
 
-/* These two return a negative errno. The second settles for reading if it may not write. */
+/* These two return a negative errno. The second opens for reading if it may not write. */
 int file_open(struct file *file, struct io *io, const char *path, unsigned flags);
 int file_open_best(struct file *file, struct io *io, const char *path, unsigned flags);
 /* Makes an empty file, in place of any that an earlier attempt left. */

@@ -1,7 +1,10 @@
+/* The `struct io` of the real disk. What differs between systems is in base/os. */
 #include "base/io.h"
 
+#include "base/clock.h"
+#include "base/memory.h"
 #include "base/os/os.h"
-#include "base/text.h"
+#include "base/path.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -30,32 +33,10 @@ static int checked(int result)
     return result < 0 ? -errno : result;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): realpath reports a loop of links first */
-static int system_resolve(struct io *io, const char *path, char **resolved)
+static int system_resolve(UNUSED struct io *io, const char *path, char **resolved)
 {
-    *resolved = realpath(path, NULL);
-    if (*resolved != NULL || errno != ENOENT)
-        return *resolved != NULL ? 0 : -errno;
-    char *for_folder = memory_string(path);
-    char *for_name = memory_string(path);
-    char *folder = realpath(dirname(for_folder), NULL);
-    int result = folder != NULL ? 0 : -errno;
-    char target[PATH_MAX] = {0};
-    if (folder != NULL) {
-        bool dangling = readlink(path, target, sizeof target - 1) > 0;
-        const char *name = dangling ? target : basename(for_name);
-        *resolved = *name == '/' ? memory_string(name)
-                                 : text_format("%s/%s", folder[1] != '\0' ? folder : "", name);
-        if (dangling) {
-            char *next = *resolved;
-            result = system_resolve(io, next, resolved);
-            free(next);
-        }
-    }
-    free(folder);
-    free(for_folder);
-    free(for_name);
-    return result;
+    *resolved = path_resolve(path);
+    return *resolved != NULL ? 0 : -errno;
 }
 
 static int convert_stat(int result, const struct stat *from, struct io_stat *to)
@@ -247,9 +228,7 @@ static int system_probe(UNUSED struct io *io, int fd)
 
 static double system_now(UNUSED struct io *io)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+    return clock_now();
 }
 
 static void system_sleep(UNUSED struct io *io, double seconds)

@@ -1,7 +1,7 @@
 #include "base/memory.h"
 
 #include "base/os/os.h"
-#include "base/text.h"
+#include "base/short_text.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -89,8 +89,11 @@ void buffer_printf(struct buffer *buffer, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    char *text = text_vformat(format, args);
+    char *text = NULL;
+    int length = vasprintf(&text, format, args);
     va_end(args);
+    if (length < 0)
+        memory_exhausted();
     buffer_add(buffer, text, strlen(text));
     free(text);
 }

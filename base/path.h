@@ -7,4 +7,8 @@
  * looks for readers. Returns a descriptor, or -1 and sets errno. */
 int path_open(const char *path, int flags);
 
+/* realpath(3) for a file that may not exist yet, even at the far end of a link. The caller frees
+ * the result. Returns NULL and sets errno if the file's folder cannot be found. */
+char *path_resolve(const char *path);
+
 #endif

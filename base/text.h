@@ -3,6 +3,7 @@
 #define BASE_TEXT_H
 
 #include "base/memory.h"
+#include "base/short_text.h"
 
 #include <jansson.h>
 #include <stdarg.h>
@@ -11,18 +12,6 @@
 __attribute__((format(printf, 1, 2), returns_nonnull)) char *text_format(const char *format, ...);
 __attribute__((format(printf, 1, 0), returns_nonnull)) char *text_vformat(const char *format,
                                                                           va_list args);
-
-/* Short text returned by value, for use within one expression. */
-struct short_text {
-    char text[24];
-};
-
-/* "7.8 GiB" */
-struct short_text text_size(uint64_t bytes);
-/* Sixteen hex digits. */
-struct short_text text_hex(uint64_t value);
-/* False if `text` is NULL or not sixteen hex digits. */
-bool text_parse_hex(const char *text, uint64_t *value);
 
 /* For logs and terminals: control characters and bytes that are not UTF-8 become \xNN. */
 char *text_printable(const char *text);

@@ -1,7 +1,7 @@
 /* usage: pipelined ADDRESS FIRST COUNT
  *
  * Submits 4 KiB chunks to the growing dataset x, and prints the seconds until all are durable. */
-#include "client/c/clock.h"
+#include "base/clock.h"
 #include "client/c/h5writer.h"
 
 #include <stdio.h>

@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "base/os/os.h"
+#include "base/path.h"
 #include "base/text.h"
 
 #include <dirent.h>
@@ -76,32 +77,6 @@ static int find_folder(char **folder, struct error *err)
     return *folder != NULL ? 0 : -1;
 }
 
-/* realpath(3) for a file that may not exist yet, even at the far end of a link. */
-/* NOLINTNEXTLINE(misc-no-recursion): realpath fails with ELOOP on a chain of links that is long */
-static char *resolve(const char *path)
-{
-    char *resolved = realpath(path, NULL);
-    if (resolved != NULL || errno != ENOENT)
-        return resolved;
-    const char *slash = strrchr(path, '/');
-    const char *base = slash != NULL ? slash + 1 : path;
-    char *parent = text_format("%.*s.", (int)(base - path), path);
-    char *folder = *base != '\0' ? realpath(parent, NULL) : NULL;
-    free(parent);
-    if (folder == NULL)
-        return NULL;
-    char target[PATH_MAX + 1] = {0};
-    if (readlink(path, target, PATH_MAX) < 0) {
-        resolved = text_format("%s/%s", strcmp(folder, "/") == 0 ? "" : folder, base);
-    } else {
-        char *next = text_format("%s/%s", target[0] == '/' ? "" : folder, target);
-        resolved = resolve(next);
-        free(next);
-    }
-    free(folder);
-    return resolved;
-}
-
 /* Takes over `store`. */
 static struct runtime_entry entry_of(const char *folder, char *store)
 {
@@ -116,7 +91,7 @@ int runtime_locate(const char *store, struct runtime_entry *entry, struct error 
     *entry = (struct runtime_entry){0};
     if (*store == '\0')
         return error_set(err, ERROR_USAGE, "the path of the store is empty");
-    char *resolved = resolve(store);
+    char *resolved = path_resolve(store);
     if (resolved == NULL)
         return error_set(err, ERROR_UNAVAILABLE, "%s: %s", store,
                          errno == ENOENT ? "its folder does not exist" : strerror(errno));

@@ -1,5 +1,5 @@
 /* The runtime folder, through which a client finds the daemon of a store: see "Finding a daemon"
- * in docs/protocol.md. address.h has bind and connect for its sockets. */
+ * in docs/protocol.md. Its sockets' paths may be long, so use os_bind_unix and os_connect_unix. */
 #ifndef PROTO_RUNTIME_H
 #define PROTO_RUNTIME_H
 

@@ -1,7 +1,7 @@
 #include "client/c/client.h"
 
+#include "base/clock.h"
 #include "base/text.h"
-#include "client/c/clock.h"
 #include "client/c/dataset.h"
 
 #include <inttypes.h>

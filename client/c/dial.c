@@ -1,9 +1,9 @@
 #include "client/c/dial.h"
 
+#include "base/clock.h"
 #include "base/memory.h"
 #include "base/os/os.h"
 #include "base/text.h"
-#include "client/c/clock.h"
 #include "proto/owner.h"
 
 #include <fcntl.h>

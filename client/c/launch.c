@@ -1,8 +1,8 @@
 #include "client/c/launch.h"
 
+#include "base/clock.h"
 #include "base/os/os.h"
 #include "base/text.h"
-#include "client/c/clock.h"
 
 #include <fcntl.h>
 #include <limits.h>

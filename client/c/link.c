@@ -1,7 +1,7 @@
 #include "client/c/link.h"
 
+#include "base/clock.h"
 #include "base/os/os.h"
-#include "client/c/clock.h"
 #include "client/c/dial.h"
 
 #include <openssl/err.h>

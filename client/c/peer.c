@@ -1,7 +1,7 @@
 #include "client/c/peer.h"
 
+#include "base/clock.h"
 #include "base/text.h"
-#include "client/c/clock.h"
 #include "proto/token.h"
 
 #include <limits.h>

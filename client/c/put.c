@@ -1,6 +1,6 @@
 #include "client/c/put.h"
 
-#include "client/c/clock.h"
+#include "base/clock.h"
 #include "client/c/cutter.h"
 
 #include <assert.h>

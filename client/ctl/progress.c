@@ -1,7 +1,7 @@
 #include "client/ctl/progress.h"
 
+#include "base/clock.h"
 #include "base/text.h"
-#include "client/c/clock.h"
 #include "client/ctl/output.h"
 
 #include <unistd.h>

@@ -1,5 +1,5 @@
+#include "base/clock.h"
 #include "base/os/os.h"
-#include "client/c/clock.h"
 #include "client/ctl/output.h"
 #include "client/ctl/session.h"
 

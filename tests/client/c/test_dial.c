@@ -1,5 +1,5 @@
 /* Telling a TCP peer that has no room from one that has vanished. */
-#include "client/c/clock.h"
+#include "base/clock.h"
 #include "client/c/dial.h"
 
 #include <linux/filter.h>

@@ -1,6 +1,6 @@
 /* Seconds on the monotonic clock. A wait may be INFINITY. */
-#ifndef CLIENT_CLOCK_H
-#define CLIENT_CLOCK_H
+#ifndef BASE_CLOCK_H
+#define BASE_CLOCK_H
 
 #include <errno.h>
 #include <poll.h>
