@@ -177,17 +177,18 @@ librescue_la_SOURCES = \
 	rescue/writers.c rescue/writers.h
 
 libclient_la_SOURCES = \
+	client/c/channel.c client/c/channel.h \
 	client/c/client.c client/c/client.h \
 	client/c/cutter.c client/c/cutter.h \
 	client/c/dataset.c client/c/dataset.h \
+	client/c/define.c client/c/define.h \
 	client/c/dial.c client/c/dial.h \
 	client/c/launch.c client/c/launch.h \
-	client/c/link.c client/c/link.h \
 	client/c/peer.c client/c/peer.h \
 	client/c/put.c client/c/put.h \
-	client/c/result.c \
+	client/c/result.c client/c/result.h \
 	client/c/store.c \
-	client/c/stream.c
+	client/c/stream.c client/c/stream.h
 
 libnpy_la_SOURCES = \
 	client/ctl/literal.c client/ctl/literal.h \
@@ -233,12 +234,15 @@ h5writerctl_SOURCES = \
 	client/ctl/findings.c client/ctl/findings.h \
 	client/ctl/help.c \
 	client/ctl/import.c \
+	client/ctl/invocation.c client/ctl/invocation.h \
+	client/ctl/listing.c client/ctl/listing.h \
 	client/ctl/longdouble.c client/ctl/longdouble.h \
 	client/ctl/main.c \
 	client/ctl/outcome.c client/ctl/outcome.h \
 	client/ctl/output.c client/ctl/output.h \
 	client/ctl/progress.c client/ctl/progress.h \
 	client/ctl/repair.c \
+	client/ctl/reply.c client/ctl/reply.h \
 	client/ctl/resume.c \
 	client/ctl/session.c client/ctl/session.h \
 	client/ctl/stats.c \

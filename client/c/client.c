@@ -1,14 +1,47 @@
 #include "client/c/client.h"
 
 #include "base/clock.h"
+#include "base/map.h"
 #include "base/text.h"
 #include "client/c/dataset.h"
 
+#include <assert.h>
 #include <inttypes.h>
 
+#define WINDOW_REQUESTS 4096
+#define WINDOW_BYTES (64 * MIB)
 #define LONGEST_PAUSE 2.0
+/* Submitted requests gather for at most this long, as long as they are small and more are coming.
+ */
+#define GATHER_SECONDS 0.001
+#define GATHER_BYTES (MIB / 4)
+/* A put uses its request's id as its upload's. Other uploads count from here. */
+#define FIRST_UPLOAD (UINT64_C(1) << 52)
 
-static struct request **slot_of(h5writer *store, uint64_t id)
+struct h5writer {
+    struct peer *peer;
+    double timeout;
+    struct channel *channel; /* NULL while there is no connection */
+    uint64_t connections;    /* how many there have been */
+    bool reconnects;
+    bool stopped;         /* the daemon said that it was told to stop */
+    bool gave_up;         /* requests were failed for want of a daemon, which has not come back */
+    double stalled_since; /* the first loss since the last reply, or 0 */
+    double polled_at;
+
+    struct client_request *window[WINDOW_REQUESTS]; /* those without a reply, by id */
+    uint64_t floor, next_id;
+    uint64_t held_bytes;
+    struct error deferred; /* the first failure of a detached request */
+    uint64_t deferred_count;
+
+    uint64_t uploads; /* how many client_begin_upload has begun */
+    VEC(struct h5writer_dataset *) datasets;
+    h5writer_options callbacks; /* only the callbacks and their context are set */
+    struct map notices;         /* those already passed on, as keys */
+};
+
+static struct client_request **slot_of(h5writer *store, uint64_t id)
 {
     return &store->window[id % WINDOW_REQUESTS];
 }
@@ -27,15 +60,17 @@ static void pass_notices(h5writer *store, const json_t *message)
     const json_t *notices = json_object_get(message, "notices");
     for (size_t i = 0; i < json_array_size(notices); i++) {
         const char *text = json_string_value(json_array_get(notices, i));
-        if (text != NULL && json_object_get(store->notices, text) == NULL) {
-            json_object_set_new(store->notices, text, json_true());
+        if (text != NULL && map_get(&store->notices, text, strlen(text)) == NULL) {
+            map_add(&store->notices, text, strlen(text), store);
             notify(store, text);
         }
     }
 }
 
-static void settle(h5writer *store, struct request *request)
+/* Takes a request that has its result out of the window. */
+static void complete(h5writer *store, struct client_request *request)
 {
+    assert(*slot_of(store, request->id) == request && store->held_bytes >= request->held_bytes);
     *slot_of(store, request->id) = NULL;
     while (store->floor < store->next_id && *slot_of(store, store->floor) == NULL)
         store->floor++;
@@ -55,56 +90,59 @@ static void settle(h5writer *store, struct request *request)
 static void abandon(h5writer *store, const struct error *why)
 {
     while (store->floor < store->next_id) {
-        struct request *request = *slot_of(store, store->floor);
+        struct client_request *request = *slot_of(store, store->floor);
         enum error_code code = why->code;
         if (request->sent && code != ERROR_STORAGE)
             code = ERROR_UNKNOWN;
         else if (!request->sent && code == ERROR_UNKNOWN)
             code = ERROR_UNAVAILABLE;
         error_format(&request->error, code, "%s", why->message);
-        settle(store, request);
+        complete(store, request);
     }
     store->stalled_since = 0;
     store->gave_up = true;
 }
 
-static void transmit(h5writer *store, struct request *request)
+static void transmit(h5writer *store, struct client_request *request)
 {
-    request->send(store, request);
+    assert(!request->done && request->id >= store->floor); /* I5: the daemon still has its result */
+    request->send(request, store->channel, store->floor);
     request->sent = true;
 }
 
-static bool may_pass(enum error_code code)
+static bool is_transient(enum error_code code)
 {
     return code == ERROR_UNAVAILABLE || code == ERROR_BUSY || code == ERROR_LIMIT;
 }
 
-int client_connect(h5writer *store, struct error *err)
+static int reconnect(h5writer *store, struct error *err)
 {
-    if (store->link != NULL)
+    if (store->channel != NULL)
         return 0;
-    if (store->stopped && (peer_is_private(&store->peer) || !store->reconnects))
-        return error_set(err, ERROR_UNAVAILABLE, "%s: the daemon was stopped", store->peer.label);
+    if (store->stopped && (peer_is_private(store->peer) || !store->reconnects))
+        return error_set(err, ERROR_UNAVAILABLE, "%s: the daemon was stopped",
+                         peer_label(store->peer));
     if (!store->reconnects)
-        return error_set(err, ERROR_UNAVAILABLE, "%s: the daemon has gone", store->peer.label);
+        return error_set(err, ERROR_UNAVAILABLE, "%s: the daemon has gone",
+                         peer_label(store->peer));
     if (store->stalled_since == 0)
         store->stalled_since = clock_now();
     /* The pause grows with the stall, also if the daemon greets us and then dies each time. */
     int result = error_set(err, ERROR_UNAVAILABLE, "%s: the connection is lost again and again",
-                           store->peer.label);
+                           peer_label(store->peer));
     while (result != 0) {
         double stalled = clock_now() - store->stalled_since;
-        if (!may_pass(err->code))
+        if (!is_transient(err->code))
             return -1;
-        if (stalled > store->peer.timeout)
-            return error_advise(err, "Gave up after %g s", store->peer.timeout);
+        if (stalled > store->timeout)
+            return error_advise(err, "Gave up after %g s", store->timeout);
         clock_sleep(MIN(0.005 + stalled / 4, LONGEST_PAUSE));
-        result = peer_connect(&store->peer, &store->link, err);
+        result = peer_connect(store->peer, &store->channel, err);
     }
     error_clear(err);
     store->connections++;
     store->stopped = store->gave_up = false;
-    pass_notices(store, store->peer.welcome);
+    pass_notices(store, peer_welcome(store->peer));
     for (uint64_t id = store->floor; id < store->next_id; id++)
         if (*slot_of(store, id) != NULL)
             transmit(store, *slot_of(store, id));
@@ -113,12 +151,12 @@ int client_connect(h5writer *store, struct error *err)
 
 static void lose_link(h5writer *store, struct error *why)
 {
-    link_close(store->link);
-    store->link = NULL;
-    error_prefix(why, "%s", store->peer.label);
+    channel_close(store->channel);
+    store->channel = NULL;
+    error_prefix(why, "%s", peer_label(store->peer));
     if (!store->reconnects || why->code == ERROR_UNKNOWN || why->code == ERROR_STORAGE) {
         abandon(store, why);
-    } else if (!store->stopped || !peer_is_private(&store->peer)) {
+    } else if (!store->stopped || !peer_is_private(store->peer)) {
         error_suffix(why, "Connecting again");
         notify(store, why->message);
     }
@@ -142,7 +180,7 @@ static int handle_reply(h5writer *store, const struct reply *reply, struct error
 {
     if (reply->id == 0)
         return handle_farewell(store, reply->message, err);
-    struct request *request = *slot_of(store, reply->id);
+    struct client_request *request = *slot_of(store, reply->id);
     if (request == NULL || request->id != reply->id)
         return error_set(err, ERROR_PROTOCOL, "the daemon answered a request that is not open");
     store->stalled_since = 0;
@@ -154,19 +192,19 @@ static int handle_reply(h5writer *store, const struct reply *reply, struct error
         request->reply = json_incref(reply->message);
         pass_notices(store, reply->message);
     }
-    settle(store, request);
+    complete(store, request);
     return 0;
 }
 
-/* Handles the replies at hand. With `wait`, it first gets one, or loses or regains the link. */
+/* Handles the replies at hand. With `wait`, it first gets one, or loses or regains the channel. */
 static void advance(h5writer *store, bool wait)
 {
     struct error err = {0};
-    if (store->link == NULL && wait && client_connect(store, &err) != 0)
+    if (store->channel == NULL && wait && reconnect(store, &err) != 0)
         abandon(store, &err);
-    for (; store->link != NULL; wait = false) {
+    for (; store->channel != NULL; wait = false) {
         struct reply reply = {0};
-        int found = link_receive(store->link, wait, &reply, &err);
+        int found = channel_receive(store->channel, wait, &reply, &err);
         if (found == 0)
             break;
         if (found < 0 || handle_reply(store, &reply, &err) != 0)
@@ -178,11 +216,11 @@ static void advance(h5writer *store, bool wait)
 
 void client_poll(h5writer *store)
 {
-    if (store->link != NULL) {
-        link_flush(store->link);
-        link_poll(store->link);
+    if (store->channel != NULL) {
+        channel_flush(store->channel);
+        channel_poll(store->channel);
     }
-    advance(store, store->link == NULL && store->floor < store->next_id);
+    advance(store, store->channel == NULL && store->floor < store->next_id);
     store->polled_at = clock_now();
 }
 
@@ -192,18 +230,28 @@ static bool has_room(const h5writer *store, uint64_t bytes)
            (store->held_bytes == 0 || bytes == 0 || store->held_bytes + bytes <= WINDOW_BYTES);
 }
 
-void client_send(h5writer *store, struct request *request)
+void client_send(h5writer *store, struct client_request *request)
 {
     while (!has_room(store, request->held_bytes))
         advance(store, true);
     request->id = store->next_id++;
+    assert(*slot_of(store, request->id) == NULL);
     *slot_of(store, request->id) = request;
     store->held_bytes += request->held_bytes;
-    if (store->link != NULL)
+    if (store->channel != NULL)
         transmit(store, request);
 }
 
-int client_wait(h5writer *store, struct request *request, struct error *err)
+void client_submit(h5writer *store, struct client_request *request)
+{
+    bool large = request->held_bytes >= GATHER_BYTES;
+    request->detached = true;
+    client_send(store, request);
+    if (large || clock_now() - store->polled_at > GATHER_SECONDS)
+        client_poll(store);
+}
+
+int client_wait(h5writer *store, struct client_request *request, struct error *err)
 {
     while (!request->done)
         advance(store, true);
@@ -215,19 +263,20 @@ int client_wait(h5writer *store, struct request *request, struct error *err)
     return -1;
 }
 
-static void send_message(h5writer *store, const struct request *request)
+static void send_message(const struct client_request *request, struct channel *channel,
+                         uint64_t floor)
 {
-    json_object_set_new(request->message, "floor", json_integer((json_int_t)store->floor));
-    frame_add_message(link_output(store->link), request->id, request->message, NULL, 0);
+    json_object_set_new(request->message, "floor", json_integer((json_int_t)floor));
+    frame_add_message(channel_output(channel), request->id, request->message, NULL, 0);
 }
 
-void client_send_message(h5writer *store, struct request *request, json_t *message)
+void client_send_message(h5writer *store, struct client_request *request, json_t *message)
 {
-    *request = (struct request){.send = send_message, .message = message};
+    *request = (struct client_request){.send = send_message, .message = message};
     const size_t room_for_floor = 32;
     size_t size = json_dumpb(message, NULL, 0, JSON_COMPACT) + room_for_floor;
     size_t limit =
-        (size_t)json_integer_value(json_object_get(store->peer.welcome, "message_limit"));
+        (size_t)json_integer_value(json_object_get(peer_welcome(store->peer), "message_limit"));
     if (message == NULL) /* json_pack refused it */
         error_format(&request->error, ERROR_USAGE, "a name or text is missing, or is not UTF-8");
     else if (size > limit)
@@ -245,11 +294,11 @@ static bool moves_epoch(const json_t *message)
            json_is_true(json_object_get(message, "overwrite"));
 }
 
-int client_reply(h5writer *store, struct request *request, json_t **reply, struct error *err)
+int client_reply(h5writer *store, struct client_request *request, json_t **reply, struct error *err)
 {
     int result = client_wait(store, request, err);
     if (result == 0 && moves_epoch(request->message))
-        json_object_set(store->peer.hello, "epoch", json_object_get(request->reply, "epoch"));
+        peer_set_epoch(store->peer, json_object_get(request->reply, "epoch"));
     json_decref(request->message);
     if (reply != NULL)
         *reply = request->reply;
@@ -260,7 +309,7 @@ int client_reply(h5writer *store, struct request *request, json_t **reply, struc
 
 int client_call(h5writer *store, json_t *message, json_t **reply, struct error *err)
 {
-    struct request request;
+    struct client_request request;
     client_send_message(store, &request, message);
     return client_reply(store, &request, reply, err);
 }
@@ -285,14 +334,57 @@ int client_drain(h5writer *store, struct error *err)
     return client_take_deferred(store, err);
 }
 
+int client_begin_upload(h5writer *store, struct client_upload *upload, struct error *err)
+{
+    client_poll(store); /* to learn of a daemon that went away while we were idle */
+    if (reconnect(store, err) != 0)
+        return -1;
+    store->stalled_since = 0; /* no reply will come to say so while the upload lasts */
+    *upload = (struct client_upload){FIRST_UPLOAD + store->uploads++, store->connections};
+    return 0;
+}
+
+struct channel *client_upload_channel(const h5writer *store, struct client_upload upload)
+{
+    return store->connections == upload.connection ? store->channel : NULL;
+}
+
+const struct peer *client_peer(const h5writer *store)
+{
+    return store->peer;
+}
+
+bool client_saw_stop(const h5writer *store)
+{
+    return store->stopped;
+}
+
+void client_mute(h5writer *store)
+{
+    store->callbacks.on_notice = NULL;
+}
+
+h5writer_dataset *client_keep_dataset(h5writer *store, h5writer_dataset *dataset)
+{
+    vec_foreach (known, &store->datasets)
+        if ((*known)->id == dataset->id) {
+            dataset_free(dataset);
+            return *known;
+        }
+    dataset->store = store;
+    vec_push(&store->datasets, dataset);
+    return dataset;
+}
+
 void client_free(h5writer *store)
 {
-    link_close(store->link);
-    peer_clear(&store->peer);
+    assert(store->floor == store->next_id);
+    channel_close(store->channel);
+    peer_free(store->peer);
     vec_foreach (dataset, &store->datasets)
         dataset_free(*dataset);
     vec_free(&store->datasets);
-    json_decref(store->notices);
+    map_clear(&store->notices);
     error_clear(&store->deferred);
     free(store);
 }
@@ -300,20 +392,23 @@ void client_free(h5writer *store)
 int client_open(const struct peer_options *options, const h5writer_options *callbacks,
                 h5writer **store, struct error *err)
 {
+    struct peer *peer = peer_new(options, err);
+    if (peer == NULL)
+        return -1;
     h5writer *made = memory_zeroed(sizeof *made);
+    made->peer = peer;
     made->reconnects = !options->observer;
     made->connections = 1;
     made->floor = made->next_id = 2; /* the greeting has 1 */
     made->callbacks = (h5writer_options){.on_commit = callbacks->on_commit,
                                          .on_notice = callbacks->on_notice,
                                          .context = callbacks->context};
-    made->notices = json_object();
-    if (peer_init(&made->peer, options, err) != 0 ||
-        peer_connect(&made->peer, &made->link, err) != 0) {
+    made->timeout = options->timeout;
+    if (peer_connect(peer, &made->channel, err) != 0) {
         client_free(made);
         return -1;
     }
-    pass_notices(made, made->peer.welcome);
+    pass_notices(made, peer_welcome(made->peer));
     *store = made;
     return 0;
 }
@@ -325,7 +420,7 @@ static int say_goodbye(h5writer *store, struct error *err)
         return -1;
     /* A daemon that stops closes the connection once it has let go of the store. */
     store->reconnects = false;
-    while (json_is_true(json_object_get(reply, "stopping")) && store->link != NULL)
+    while (json_is_true(json_object_get(reply, "stopping")) && store->channel != NULL)
         advance(store, true);
     json_decref(reply);
     return 0;

@@ -1,52 +1,42 @@
 /* The core of libh5writer, which h5writerctl uses too: requests in flight, their replies, and
- * resending after a lost connection. Replies are read only from within these calls. */
+ * sending them again after a lost connection. It has no thread and no event loop. Replies are read
+ * only from within these calls, which one thread makes at a time.
+ *
+ * A client is connected or it is not. When it loses its connection, an observer fails its open
+ * requests. A producer keeps them, and connects again when it next has to wait, until its timeout.
+ *
+ * Each request has a serial, its id, and stays in the window until it has its result. The floor is
+ * the lowest serial without one. After connecting again the client sends the whole window, in
+ * order and under the same serials. That is safe because the daemon applies a serial once, and
+ * keeps the results from the floor on (I5). A request that went out and gets no reply fails with
+ * ERROR_UNKNOWN, unless the daemon has said that it was not applied.
+ *
+ * Below this file, peer.h reaches and greets the daemon, and channel.h carries frames. Above it lie
+ * the functions of h5writer.h, in store.c, define.c, put.c and stream.c. */
 #ifndef CLIENT_CLIENT_H
 #define CLIENT_CLIENT_H
 
 #include "client/c/h5writer.h"
 #include "client/c/peer.h"
 
-#define WINDOW_REQUESTS 4096
-#define WINDOW_BYTES (64 * MIB)
-
-struct request {
-    /* Writes the request to the store's link. It is called again after each reconnect. */
-    void (*send)(h5writer *store, const struct request *request);
-    json_t *message; /* for a request that is one */
-    /* If set, nobody waits for it: the store frees it, and keeps its failure for client_drain. */
-    bool detached;
+/* The caller zeroes one and sets the first part, and keeps it in place until it is done. */
+struct client_request {
+    /* Writes the request to a channel. It is called again for each new connection. */
+    void (*send)(const struct client_request *request, struct channel *channel, uint64_t floor);
+    json_t *message;     /* for a request that is one */
     uint64_t held_bytes; /* counted against the window */
-    uint64_t chunk;      /* what the ack said */
+    uint64_t chunk;      /* of a commit; its ack overwrites this */
 
+    /* The client sets these. */
     uint64_t id;
+    bool detached; /* it came through client_submit */
     bool sent;
     bool done;
     json_t *reply;
     struct error error;
 };
 
-struct h5writer {
-    struct peer peer;
-    struct link *link;    /* NULL while there is no connection */
-    uint64_t connections; /* how many there have been */
-    bool reconnects;
-    bool stopped;         /* the daemon said that it was told to stop */
-    bool gave_up;         /* requests were failed for want of a daemon, which has not come back */
-    double stalled_since; /* the first loss since the last reply, or 0 */
-    double polled_at;
-
-    struct request *window[WINDOW_REQUESTS]; /* those without a reply, by id */
-    uint64_t floor, next_id;
-    uint64_t held_bytes;
-    struct error deferred; /* the first failure of a detached request */
-    uint64_t deferred_count;
-
-    uint64_t streams; /* how many have begun */
-    VEC(struct h5writer_dataset *) datasets;
-    h5writer_options callbacks; /* only the callbacks and their context are set */
-    json_t *notices;            /* those already passed on, as keys */
-};
-
+/* Connects and greets. Of `callbacks` it uses only the functions and their context. */
 int client_open(const struct peer_options *options, const h5writer_options *callbacks,
                 h5writer **store, struct error *err);
 /* Says goodbye, unless the daemon has gone, and frees the store whatever the result. */
@@ -54,26 +44,45 @@ int client_close(h5writer *store, struct error *err);
 /* Hangs up without a word. No request may be open. */
 void client_free(h5writer *store);
 
+const struct peer *client_peer(const h5writer *store);
+/* Whether the daemon has said that it was told to stop. */
+bool client_saw_stop(const h5writer *store);
+/* Passes on no further notices. */
+void client_mute(h5writer *store);
+/* Takes over a dataset, and returns the client's only one with that id, which lasts as it does. */
+h5writer_dataset *client_keep_dataset(h5writer *store, h5writer_dataset *dataset);
+
 /* Sends a request as soon as the window has room. Any failure becomes the request's own. */
-void client_send(h5writer *store, struct request *request);
-/* The same for a message, whose reference it takes over. Follow with client_reply. */
-void client_send_message(h5writer *store, struct request *request, json_t *message);
-int client_wait(h5writer *store, struct request *request, struct error *err);
+void client_send(h5writer *store, struct client_request *request);
+/* The same for a request that nobody waits for, which lies at the start of an allocation. The
+ * client frees it, and keeps its failure for client_take_deferred. Small ones gather briefly. */
+void client_submit(h5writer *store, struct client_request *request);
+/* Sends a message, whose reference it takes over. Follow with client_reply. */
+void client_send_message(h5writer *store, struct client_request *request, json_t *message);
+/* Waits until a request is done, and hands over its error. The caller releases its reply. */
+int client_wait(h5writer *store, struct client_request *request, struct error *err);
 /* Waits for the reply to a message. The caller releases `*reply`; `reply` may be NULL. */
-int client_reply(h5writer *store, struct request *request, json_t **reply, struct error *err);
+int client_reply(h5writer *store, struct client_request *request, json_t **reply,
+                 struct error *err);
 /* client_send_message and client_reply in one. */
 int client_call(h5writer *store, json_t *message, json_t **reply, struct error *err);
 
 /* Sends what has gathered and handles the replies that have come, without waiting for more. */
 void client_poll(h5writer *store);
-/* Makes sure that there is a link. */
-int client_connect(h5writer *store, struct error *err);
 /* Hands over the failure of detached requests, if there is one. client_drain first waits for all
  * requests. */
 int client_take_deferred(h5writer *store, struct error *err);
 int client_drain(h5writer *store, struct error *err);
 
-/* Turns 0 or -1 into a public function's result, and moves the message to h5writer_error. */
-h5writer_result client_result(int result, struct error *err);
+/* Pieces that the client does not keep, so that they last only as long as their connection. */
+struct client_upload {
+    uint64_t id;
+    uint64_t connection;
+};
+
+/* Connects first, if need be. */
+int client_begin_upload(h5writer *store, struct client_upload *upload, struct error *err);
+/* Where to send the upload's pieces, or NULL once its connection is lost. */
+struct channel *client_upload_channel(const h5writer *store, struct client_upload upload);
 
 #endif

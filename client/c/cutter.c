@@ -2,9 +2,22 @@
 
 #include "base/hash.h"
 
+#include <assert.h>
+
 #define SHARED_PIECE_SIZE MIB
 
-void cutter_init(struct cutter *cutter, const h5writer_dataset *dataset, uint64_t upload)
+struct cutter {
+    const h5writer_dataset *dataset;
+    uint64_t upload;
+    size_t axis;        /* along which slabs follow one another */
+    uint64_t step_size; /* bytes of one index of that axis */
+    uint64_t position;  /* the index at which the next slab starts */
+    bool direct;        /* a tile spans exactly the later axes */
+    struct buffer slab; /* the start of a slab whose end has not come */
+    struct buffer tile;
+};
+
+static void cutter_init(struct cutter *cutter, const h5writer_dataset *dataset, uint64_t upload)
 {
     *cutter = (struct cutter){
         .dataset = dataset, .upload = upload, .step_size = dataset->fill.count, .direct = true};
@@ -16,13 +29,33 @@ void cutter_init(struct cutter *cutter, const h5writer_dataset *dataset, uint64_
     }
 }
 
-void cutter_clear(struct cutter *cutter)
+static void cutter_clear(struct cutter *cutter)
 {
     vec_free(&cutter->slab);
     vec_free(&cutter->tile);
 }
 
-static void send_bytes(const struct cutter *cutter, struct link *link, const char *bytes,
+struct cutter *cutter_new(const h5writer_dataset *dataset, uint64_t upload)
+{
+    struct cutter *cutter = memory_zeroed(sizeof *cutter);
+    cutter_init(cutter, dataset, upload);
+    return cutter;
+}
+
+void cutter_free(struct cutter *cutter)
+{
+    cutter_clear(cutter);
+    free(cutter);
+}
+
+bool cutter_keeps_order(const h5writer_dataset *dataset)
+{
+    struct cutter cutter;
+    cutter_init(&cutter, dataset, 0);
+    return cutter.direct;
+}
+
+static void send_bytes(const struct cutter *cutter, struct channel *channel, const char *bytes,
                        size_t size)
 {
     bool shared = cutter->dataset->shared;
@@ -30,8 +63,8 @@ static void send_bytes(const struct cutter *cutter, struct link *link, const cha
         size_t length = shared ? MIN(size, SHARED_PIECE_SIZE) : size;
         uint64_t hash = XXH3_64bits(bytes, length);
         struct piece piece = {cutter->dataset->id, shared ? PIECE_ROWS : PIECE_TILE, hash};
-        frame_add_piece(link_output(link), cutter->upload, &piece, (uint32_t)length, hash);
-        link_send(link, bytes, length);
+        frame_add_piece(channel_output(channel), cutter->upload, &piece, (uint32_t)length, hash);
+        channel_send(channel, bytes, length);
         bytes += length;
         size -= length;
     }
@@ -75,14 +108,15 @@ static bool next_tile(struct grid *grid)
     return false;
 }
 
-static void cut_slab(struct cutter *cutter, struct link *link, const char *bytes, size_t size)
+static void cut_slab(struct cutter *cutter, struct channel *channel, const char *bytes, size_t size)
 {
     const h5writer_dataset *dataset = cutter->dataset;
+    assert(size % cutter->step_size == 0);
     uint64_t steps = size / cutter->step_size;
     if (cutter->axis > 0)
         cutter->position = (cutter->position + steps) % dataset->shape[cutter->axis];
     if (cutter->direct && steps == dataset->tile[cutter->axis]) {
-        send_bytes(cutter, link, bytes, size);
+        send_bytes(cutter, channel, bytes, size);
         return;
     }
     struct grid grid = {.rank = dataset->rank - cutter->axis, .fill = &dataset->fill};
@@ -94,7 +128,7 @@ static void cut_slab(struct cutter *cutter, struct link *link, const char *bytes
     do {
         cutter->tile.count = 0;
         gather(&grid, 0, bytes, size, &cutter->tile);
-        send_bytes(cutter, link, cutter->tile.items, cutter->tile.count);
+        send_bytes(cutter, channel, cutter->tile.items, cutter->tile.count);
     } while (next_tile(&grid));
 }
 
@@ -108,11 +142,11 @@ static uint64_t slab_size(const struct cutter *cutter)
     return dataset->shared ? UINT64_MAX : steps * cutter->step_size;
 }
 
-void cutter_write(struct cutter *cutter, struct link *link, const char *bytes, size_t size,
+void cutter_write(struct cutter *cutter, struct channel *channel, const char *bytes, size_t size,
                   bool last)
 {
     if (cutter->dataset->shared && cutter->direct) {
-        send_bytes(cutter, link, bytes, size);
+        send_bytes(cutter, channel, bytes, size);
         return;
     }
     struct buffer *slab = &cutter->slab;
@@ -121,15 +155,24 @@ void cutter_write(struct cutter *cutter, struct link *link, const char *bytes, s
         size_t taken = MIN(size, wanted);
         bool ends = taken == wanted || last;
         if (ends && slab->count == 0) {
-            cut_slab(cutter, link, bytes, taken);
+            cut_slab(cutter, channel, bytes, taken);
         } else {
             buffer_add(slab, bytes, taken);
             if (ends) {
-                cut_slab(cutter, link, slab->items, slab->count);
+                cut_slab(cutter, channel, slab->items, slab->count);
                 slab->count = 0;
             }
         }
         bytes += taken;
         size -= taken;
     }
+}
+
+void cutter_send_part(const h5writer_dataset *dataset, uint64_t upload, struct channel *channel,
+                      const char *bytes, size_t size)
+{
+    struct cutter cutter;
+    cutter_init(&cutter, dataset, upload);
+    cutter_write(&cutter, channel, bytes, size, true);
+    cutter_clear(&cutter);
 }

@@ -5,24 +5,22 @@
 #ifndef CLIENT_CUTTER_H
 #define CLIENT_CUTTER_H
 
+#include "client/c/channel.h"
 #include "client/c/dataset.h"
-#include "client/c/link.h"
 
-struct cutter {
-    const h5writer_dataset *dataset;
-    uint64_t upload;
-    size_t axis;        /* along which slabs follow one another */
-    uint64_t step_size; /* bytes of one index of that axis */
-    uint64_t position;  /* the index at which the next slab starts */
-    bool direct;        /* a tile spans exactly the later axes */
-    struct buffer slab; /* the start of a slab whose end has not come */
-    struct buffer tile;
-};
+/* Sends a whole part, which must be whole rows. */
+void cutter_send_part(const h5writer_dataset *dataset, uint64_t upload, struct channel *channel,
+                      const char *bytes, size_t size);
+/* Whether a part's bytes lie in its tiles in the order in which they are given. */
+bool cutter_keeps_order(const h5writer_dataset *dataset);
 
-void cutter_init(struct cutter *cutter, const h5writer_dataset *dataset, uint64_t upload);
+/* For a part that comes in several writes. */
+struct cutter;
+
+struct cutter *cutter_new(const h5writer_dataset *dataset, uint64_t upload);
 /* With `last`, these bytes end the part, which must be whole rows. */
-void cutter_write(struct cutter *cutter, struct link *link, const char *bytes, size_t size,
+void cutter_write(struct cutter *cutter, struct channel *channel, const char *bytes, size_t size,
                   bool last);
-void cutter_clear(struct cutter *cutter);
+void cutter_free(struct cutter *cutter);
 
 #endif

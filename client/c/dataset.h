@@ -1,4 +1,4 @@
-/* What the client knows of a dataset, and definitions in the protocol's form. */
+/* What the client knows of a dataset: the daemon's description of it, parsed. It never changes. */
 #ifndef CLIENT_DATASET_H
 #define CLIENT_DATASET_H
 
@@ -22,19 +22,14 @@ struct h5writer_dataset {
     struct buffer fill; /* one element */
 };
 
-/* Creates or checks a dataset, taking over the reference to its definition. */
-int dataset_require(h5writer *store, json_t *definition, h5writer_dataset **dataset,
-                    struct error *err);
-int dataset_find(h5writer *store, const char *name, h5writer_dataset **dataset, struct error *err);
+/* Returns NULL unless it describes a dataset that has chunks. */
+h5writer_dataset *dataset_from_description(json_t *description, struct error *err);
 void dataset_free(h5writer_dataset *dataset);
 
+/* Fails if a caller passed NULL, or a dataset of another handle. */
+int dataset_check_owner(const h5writer_dataset *dataset, const h5writer *store, struct error *err);
 /* How many rows `size` bytes are. Fails unless they are whole and fit in a chunk. */
 int dataset_count_rows(const h5writer_dataset *dataset, uint64_t size, uint64_t *rows,
                        struct error *err);
-
-/* The protocol's form of a type as h5writer_definition spells it, and of a shape. */
-int dataset_type_json(const char *type, json_t **json, struct error *err);
-json_t *dataset_shape_json(size_t rank, const uint64_t *shape);
-json_t *dataset_bytes_json(const void *bytes, size_t size);
 
 #endif

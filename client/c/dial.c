@@ -48,7 +48,7 @@ static int dial_tcp(const struct addrinfo *peer, double timeout)
     if (fd < 0)
         return -1;
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
-    /* Keepalives notice a dead link after 25 s, but only while nothing waits to be sent. */
+    /* Keepalives notice a dead network after 25 s, but only while nothing waits to be sent. */
     os_tcp_keep_alive(fd, 10, 5, UNANSWERED_TRIES);
     if (connect(fd, peer->ai_addr, peer->ai_addrlen) != 0 && errno != EINPROGRESS)
         return give_up(fd);

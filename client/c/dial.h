@@ -1,4 +1,4 @@
-/* Sockets and TLS sessions, set up for a link. */
+/* Sockets and TLS sessions, set up for a channel. */
 #ifndef CLIENT_DIAL_H
 #define CLIENT_DIAL_H
 

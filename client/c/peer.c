@@ -12,12 +12,25 @@
  * reach, such as another user's daemon. A daemon has none while it starts. */
 #define UNMARKED_SECONDS 10.0
 
+struct peer {
+    char *label; /* for messages */
+    struct address address;
+    struct runtime_entry entry; /* zeroed unless the target is a path */
+    enum launch_mode launch;
+    bool launched; /* we started the daemon */
+    char *token;
+    char *cafile;
+    double timeout;
+    json_t *hello;   /* with the store and epoch that we know, once we do */
+    json_t *welcome; /* the latest */
+};
+
 static json_t *producer_name(const char *given)
 {
     if (given != NULL)
         return text_json(given);
-    char host[HOST_NAME_MAX + 1] = {0};
-    (void)gethostname(host, HOST_NAME_MAX);
+    char host[_POSIX_HOST_NAME_MAX + 1] = {0};
+    (void)gethostname(host, _POSIX_HOST_NAME_MAX);
     char *name = text_format("%s:%d", host, getpid());
     json_t *json = text_json(name);
     free(name);
@@ -47,8 +60,9 @@ static int locate(struct peer *peer, const struct peer_options *options, struct 
     return 0;
 }
 
-int peer_init(struct peer *peer, const struct peer_options *options, struct error *err)
+struct peer *peer_new(const struct peer_options *options, struct error *err)
 {
+    struct peer *peer = memory_zeroed(sizeof *peer);
     *peer = (struct peer){.label = memory_string(options->target),
                           .cafile = options->cafile != NULL ? memory_string(options->cafile) : NULL,
                           .timeout = options->timeout,
@@ -56,10 +70,13 @@ int peer_init(struct peer *peer, const struct peer_options *options, struct erro
                                              PROTOCOL_VERSION, "client", token_nonce().text, 16,
                                              "name", producer_name(options->name), "observer",
                                              options->observer)};
-    return locate(peer, options, err);
+    if (locate(peer, options, err) == 0)
+        return peer;
+    peer_free(peer);
+    return NULL;
 }
 
-void peer_clear(struct peer *peer)
+void peer_free(struct peer *peer)
 {
     free(peer->label);
     address_clear(&peer->address);
@@ -68,6 +85,37 @@ void peer_clear(struct peer *peer)
     free(peer->cafile);
     json_decref(peer->hello);
     json_decref(peer->welcome);
+    free(peer);
+}
+
+void peer_set_epoch(struct peer *peer, json_t *epoch)
+{
+    json_object_set(peer->hello, "epoch", epoch);
+}
+
+const char *peer_label(const struct peer *peer)
+{
+    return peer->label;
+}
+
+const json_t *peer_welcome(const struct peer *peer)
+{
+    return peer->welcome;
+}
+
+bool peer_is_local(const struct peer *peer)
+{
+    return peer->address.kind == ADDRESS_UNIX;
+}
+
+bool peer_was_launched(const struct peer *peer)
+{
+    return peer->launched;
+}
+
+bool peer_is_observed(const struct peer *peer)
+{
+    return json_is_true(json_object_get(peer->hello, "observer"));
 }
 
 bool peer_is_private(const struct peer *peer)
@@ -76,11 +124,12 @@ bool peer_is_private(const struct peer *peer)
 }
 
 /* Replaces `*answer`. A greeting changes nothing, so its id need not be a fresh serial. */
-static int exchange(struct link *link, const json_t *message, json_t **answer, struct error *err)
+static int exchange(struct channel *channel, const json_t *message, json_t **answer,
+                    struct error *err)
 {
     struct reply reply;
-    frame_add_message(link_output(link), 1, message, NULL, 0);
-    if (link_receive(link, true, &reply, err) < 0) {
+    frame_add_message(channel_output(channel), 1, message, NULL, 0);
+    if (channel_receive(channel, true, &reply, err) < 0) {
         if (err->code == ERROR_UNKNOWN)
             err->code = ERROR_UNAVAILABLE;
         return -1;
@@ -92,12 +141,13 @@ static int exchange(struct link *link, const json_t *message, json_t **answer, s
     return error_from_json(*answer, err);
 }
 
-static int authenticate(struct peer *peer, struct link *link, json_t **answer, struct error *err)
+static int authenticate(struct peer *peer, struct channel *channel, json_t **answer,
+                        struct error *err)
 {
     struct token_hex nonce = token_nonce();
     struct token_hex challenge;
     json_object_set_new(peer->hello, "nonce", json_string(nonce.text));
-    if (exchange(link, peer->hello, answer, err) != 0)
+    if (exchange(channel, peer->hello, answer, err) != 0)
         return err->code == ERROR_UNAVAILABLE && peer->address.kind == ADDRESS_TCP &&
                        peer->welcome == NULL
                    ? error_advise(err, "If that port is encrypted, use tls://")
@@ -106,7 +156,7 @@ static int authenticate(struct peer *peer, struct link *link, json_t **answer, s
         return error_set(err, ERROR_DENIED, "the peer did not ask for the token");
     json_t *auth = json_pack("{ss ss}", "op", "auth", "proof",
                              token_proof(peer->token, "client", nonce.text, challenge.text).text);
-    int result = exchange(link, auth, answer, err);
+    int result = exchange(channel, auth, answer, err);
     json_decref(auth);
     if (result == 0 && !token_verify(json_string_value(json_object_get(*answer, "proof")),
                                      peer->token, "daemon", nonce.text, challenge.text))
@@ -114,11 +164,11 @@ static int authenticate(struct peer *peer, struct link *link, json_t **answer, s
     return result;
 }
 
-static int greet(struct peer *peer, struct link *link, struct error *err)
+static int greet(struct peer *peer, struct channel *channel, struct error *err)
 {
     json_t *welcome = NULL;
-    int result = peer->token != NULL ? authenticate(peer, link, &welcome, err)
-                                     : exchange(link, peer->hello, &welcome, err);
+    int result = peer->token != NULL ? authenticate(peer, channel, &welcome, err)
+                                     : exchange(channel, peer->hello, &welcome, err);
     if (result == 0 && !json_is_string(json_object_get(welcome, "store_id")))
         result = error_set(err, ERROR_PROTOCOL, "the peer's greeting names no store");
     if (result != 0) {
@@ -127,39 +177,39 @@ static int greet(struct peer *peer, struct link *link, struct error *err)
     }
     if (peer->welcome == NULL) {
         json_object_set(peer->hello, "store_id", json_object_get(welcome, "store_id"));
-        json_object_set(peer->hello, "epoch", json_object_get(welcome, "epoch"));
+        peer_set_epoch(peer, json_object_get(welcome, "epoch"));
     }
     json_decref(peer->welcome);
     peer->welcome = welcome;
     return 0;
 }
 
-static int reach(struct peer *peer, struct link **link, struct error *err)
+static int reach(struct peer *peer, struct channel **channel, struct error *err)
 {
-    *link = NULL;
+    *channel = NULL;
     /* A stalled disk holds up the greeting. A producer that comes back tries again and again, but a
      * new one has only this try. */
-    bool patient = peer->welcome == NULL && !json_is_true(json_object_get(peer->hello, "observer"));
-    double timeout = patient ? peer->timeout : MIN(peer->timeout, GREETING_SECONDS);
+    bool only_try = peer->welcome == NULL && !peer_is_observed(peer);
+    double timeout = only_try ? peer->timeout : MIN(peer->timeout, GREETING_SECONDS);
     int result = peer->entry.store != NULL
-                     ? link_open_store(&peer->entry, timeout, link, err)
-                     : link_open(&peer->address, peer->cafile, timeout, link, err);
-    if (result != 0 || greet(peer, *link, err) != 0) {
-        link_close(*link);
-        *link = NULL;
+                     ? channel_open_store(&peer->entry, timeout, channel, err)
+                     : channel_open(&peer->address, peer->cafile, timeout, channel, err);
+    if (result != 0 || greet(peer, *channel, err) != 0) {
+        channel_close(*channel);
+        *channel = NULL;
         return error_wrap(err, "%s", peer->label);
     }
-    link_set_timeout(*link, peer->timeout);
+    channel_set_timeout(*channel, peer->timeout);
     return 0;
 }
 
 /* Another client may be starting the daemon too, or it may be on its way out. */
-static int reach_or_launch(struct peer *peer, enum launch_mode mode, struct link **link,
+static int reach_or_launch(struct peer *peer, enum launch_mode mode, struct channel **channel,
                            struct error *err)
 {
     double began = clock_now();
     double marked = began;
-    while (reach(peer, link, err) != 0) {
+    while (reach(peer, channel, err) != 0) {
         if (err->code != ERROR_UNAVAILABLE || clock_now() - began > peer->timeout)
             return -1;
         peer->launched = launch_daemon(&peer->entry, mode, peer->timeout, err) == 0;
@@ -175,16 +225,16 @@ static int reach_or_launch(struct peer *peer, enum launch_mode mode, struct link
     return 0;
 }
 
-int peer_connect(struct peer *peer, struct link **link, struct error *err)
+int peer_connect(struct peer *peer, struct channel **channel, struct error *err)
 {
     if (peer->launch == LAUNCH_NEVER)
-        return reach(peer, link, err);
+        return reach(peer, channel, err);
     if (peer->welcome == NULL)
-        return reach_or_launch(peer, peer->launch, link, err);
+        return reach_or_launch(peer, peer->launch, channel, err);
     if (access(peer->entry.store, F_OK) != 0 && errno == ENOENT)
         return error_set(err, ERROR_MISMATCH, "%s was deleted or moved while it was open",
                          peer->label);
     /* A private daemon would take the store from one that its owner is about to restart. */
-    return peer_is_private(peer) ? reach_or_launch(peer, LAUNCH_EXISTING, link, err)
-                                 : reach(peer, link, err);
+    return peer_is_private(peer) ? reach_or_launch(peer, LAUNCH_EXISTING, channel, err)
+                                 : reach(peer, channel, err);
 }

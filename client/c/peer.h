@@ -2,8 +2,8 @@
 #ifndef CLIENT_PEER_H
 #define CLIENT_PEER_H
 
+#include "client/c/channel.h"
 #include "client/c/launch.h"
-#include "client/c/link.h"
 
 struct peer_options {
     const char *target; /* an address, or the path of a store */
@@ -15,25 +15,27 @@ struct peer_options {
     double timeout;
 };
 
-struct peer {
-    char *label; /* for messages */
-    struct address address;
-    struct runtime_entry entry; /* zeroed unless the target is a path */
-    enum launch_mode launch;
-    bool launched; /* we started the daemon */
-    char *token;
-    char *cafile;
-    double timeout;
-    json_t *hello;   /* with the store and epoch that we know, once we do */
-    json_t *welcome; /* the latest */
-};
+struct peer;
 
-/* Call peer_clear whatever the result. */
-int peer_init(struct peer *peer, const struct peer_options *options, struct error *err);
-void peer_clear(struct peer *peer);
+/* Checks the options, and connects to nothing yet. Returns NULL on failure. */
+struct peer *peer_new(const struct peer_options *options, struct error *err);
+void peer_free(struct peer *peer);
 
-/* Connects and greets, starting a private daemon if that is allowed and needed. */
-int peer_connect(struct peer *peer, struct link **link, struct error *err);
+/* Connects and greets, starting a private daemon if that is allowed and needed. From the second
+ * time on, the daemon refuses unless it has the same store at the epoch that we know. */
+int peer_connect(struct peer *peer, struct channel **channel, struct error *err);
+/* For a client that has itself moved the store to a new epoch. */
+void peer_set_epoch(struct peer *peer, json_t *epoch);
+
+/* The target as it was given, for messages. */
+const char *peer_label(const struct peer *peer);
+/* What the daemon said in its latest greeting: "store", "pid", "notices" and more. */
+const json_t *peer_welcome(const struct peer *peer);
 bool peer_is_private(const struct peer *peer);
+/* Whether it is reached through a Unix socket, and whether we started it. */
+bool peer_is_local(const struct peer *peer);
+bool peer_was_launched(const struct peer *peer);
+/* Whether we greet it as an observer, and not as a producer. */
+bool peer_is_observed(const struct peer *peer);
 
 #endif

@@ -1,49 +1,36 @@
 #include "client/c/put.h"
 
-#include "base/clock.h"
 #include "client/c/cutter.h"
+#include "client/c/result.h"
 
 #include <assert.h>
-
-/* Submitted chunks gather for at most this long, as long as more are coming. */
-#define GATHER_SECONDS 0.001
 
 static_assert(H5WRITER_REPLACE == COMMIT_REPLACE, "flags go to the wire as they are");
 
 /* One allocation: this, the arrays, the commit's parts, and for a submit the data. */
 struct put {
-    struct request request;
+    struct client_request request;
     struct commit commit;
     bool empty;
     h5writer_array arrays[];
 };
 
-static void send_put(h5writer *store, const struct request *request)
+static void send_put(const struct client_request *request, struct channel *channel, uint64_t floor)
 {
     const struct put *put = (const struct put *)request;
     struct commit commit = put->commit;
     commit.upload = put->empty ? 0 : request->id;
-    commit.floor = store->floor;
-    for (size_t i = 0; i < commit.part_count; i++) {
-        struct cutter cutter;
-        cutter_init(&cutter, put->arrays[i].dataset, commit.upload);
-        cutter_write(&cutter, store->link, put->arrays[i].data, put->arrays[i].size, true);
-        cutter_clear(&cutter);
-    }
-    frame_add_commit(link_output(store->link), request->id, &commit);
+    commit.floor = floor;
+    for (size_t i = 0; i < commit.part_count; i++)
+        cutter_send_part(put->arrays[i].dataset, commit.upload, channel, put->arrays[i].data,
+                         put->arrays[i].size);
+    frame_add_commit(channel_output(channel), request->id, &commit);
 }
 
 int put_check_flags(unsigned flags, struct error *err)
 {
     if ((flags & ~H5WRITER_REPLACE) != 0)
         return error_set(err, ERROR_USAGE, "unknown flags %#x", flags);
-    return 0;
-}
-
-int put_check_dataset(const h5writer *store, const h5writer_dataset *dataset, struct error *err)
-{
-    if (dataset == NULL || dataset->store != store)
-        return error_set(err, ERROR_USAGE, "the dataset is NULL, or came from another handle");
     return 0;
 }
 
@@ -54,7 +41,7 @@ static int describe_parts(const h5writer *store, struct put *put, struct error *
     for (size_t i = 0; i < put->commit.part_count; i++) {
         const h5writer_array *array = &put->arrays[i];
         struct commit_part *part = &put->commit.parts[i];
-        if (put_check_dataset(store, array->dataset, err) != 0 ||
+        if (dataset_check_owner(array->dataset, store, err) != 0 ||
             dataset_count_rows(array->dataset, array->size, &part->rows, err) != 0)
             return -1;
         part->dataset = array->dataset->id;
@@ -73,21 +60,21 @@ static void copy_data(struct put *put)
     }
 }
 
-/* NULL on failure. */
+/* With `copy`, the put holds its own copy of the data. NULL on failure. */
 static struct put *make_put(const h5writer *store, struct commit commit,
-                            const h5writer_array *arrays, size_t count, bool detached,
+                            const h5writer_array *arrays, size_t count, bool copy,
                             struct error *err)
 {
     size_t data_size = 0;
     for (size_t i = 0; i < count; i++)
         data_size += arrays[i].size;
-    size_t held = detached ? data_size : 0;
+    size_t held = copy ? data_size : 0;
     struct put *put =
         memory_resize(NULL, sizeof *put + count * (sizeof *arrays + sizeof *commit.parts) + held);
     commit.part_count = (uint32_t)count;
     commit.parts = (struct commit_part *)(put->arrays + count);
-    put->request = (struct request){
-        .send = send_put, .detached = detached, .held_bytes = held, .chunk = commit.chunk};
+    put->request =
+        (struct client_request){.send = send_put, .held_bytes = held, .chunk = commit.chunk};
     put->commit = commit;
     put->empty = data_size == 0;
     for (size_t i = 0; i < count; i++)
@@ -96,7 +83,7 @@ static struct put *make_put(const h5writer *store, struct commit commit,
         free(put);
         return NULL;
     }
-    if (detached)
+    if (copy)
         copy_data(put);
     return put;
 }
@@ -125,10 +112,7 @@ int put_submit(h5writer *store, uint64_t chunk, const h5writer_array *arrays, si
     struct put *put = make_put(store, commit, arrays, count, true, err);
     if (put == NULL)
         return -1;
-    bool large = put->request.held_bytes >= MIB / 4;
-    client_send(store, &put->request);
-    if (large || clock_now() - store->polled_at > GATHER_SECONDS)
-        client_poll(store);
+    client_submit(store, &put->request);
     return 0;
 }
 

@@ -1,6 +1,6 @@
-/* Our errors as the public interface shows them. */
+#include "client/c/result.h"
+
 #include "base/text.h"
-#include "client/c/client.h"
 
 #include <pthread.h>
 

@@ -1,6 +1,7 @@
 /* The public functions that concern a store as a whole. */
 #include "client/c/client.h"
-#include "client/c/dataset.h"
+#include "client/c/define.h"
+#include "client/c/result.h"
 
 #include <math.h>
 
@@ -30,6 +31,13 @@ static int open_request(const h5writer_options *options, json_t **request, struc
     return 0;
 }
 
+static double timeout_of(const h5writer_options *options)
+{
+    if (options->timeout < 0)
+        return INFINITY;
+    return options->timeout > 0 ? options->timeout : DEFAULT_TIMEOUT;
+}
+
 static int open_store(const char *target, const h5writer_options *options, h5writer **store,
                       struct error *err)
 {
@@ -38,9 +46,7 @@ static int open_store(const char *target, const h5writer_options *options, h5wri
                                 .token = options->token,
                                 .cafile = options->cafile,
                                 .name = options->name,
-                                .timeout = options->timeout > 0   ? options->timeout
-                                           : options->timeout < 0 ? INFINITY
-                                                                  : DEFAULT_TIMEOUT};
+                                .timeout = timeout_of(options)};
     json_t *request = NULL;
     if (target == NULL)
         return error_set(err, ERROR_USAGE, "the target is NULL");
@@ -165,19 +171,19 @@ h5writer_result h5writer_set_attribute(h5writer *store, const char *path, const 
     if (size > GIB / 2)
         return client_result(error_set(&err, ERROR_LIMIT, "that is too large for an attribute"),
                              &err);
-    if (dataset_type_json(type, &type_json, &err) != 0)
+    if (define_type_json(type, &type_json, &err) != 0)
         return client_result(-1, &err);
     return set_value(store, path, name,
                      json_pack("{so so so}", "type", type_json, "shape",
-                               dataset_shape_json(rank, shape), "data",
-                               dataset_bytes_json(data, size)));
+                               define_shape_json(rank, shape), "data",
+                               define_bytes_json(data, size)));
 }
 
 h5writer_result h5writer_set_text_attribute(h5writer *store, const char *path, const char *name,
                                             const char *utf8)
 {
     json_t *checked = json_string(utf8);
-    json_t *item = checked != NULL ? dataset_bytes_json(utf8, strlen(utf8)) : NULL;
+    json_t *item = checked != NULL ? define_bytes_json(utf8, strlen(utf8)) : NULL;
     json_decref(checked);
     return set_value(store, path, name,
                      json_pack("{ss s[] s[o]}", "type", "str", "shape", "items", item));

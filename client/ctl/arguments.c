@@ -1,5 +1,7 @@
 #include "client/ctl/arguments.h"
 
+#include "client/ctl/session.h"
+
 #include <getopt.h>
 
 const struct command *const commands[] = {
@@ -8,49 +10,12 @@ const struct command *const commands[] = {
 #undef X
         NULL};
 
-const struct command_option daemon_options[] = {
-    {"store", "FILE", "The store, whether or not a daemon is serving it", false},
-    {"connect", "ADDRESS", "A daemon at unix:///PATH, tcp://HOST:PORT or tls://HOST:PORT", false},
-    {"token-file", "FILE", "The token for tcp:// and tls://; by default $H5WRITERD_TOKEN", false},
-    {"cafile", "FILE", "Certificates to trust for tls://, in place of the system's", false},
-    {"timeout", "SECONDS", "How long to wait for a daemon that is silent; by default 600", false},
-    {0},
-};
-
 const struct command_option common_options[] = {
     {"json", NULL, "Print the result as JSON", false},
     {"help", NULL, "Show this help", false},
     {"version", NULL, "Show the version", false},
     {0},
 };
-
-const char *option_text(const struct invocation *call, const char *name)
-{
-    vec_foreach (argument, &call->arguments)
-        if (strcmp(argument->option, name) == 0)
-            return argument->value;
-    return NULL;
-}
-
-bool option_given(const struct invocation *call, const char *name)
-{
-    return option_text(call, name) != NULL;
-}
-
-int option_number(const struct invocation *call, const char *name, uint64_t *value,
-                  struct error *err)
-{
-    const char *text = option_text(call, name);
-    if (text == NULL)
-        return 0;
-    if (*text == '\0' || text[strspn(text, "0123456789")] != '\0')
-        return error_set(err, ERROR_USAGE, "--%s needs a whole number from 0, not '%s'", name,
-                         text);
-    *value = strtoull(text, NULL, 10);
-    if (*value >= UINT64_C(1) << 62)
-        return error_set(err, ERROR_USAGE, "--%s %s is over the limit of 2^62", name, text);
-    return 0;
-}
 
 struct getopt_table {
     struct option *items;

@@ -7,8 +7,7 @@
 /* Ended by NULL. */
 extern const struct command *const commands[];
 
-/* The options of those commands that use a daemon, and of all. */
-extern const struct command_option daemon_options[];
+/* The options of every command. */
 extern const struct command_option common_options[];
 
 /* `call->command` is NULL if there is none, which is allowed with --help and --version. Call

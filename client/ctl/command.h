@@ -1,12 +1,13 @@
 /* A command of h5writerctl. Its file defines one `const struct command NAME_command`, and
- * COMMANDS below names it. Parsing, --help, the man page and completion follow from that. */
+ * COMMANDS below names it. Parsing, --help, the man page and completion follow from that.
+ *
+ * main.c has arguments.c parse the command line into an invocation, and hands that to the command's
+ * `run`. A command reads its options through invocation.h, reaches a daemon through session.h and
+ * prints through output.h. It never calls the parser or another command. */
 #ifndef CTL_COMMAND_H
 #define CTL_COMMAND_H
 
-#include "base/error.h"
-#include "base/memory.h"
-
-#include <stdbool.h>
+#include "client/ctl/invocation.h"
 
 /* In the order of --help. */
 #define COMMANDS(X)                                                                                \
@@ -32,20 +33,6 @@ struct command_option {
     bool repeats; /* it may be given more than once */
 };
 
-struct argument {
-    const char *option;
-    const char *value; /* "" for a flag */
-};
-
-/* A parsed command line. Its strings last as long as the process. */
-struct invocation {
-    const struct command *command;
-    char *const *words; /* as typed, after the program's name and up to a NULL */
-    bool json;
-    VEC(const char *) operands; /* as many as the command asks for */
-    VEC(struct argument) arguments;
-};
-
 struct command {
     const char *name;
     /* Such as "FILE" or "OUT SHARD...", or NULL. Each word is one required operand, and "..." lets
@@ -62,12 +49,5 @@ struct command {
 #define X(name) extern const struct command name##_command;
 COMMANDS(X)
 #undef X
-
-/* The value of an option, "" for a flag, or NULL if it was not given. */
-const char *option_text(const struct invocation *call, const char *name);
-bool option_given(const struct invocation *call, const char *name);
-/* Reads a whole number, and leaves `value` alone if the option was not given. */
-int option_number(const struct invocation *call, const char *name, uint64_t *value,
-                  struct error *err);
 
 #endif

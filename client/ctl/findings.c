@@ -1,8 +1,8 @@
 #include "client/ctl/findings.h"
 
-#include "base/ranges.h"
 #include "base/text.h"
 #include "client/ctl/output.h"
+#include "client/ctl/reply.h"
 
 /* Of a file with many datasets, only those with something wrong are all listed. */
 #define DATASETS_SHOWN 10
@@ -27,14 +27,10 @@ static void print_list(const json_t *report, const char *key, const char *headin
 static void add_rows(struct buffer *line, const json_t *report, const char *key,
                      const char *dataset, const char *label)
 {
-    struct ranges rows = {0};
-    if (ranges_from_json(json_object_get(json_object_get(report, key), dataset), &rows) &&
-        rows.count > 0) {
-        char *text = ranges_text(&rows);
-        buffer_printf(line, "; %s: %s", label, text);
-        free(text);
-    }
-    vec_free(&rows);
+    char *rows = reply_ranges(json_object_get(report, key), dataset);
+    if (rows != NULL)
+        buffer_printf(line, "; %s: %s", label, rows);
+    free(rows);
 }
 
 static void print_datasets(const json_t *report)

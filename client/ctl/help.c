@@ -2,6 +2,7 @@
  * with a colon, and entries are indented by two spaces, with two or more before their text. */
 #include "base/text.h"
 #include "client/ctl/arguments.h"
+#include "client/ctl/session.h"
 
 #include <stdio.h>
 
@@ -68,9 +69,10 @@ void help_print(const struct command *command)
         print_program_help();
         return;
     }
-    printf("Usage: h5writerctl %s%s%s [OPTION]...\n\n%s.\n", command->name,
-           command->operands != NULL ? " " : "", command->operands != NULL ? command->operands : "",
-           command->summary);
+    printf("Usage: h5writerctl %s", command->name);
+    if (command->operands != NULL)
+        printf(" %s", command->operands);
+    printf(" [OPTION]...\n\n%s.\n", command->summary);
     if (command->details != NULL) {
         putchar('\n');
         print_wrapped(command->details, 0, 0);

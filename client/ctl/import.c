@@ -2,10 +2,13 @@
 #include "base/ranges.h"
 #include "base/text.h"
 #include "client/c/cutter.h"
+#include "client/c/define.h"
 #include "client/c/put.h"
+#include "client/c/stream.h"
 #include "client/ctl/longdouble.h"
 #include "client/ctl/output.h"
 #include "client/ctl/progress.h"
+#include "client/ctl/reply.h"
 #include "client/ctl/session.h"
 #include "client/ctl/source.h"
 
@@ -20,28 +23,29 @@
 struct import {
     const char *name;
     bool shorten; /* the dataset is to end where a cut file does */
-    struct source source;
-    struct session *session;
+    struct source *source;
+    const struct source_array *array; /* the source's */
+    h5writer *client;
     h5writer_dataset *dataset;
     uint64_t length;   /* of the dataset's axis 0 */
     uint64_t kept;     /* rows that were there already */
     uint64_t imported; /* rows */
     uint64_t bytes_done;
-    struct progress progress;
+    struct progress *progress;
     struct buffer piece;
 };
 
 static uint64_t declared_rows(const struct import *import)
 {
-    return import->source.header.rank > 0 ? import->source.header.shape[0] : 1;
+    return import->array->header.rank > 0 ? import->array->header.shape[0] : 1;
 }
 
 static json_t *existing_description(struct import *import)
 {
     struct error absent = {0};
     json_t *reply = NULL;
-    session_request(import->session, json_pack("{ss ss}", "op", "describe", "name", import->name),
-                    &reply, &absent);
+    client_call(import->client, json_pack("{ss ss}", "op", "describe", "name", import->name),
+                &reply, &absent);
     json_t *description = json_incref(json_array_get(json_object_get(reply, "datasets"), 0));
     error_clear(&absent);
     json_decref(reply);
@@ -51,19 +55,19 @@ static json_t *existing_description(struct import *import)
 /* A scalar, or an array without elements, has no chunks. */
 static int import_whole(struct import *import, const json_t *existing, struct error *err)
 {
-    const struct npy_header *header = &import->source.header;
-    if (import->source.whole_rows < declared_rows(import))
+    const struct npy_header *header = &import->array->header;
+    if (import->array->whole_rows < declared_rows(import))
         return error_set(err, ERROR_REFUSED, "%s is cut short within its only element",
-                         import->source.path);
+                         import->array->path);
     if (header->data_size > PIECE_SIZE)
-        return error_set(err, ERROR_LIMIT, "%s is one element of over %s", import->source.path,
+        return error_set(err, ERROR_LIMIT, "%s is one element of over %s", import->array->path,
                          text_size(PIECE_SIZE).text);
     if (header->data_size > 0 &&
-        source_read(&import->source, 0, header->data_size, &import->piece, err) != 0)
+        source_read(import->source, 0, header->data_size, &import->piece, err) != 0)
         return -1;
     json_t *value = json_pack("{sO so so}", "type", header->type, "shape",
-                              dataset_shape_json(header->rank, header->shape), "data",
-                              dataset_bytes_json(import->piece.items, import->piece.count));
+                              define_shape_json(header->rank, header->shape), "data",
+                              define_bytes_json(import->piece.items, import->piece.count));
     import->length = declared_rows(import);
     if (existing != NULL) {
         json_t *stored = json_object_get(existing, "value");
@@ -77,10 +81,10 @@ static int import_whole(struct import *import, const json_t *existing, struct er
     }
     import->imported = import->length;
     value_note_long_double(value, header->type);
-    return session_request(import->session,
-                           json_pack("{ss s{ss ss so}}", "op", "whole", "dataset", "name",
-                                     import->name, "rows", "whole", "value", value),
-                           NULL, err);
+    return client_call(import->client,
+                       json_pack("{ss s{ss ss so}}", "op", "whole", "dataset", "name", import->name,
+                                 "rows", "whole", "value", value),
+                       NULL, err);
 }
 
 /* The rows in a chunk of any dataset that is as long as ours will be, or 0 if there is none. */
@@ -100,19 +104,19 @@ static uint64_t neighbour_chunk_rows(const json_t *datasets, uint64_t length)
 static int choose_chunk_rows(struct import *import, uint64_t *rows, struct error *err)
 {
     json_t *reply = NULL;
-    if (session_request(import->session, json_pack("{ss}", "op", "describe"), &reply, err) != 0)
+    if (client_call(import->client, json_pack("{ss}", "op", "describe"), &reply, err) != 0)
         return -1;
     *rows = neighbour_chunk_rows(json_object_get(reply, "datasets"), import->length);
     json_decref(reply);
     if (*rows > 0)
         return 0;
-    if (session_request(import->session, json_pack("{ss}", "op", "status"), &reply, err) != 0)
+    if (client_call(import->client, json_pack("{ss}", "op", "status"), &reply, err) != 0)
         return -1;
     *rows = 1;
     if (reply_count(reply, "total") != import->length)
         *rows = divide_up(import->length, MOST_CHUNKS);
     json_decref(reply);
-    uint64_t whole = import->source.whole_rows;
+    uint64_t whole = import->array->whole_rows;
     for (uint64_t fewer = *rows; whole < import->length && fewer > *rows / 16; fewer--)
         if (whole % fewer == 0) {
             *rows = fewer;
@@ -121,14 +125,14 @@ static int choose_chunk_rows(struct import *import, uint64_t *rows, struct error
     return 0;
 }
 
-static int define_dataset(struct import *import, const json_t *existing, uint64_t rows,
-                          struct error *err)
+static int require_dataset(struct import *import, const json_t *existing, uint64_t rows,
+                           struct error *err)
 {
-    struct npy_header header = import->source.header;
-    uint64_t whole = import->source.whole_rows;
+    struct npy_header header = import->array->header;
+    uint64_t whole = import->array->whole_rows;
     if (import->shorten && whole == 0)
         return error_set(err, ERROR_REFUSED, "%s has no whole row, so --shorten leaves nothing",
-                         import->source.path);
+                         import->array->path);
     bool was_shortened = whole > 0 && reply_count(existing, "length") == whole;
     if (import->shorten || was_shortened)
         header.shape[0] = whole;
@@ -139,17 +143,17 @@ static int define_dataset(struct import *import, const json_t *existing, uint64_
         return -1;
     bool counted = rows > 1 || json_is_integer(json_object_get(existing, "rows"));
     json_t *definition = json_pack("{ss sO so so}", "name", import->name, "type", header.type,
-                                   "shape", dataset_shape_json(header.rank, header.shape), "rows",
+                                   "shape", define_shape_json(header.rank, header.shape), "rows",
                                    counted ? json_integer((json_int_t)rows) : json_null());
     value_note_long_double(definition, header.type);
-    if (dataset_require(import->session->client, definition, &import->dataset, err) == 0)
+    if (define_dataset(import->client, definition, &import->dataset, err) == 0)
         return 0;
     if (existing == NULL || err->code != ERROR_MISMATCH)
         return -1;
     return error_set(err, ERROR_MISMATCH,
                      "\"%s\" exists with another dtype, shape or --rows than this import of %s. "
                      "Give another --dataset or --store",
-                     import->name, import->source.path);
+                     import->name, import->array->path);
 }
 
 static struct range rows_of(const struct import *import, struct range chunks)
@@ -161,17 +165,15 @@ static struct range rows_of(const struct import *import, struct range chunks)
 static struct range bytes_of(const struct import *import, uint64_t chunk)
 {
     struct range rows = rows_of(import, (struct range){chunk, chunk + 1});
-    return (struct range){rows.start * import->source.row_size,
-                          rows.stop * import->source.row_size};
+    return (struct range){rows.start * import->array->row_size,
+                          rows.stop * import->array->row_size};
 }
 
 /* The hash that the store has of the first `*size` bytes of a chunk, if it has one. */
 static const char *leading_hash(const h5writer_dataset *dataset, const json_t *located,
                                 uint64_t *size)
 {
-    struct cutter cutter;
-    cutter_init(&cutter, dataset, 0);
-    if (!cutter.direct)
+    if (!cutter_keeps_order(dataset))
         return NULL;
     if (dataset->shared)
         return json_string_value(json_array_get(located, 2));
@@ -189,11 +191,11 @@ static int check_same_source(struct import *import, uint64_t chunk, struct error
 {
     struct range bytes = bytes_of(import, chunk);
     json_t *reply = NULL;
-    if (session_request(import->session,
-                        json_pack("{ss sI sI si}", "op", "locate", "dataset",
-                                  (json_int_t)import->dataset->id, "chunk", (json_int_t)chunk,
-                                  "count", 1),
-                        &reply, err) != 0)
+    if (client_call(import->client,
+                    json_pack("{ss sI sI si}", "op", "locate", "dataset",
+                              (json_int_t)import->dataset->id, "chunk", (json_int_t)chunk, "count",
+                              1),
+                    &reply, err) != 0)
         return -1;
     uint64_t size = range_size(bytes);
     uint64_t stored = 0;
@@ -202,23 +204,23 @@ static int check_same_source(struct import *import, uint64_t chunk, struct error
     json_decref(reply);
     if (!known || size > PIECE_SIZE)
         return 0;
-    if (source_read(&import->source, bytes.start, size, &import->piece, err) != 0)
+    if (source_read(import->source, bytes.start, size, &import->piece, err) != 0)
         return -1;
     if (XXH3_64bits(import->piece.items, size) == stored)
         return 0;
     return error_set(err, ERROR_MISMATCH,
                      "chunk %" PRIu64 " of \"%s\" holds other data than %s. Give another --dataset",
-                     chunk, import->name, import->source.path);
+                     chunk, import->name, import->array->path);
 }
 
 static int find_work(struct import *import, struct ranges *missing, struct error *err)
 {
     uint64_t rows = import->dataset->chunk_rows;
-    uint64_t whole = import->source.whole_rows;
+    uint64_t whole = import->array->whole_rows;
     uint64_t end = whole >= import->length ? divide_up(import->length, rows) : whole / rows;
     json_t *reply = NULL;
-    if (session_request(
-            import->session,
+    if (client_call(
+            import->client,
             json_pack("{ss sI}", "op", "chunks", "dataset", (json_int_t)import->dataset->id),
             &reply, err) != 0)
         return -1;
@@ -238,15 +240,15 @@ static int find_work(struct import *import, struct ranges *missing, struct error
 
 static int read_piece(struct import *import, uint64_t offset, uint64_t size, struct error *err)
 {
-    progress_show(&import->progress, import->bytes_done,
-                  import->source.whole_rows * import->source.row_size);
+    progress_show(import->progress, import->bytes_done,
+                  import->array->whole_rows * import->array->row_size);
     import->bytes_done += size;
-    return source_read(&import->source, offset, size, &import->piece, err);
+    return source_read(import->source, offset, size, &import->piece, err);
 }
 
 static int send_chunk(struct import *import, uint64_t chunk, struct error *err)
 {
-    h5writer *client = import->session->client;
+    h5writer *client = import->client;
     const struct buffer *piece = &import->piece;
     struct range bytes = bytes_of(import, chunk);
     if (range_size(bytes) <= PIECE_SIZE) {
@@ -275,7 +277,7 @@ static int send_missing(struct import *import, struct error *err)
         vec_free(&missing);
         return -1;
     }
-    import->bytes_done = import->kept * import->source.row_size;
+    import->bytes_done = import->kept * import->array->row_size;
     vec_foreach (chunks, &missing) {
         for (uint64_t chunk = chunks->start; chunk < chunks->stop && result == 0; chunk++)
             result = send_chunk(import, chunk, err);
@@ -283,32 +285,32 @@ static int send_missing(struct import *import, struct error *err)
     }
     vec_free(&missing);
     if (result == 0)
-        result = client_drain(import->session->client, err);
-    progress_end(&import->progress);
+        result = client_drain(import->client, err);
+    progress_end(import->progress);
     return result == 0 ? 0 : error_advise(err, "The same command goes on from where this stopped");
 }
 
 static int import_into(struct import *import, uint64_t rows, struct error *err)
 {
-    const struct npy_header *header = &import->source.header;
+    const struct npy_header *header = &import->array->header;
     json_t *existing = existing_description(import);
     int result = 0;
     if (header->rank == 0 || header->data_size == 0)
         result = import_whole(import, existing, err);
-    else if ((result = define_dataset(import, existing, rows, err)) == 0)
+    else if ((result = require_dataset(import, existing, rows, err)) == 0)
         result = send_missing(import, err);
     json_decref(existing);
     if (result != 0)
         return -1;
-    return session_request(import->session, json_pack("{ss}", "op", "flush"), NULL, err);
+    return client_call(import->client, json_pack("{ss}", "op", "flush"), NULL, err);
 }
 
 static void note_cut(const struct import *import, uint64_t present)
 {
     uint64_t declared = declared_rows(import);
-    uint64_t whole = import->source.whole_rows;
+    uint64_t whole = import->array->whole_rows;
     output_note("%s was cut short: %" PRIu64 " of its %" PRIu64 " rows %s missing. %s",
-                import->source.path, declared - present, declared,
+                import->array->path, declared - present, declared,
                 declared - present == 1 ? "is" : "are",
                 import->length < declared
                     ? "The dataset ends at the last whole row."
@@ -338,52 +340,53 @@ static void report(const struct import *import, bool json)
     output_line("Imported %" PRIu64 " row%s (%s) into \"%s\", which now has %" PRIu64 " of %" PRIu64
                 ".",
                 import->imported, output_plural(import->imported),
-                text_size(import->imported * import->source.row_size).text, import->name, present,
+                text_size(import->imported * import->array->row_size).text, import->name, present,
                 declared);
     if (chunk_rows > 1)
         output_line("A chunk is %" PRIu64 " rows.", chunk_rows);
 }
 
 /* Nothing in the file is passed over, unless --array says which part is wanted. */
-static int check_end(const struct source *source, struct error *err)
+static int check_end(const struct source_array *array, struct error *err)
 {
-    if (source->array_follows)
+    if (array->array_follows)
         return error_set(err, ERROR_REFUSED,
                          "%s holds further arrays after the first. Import each into a dataset of "
                          "its own, with --array 0, --array 1 and so on",
-                         source->path);
-    if (source->bytes_after >= MAX(source->row_size, 1))
+                         array->path);
+    if (array->bytes_after >= MAX(array->row_size, 1))
         return error_set(err, ERROR_REFUSED,
                          "%s has %s after the end of its array, which may be rows that its header "
                          "does not count. To import the array without them, give --array 0",
-                         source->path, text_size(source->bytes_after).text);
-    if (source->bytes_after > 0)
+                         array->path, text_size(array->bytes_after).text);
+    if (array->bytes_after > 0)
         output_note("%s has %s after the end of its array. That is less than a row, and is left "
                     "out.",
-                    source->path, text_size(source->bytes_after).text);
+                    array->path, text_size(array->bytes_after).text);
     return 0;
 }
 
-static int open_source(const struct invocation *call, struct source *source, struct error *err)
+static int open_source(const struct invocation *call, struct import *import, struct error *err)
 {
-    uint64_t array = 0;
-    if (option_number(call, "array", &array, err) != 0 ||
-        source_open(call->operands.items[0], array, source, err) != 0 ||
-        (!option_given(call, "array") && check_end(source, err) != 0))
+    uint64_t number = 0;
+    if (option_number(call, "array", &number, err) != 0 ||
+        source_open(call->operands.items[0], number, &import->source, err) != 0)
         return -1;
-    const char *code = json_string_value(source->header.type);
+    const struct source_array *array = import->array = source_array(import->source);
+    if (!option_given(call, "array") && check_end(array, err) != 0)
+        return -1;
+    const char *code = json_string_value(array->header.type);
     if (code != NULL && strcmp(code, "|V2") == 0)
         output_note("%s holds opaque pairs of bytes. If they are bfloat16 that numpy.load has "
                     "read, save array.view(ml_dtypes.bfloat16) and import that.",
-                    source->path);
-    return longdouble_check_source(source, err);
+                    array->path);
+    return longdouble_check_source(import->source, err);
 }
 
 static int run(const struct invocation *call, struct error *err)
 {
     struct import import = {.name = option_text(call, "dataset"),
-                            .shorten = option_given(call, "shorten"),
-                            .source = {.fd = -1}};
+                            .shorten = option_given(call, "shorten")};
     uint64_t rows = 0;
     if (import.name == NULL)
         return error_set(err, ERROR_USAGE, "import needs --dataset NAME");
@@ -391,14 +394,17 @@ static int run(const struct invocation *call, struct error *err)
         return -1;
     if (option_given(call, "rows") && rows == 0)
         return error_set(err, ERROR_USAGE, "--rows must be at least 1");
-    int result = open_source(call, &import.source, err);
-    if (result == 0 &&
-        (result = session_open(call, NULL, SESSION_CREATE, &import.session, err)) == 0)
+    import.progress = progress_new();
+    int result = open_source(call, &import, err);
+    if (result == 0)
+        result = session_open(call, NULL, SESSION_CREATE, &import.client, err);
+    if (result == 0)
         result = import_into(&import, rows, err);
     if (result == 0)
         report(&import, call->json);
-    session_close(import.session);
-    source_close(&import.source);
+    session_close(import.client);
+    source_close(import.source);
+    free(import.progress);
     vec_free(&import.piece);
     return result;
 }

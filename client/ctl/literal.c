@@ -28,6 +28,20 @@ static bool add_character(struct buffer *text, unsigned long code)
     return length > 0;
 }
 
+static size_t hex_digits_after(char escape)
+{
+    switch (escape) {
+    case 'x':
+        return 2;
+    case 'u':
+        return 4;
+    case 'U':
+        return 8;
+    default:
+        return 0;
+    }
+}
+
 /* Those that repr() writes. */
 static bool add_escape(struct scanner *scanner, struct buffer *text)
 {
@@ -39,7 +53,7 @@ static bool add_escape(struct scanner *scanner, struct buffer *text)
     scanner->at++;
     if (strchr(letters, kind) != NULL)
         return add_character(text, (unsigned char)meanings[strchr(letters, kind) - letters]);
-    size_t length = kind == 'x' ? 2 : kind == 'u' ? 4 : kind == 'U' ? 8 : 0;
+    size_t length = hex_digits_after(kind);
     char digits[9] = {0};
     memcpy(digits, scanner->at, strnlen(scanner->at, length));
     if (strspn(digits, "0123456789abcdefABCDEF") != length)

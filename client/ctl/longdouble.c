@@ -86,12 +86,13 @@ static void weigh_elements(const json_t *type, const char *bytes, size_t count,
 
 int longdouble_check_source(struct source *source, struct error *err)
 {
-    const struct npy_header *header = &source->header;
+    const struct source_array *array = source_array(source);
+    const struct npy_header *header = &array->header;
     if (!has_longdouble(header->type))
         return 0;
     struct evidence evidence = {0};
     struct buffer bytes = {0};
-    uint64_t end = source->whole_rows * source->row_size;
+    uint64_t end = array->whole_rows * array->row_size;
     uint64_t step = divide_up(STEP_SIZE, header->element_size) * header->element_size;
     int result = 0;
     for (uint64_t at = 0; result == 0 && at < end && !evidence.x87 && !evidence.not_x87;
@@ -110,5 +111,5 @@ int longdouble_check_source(struct source *source, struct error *err)
                      "%s: its longdouble values are in the format of another architecture, and "
                      "would read as other numbers here. On the machine that made it, save the "
                      "array as float64 or complex128",
-                     source->path);
+                     array->path);
 }

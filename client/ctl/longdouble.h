@@ -6,7 +6,7 @@
 #include "client/ctl/source.h"
 
 /* Refuses a source whose longdouble values are not in this machine's format. It reads until a
- * value settles that, which is usually among the first. */
+ * value decides that, which is usually among the first. */
 int longdouble_check_source(struct source *source, struct error *err);
 
 #endif

@@ -1,7 +1,7 @@
 #include "client/ctl/outcome.h"
 
-#include "base/ranges.h"
 #include "client/ctl/output.h"
+#include "client/ctl/reply.h"
 
 void outcome_print(const struct invocation *call, const json_t *path, const json_t *result)
 {
@@ -22,11 +22,8 @@ void outcome_print(const struct invocation *call, const json_t *path, const json
         output_line("%s holds %lld chunk%s; the total is unknown.", json_string_value(path),
                     committed, output_plural((uint64_t)committed));
 
-    struct ranges missing = {0};
-    if (ranges_from_json(json_object_get(result, "missing"), &missing) && missing.count > 0) {
-        char *text = ranges_text(&missing);
-        output_line("missing: %s", text);
-        free(text);
-    }
-    vec_free(&missing);
+    char *missing = reply_ranges(result, "missing");
+    if (missing != NULL)
+        output_line("missing: %s", missing);
+    free(missing);
 }

@@ -1,7 +1,6 @@
 #include "client/ctl/output.h"
 
 #include "base/os/os.h"
-#include "base/ranges.h"
 #include "base/text.h"
 
 #include <limits.h>
@@ -68,7 +67,7 @@ static unsigned measure(const char *text, unsigned most, size_t *size)
     return width;
 }
 
-static int cell_width(const char *text)
+int output_columns(const char *text)
 {
     return (int)measure(text, UINT_MAX, &(size_t){0});
 }
@@ -76,61 +75,11 @@ static int cell_width(const char *text)
 char *output_fit(const char *text, unsigned width)
 {
     char *printable = text_printable(text);
-    if ((unsigned)cell_width(printable) <= width)
+    if ((unsigned)output_columns(printable) <= width)
         return printable;
     size_t size = 0;
     measure(printable, MAX(width, 1) - 1, &size);
     char *cut = text_format("%.*s…", (int)size, printable);
     free(printable);
     return cut;
-}
-
-bool reply_is_whole(const json_t *dataset)
-{
-    const char *rows = json_string_value(json_object_get(dataset, "rows"));
-    return rows != NULL && strcmp(rows, "whole") == 0;
-}
-
-uint64_t reply_count(const json_t *reply, const char *key)
-{
-    return (uint64_t)json_integer_value(json_object_get(reply, key));
-}
-
-char *reply_ranges(const json_t *reply, const char *key)
-{
-    struct ranges set = {0};
-    ranges_from_json(json_object_get(reply, key), &set);
-    char *text = set.count > 0 ? ranges_text(&set) : NULL;
-    vec_free(&set);
-    return text;
-}
-
-void listing_add(struct listing *listing, const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    char *text = text_vformat(format, args);
-    va_end(args);
-    vec_push(&listing->cells, text_printable(text));
-    free(text);
-}
-
-void listing_print(struct listing *listing)
-{
-    int *widths = memory_zeroed(listing->columns * sizeof *widths);
-    for (size_t i = 0; i < listing->cells.count; i++) {
-        int width = cell_width(listing->cells.items[i]);
-        widths[i % listing->columns] = MAX(widths[i % listing->columns], width);
-    }
-    for (size_t i = 0; i < listing->cells.count; i++) {
-        size_t column = i % listing->columns;
-        char *cell = listing->cells.items[i];
-        int padding = widths[column] - cell_width(cell);
-        bool left = column < listing->text_columns;
-        printf("%*s%s%*s%s", left ? 0 : padding, "", cell, left ? padding : 0, "",
-               column + 1 < listing->columns ? "  " : "\n");
-        free(cell);
-    }
-    free(widths);
-    vec_free(&listing->cells);
 }

@@ -20,24 +20,9 @@ void output_json(const json_t *result);
 const char *output_plural(uint64_t count);
 /* The columns of the terminal behind `stream`, or 0 if it is not one. */
 unsigned output_width(FILE *stream);
+/* The columns that printable text takes. */
+int output_columns(const char *text);
 /* The printable form of `text`, cut to that many columns. The caller frees it. */
 char *output_fit(const char *text, unsigned width);
-
-/* The count under `key` in a reply, or 0. */
-uint64_t reply_count(const json_t *reply, const char *key);
-/* The ranges under `key` as text, which the caller frees, or NULL if there are none. */
-char *reply_ranges(const json_t *reply, const char *key);
-/* Whether a dataset of the status is a whole array, without chunks. */
-bool reply_is_whole(const json_t *dataset);
-
-/* Aligned columns. Add the cells row by row; the first `text_columns` are flush left. */
-struct listing {
-    size_t columns, text_columns;
-    VEC(char *) cells;
-};
-
-void listing_add(struct listing *listing, const char *format, ...) PRINTF_LIKE(2, 3);
-/* Also empties it. */
-void listing_print(struct listing *listing);
 
 #endif

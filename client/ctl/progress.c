@@ -11,6 +11,25 @@ enum {
     NARROWEST_BAR = 6,
 };
 
+struct progress_sample {
+    double time;
+    uint64_t done, bytes;
+};
+
+/* The rate is taken over the latest changes, however far apart they are, since
+ * one chunk may take minutes. */
+struct progress {
+    struct progress_sample changes[32];
+    size_t change_count;
+    double shown_at;
+    bool on_screen;
+};
+
+struct progress *progress_new(void)
+{
+    return memory_zeroed(sizeof(struct progress));
+}
+
 void progress_record(struct progress *progress, uint64_t done, uint64_t bytes)
 {
     struct progress_sample *changes = progress->changes;
@@ -44,7 +63,7 @@ static void add_pace(struct buffer *text, const struct progress *progress, uint6
     if (count < 2)
         return;
     /* The first sample is not a change: it fell at some time between two. */
-    const struct progress_sample *first = &progress->changes[count > 2];
+    const struct progress_sample *first = &progress->changes[count > 2 ? 1 : 0];
     const struct progress_sample *last = &progress->changes[count - 1];
     double span = last->time - first->time;
     double quiet = clock_now() - last->time;

@@ -6,20 +6,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
-struct progress_sample {
-    double time;
-    uint64_t done, bytes;
-};
+struct progress;
 
-/* Empty when zeroed. The rate is taken over the latest changes, however far apart they are, since
- * one chunk may take minutes. */
-struct progress {
-    struct progress_sample changes[32];
-    size_t change_count;
-    double shown_at;
-    bool on_screen;
-};
+/* Release it with free(). */
+struct progress *progress_new(void);
 
+/* Notes how far a job has come, in its own units and in bytes. */
 void progress_record(struct progress *progress, uint64_t done, uint64_t bytes);
 /* "BAR  LABEL   98 MiB/s   6 min left" in at most `width` columns. With a `width` or `total` of 0
  * it has no bar. The caller frees it. */

@@ -1,5 +1,6 @@
 #include "base/ranges.h"
 #include "client/ctl/output.h"
+#include "client/ctl/reply.h"
 #include "client/ctl/session.h"
 #include "client/ctl/summary.h"
 
@@ -36,7 +37,7 @@ static void explain_rollback(const struct invocation *call, const json_t *status
 
 static void print_next(const json_t *status)
 {
-    char *progress = summary_progress(status, &(struct progress){0}, 0);
+    char *progress = summary_count(status);
     char *missing = summary_missing(status);
     output_note("%s: %s; %s", json_string_value(json_object_get(status, "store")), progress,
                 missing);
@@ -53,19 +54,14 @@ static int run(const struct invocation *call, struct error *err)
     if (!option_given(call, "from"))
         return session_run(call, json_pack("{ss}", "op", "flush"), print_next, err);
     uint64_t from = 0;
-    struct session *session = NULL;
     json_t *status = NULL;
     if (option_number(call, "from", &from, err) != 0 ||
-        session_open(call, NULL, SESSION_START, &session, err) != 0)
+        session_ask(call, json_pack("{ss sI}", "op", "rollback", "from", (json_int_t)from), &status,
+                    err) != 0)
         return -1;
-    int result = session_request(
-        session, json_pack("{ss sI}", "op", "rollback", "from", (json_int_t)from), &status, err);
-    session_close(session);
-    if (result == 0) {
-        explain_rollback(call, status, from);
-        (call->json ? output_json : print_next)(status);
-        result = summary_warn_if_unshown(call, status);
-    }
+    explain_rollback(call, status, from);
+    (call->json ? output_json : print_next)(status);
+    int result = summary_warn_if_unshown(call, status);
     json_decref(status);
     return result;
 }

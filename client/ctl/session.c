@@ -3,13 +3,21 @@
 #include "base/log.h"
 #include "base/os/os.h"
 #include "base/text.h"
-#include "client/ctl/arguments.h"
 #include "client/ctl/output.h"
 #include "proto/owner.h"
 #include "proto/token.h"
 
 #include <errno.h>
 #include <unistd.h>
+
+const struct command_option daemon_options[] = {
+    {"store", "FILE", "The store, whether or not a daemon is serving it", false},
+    {"connect", "ADDRESS", "A daemon at unix:///PATH, tcp://HOST:PORT or tls://HOST:PORT", false},
+    {"token-file", "FILE", "The token for tcp:// and tls://; by default $H5WRITERD_TOKEN", false},
+    {"cafile", "FILE", "Certificates to trust for tls://, in place of the system's", false},
+    {"timeout", "SECONDS", "How long to wait for a daemon that is silent; by default 600", false},
+    {0},
+};
 
 /* A daemon whose backlog is full is running too. */
 static bool is_running(const struct runtime_entry *entry)
@@ -141,63 +149,51 @@ static int connect_to(const struct invocation *call, const char *target, enum se
 }
 
 int session_open(const struct invocation *call, const char *path, enum session_mode mode,
-                 struct session **session, struct error *err)
+                 h5writer **client, struct error *err)
 {
     char *chosen = NULL;
-    h5writer *client = NULL;
     if (path == NULL && session_target(call, &chosen, err) != 0)
         return -1;
-    int result = connect_to(call, path != NULL ? path : chosen, mode, &client, err);
+    int result = connect_to(call, path != NULL ? path : chosen, mode, client, err);
     free(chosen);
-    if (result == 0)
-        *session = memory_copy(&(struct session){client}, sizeof **session);
     return result;
 }
 
-int session_request(struct session *session, json_t *request, json_t **reply, struct error *err)
+void session_close(h5writer *client)
 {
-    return client_call(session->client, request, reply, err);
-}
-
-const json_t *session_welcome(const struct session *session)
-{
-    return session->client->peer.welcome;
-}
-
-void session_leave(struct session *session)
-{
-    if (session != NULL)
-        client_free(session->client);
-    free(session);
-}
-
-void session_close(struct session *session)
-{
-    if (session == NULL ||
-        (!session->client->reconnects && !peer_is_private(&session->client->peer))) {
-        session_leave(session);
+    if (client == NULL)
         return;
-    }
+    const struct peer *peer = client_peer(client);
     struct error err = {0};
-    if (client_close(session->client, &err) != 0)
+    if (peer_is_observed(peer) && !peer_is_private(peer))
+        client_free(client);
+    else if (client_close(client, &err) != 0)
         log_line("%s", err.message);
     error_clear(&err);
-    free(session);
+}
+
+int session_ask(const struct invocation *call, json_t *request, json_t **reply, struct error *err)
+{
+    h5writer *client = NULL;
+    if (session_open(call, NULL, SESSION_START, &client, err) != 0) {
+        json_decref(request);
+        return -1;
+    }
+    int result = client_call(client, request, reply, err);
+    session_close(client);
+    return result;
 }
 
 int session_run(const struct invocation *call, json_t *request, void (*print)(const json_t *reply),
                 struct error *err)
 {
-    struct session *session = NULL;
     json_t *reply = NULL;
-    if (session_open(call, NULL, SESSION_START, &session, err) != 0) {
-        json_decref(request);
+    if (session_ask(call, request, &reply, err) != 0)
         return -1;
-    }
-    int result = session_request(session, request, &reply, err);
-    session_close(session);
-    if (result == 0)
-        (call->json ? output_json : print)(reply);
+    if (call->json)
+        output_json(reply);
+    else
+        print(reply);
     json_decref(reply);
-    return result;
+    return 0;
 }

@@ -1,4 +1,5 @@
-/* A command's connection to the daemon of a store. */
+/* How a command chooses its daemon, connects to it and parts from it. In between it uses the calls
+ * of client/c/client.h. */
 #ifndef CTL_SESSION_H
 #define CTL_SESSION_H
 
@@ -14,24 +15,22 @@ enum session_mode {
     SESSION_QUIET,   /* as SESSION_RUNNING, but print no notices */
 };
 
-struct session {
-    h5writer *client;
-};
+/* The options of the commands that use a daemon. Ended by {0}. */
+extern const struct command_option daemon_options[];
 
 /* Connects to the daemon of the store at `path`. If that is NULL, the command line and the
- * environment choose the daemon. Prints the daemon's notices. */
+ * environment choose the daemon. Each of the daemon's notices is printed once. */
 int session_open(const struct invocation *call, const char *path, enum session_mode mode,
-                 struct session **session, struct error *err);
-/* Sends a request of docs/protocol.md, taking over the reference, and waits for the reply. The
- * caller releases `*reply`. Prints the notices in it that are new. */
-int session_request(struct session *session, json_t *request, json_t **reply, struct error *err);
-/* What the daemon said in its greeting: "store", "pid", "notices" and more. */
-const json_t *session_welcome(const struct session *session);
-/* Waits until a daemon that served only this session has let go of the store. */
-void session_close(struct session *session);
+                 h5writer **client, struct error *err);
+/* Waits until a daemon that served only this client has let go of the store, and frees the
+ * client, which may be NULL. To hang up without making the daemon publish, use client_free. */
+void session_close(h5writer *client);
 
-/* A whole command that is one request: opens, asks, closes, and prints the reply as JSON or
- * through `print`. Takes over the reference to `request`. */
+/* Opens with SESSION_START, sends one request, whose reference it takes over, and closes. The
+ * caller releases `*reply`. */
+int session_ask(const struct invocation *call, json_t *request, json_t **reply, struct error *err);
+/* A whole command that is one request: session_ask, and then it prints the reply as JSON or
+ * through `print`. */
 int session_run(const struct invocation *call, json_t *request, void (*print)(const json_t *reply),
                 struct error *err);
 
@@ -39,7 +38,5 @@ int session_run(const struct invocation *call, json_t *request, void (*print)(co
 int session_target(const struct invocation *call, char **target, struct error *err);
 /* A command to copy that reaches the same daemon as this one did. The caller frees it. */
 char *session_command(const struct invocation *call, const char *words);
-/* Hangs up without making the daemon publish, and without waiting for it. */
-void session_leave(struct session *session);
 
 #endif

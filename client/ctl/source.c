@@ -18,13 +18,27 @@
 /* The kernel caches a file in pieces of up to this size, and drops only whole ones. */
 #define CACHE_PIECE (4 * MIB)
 
+/* Bytes that are at hand, and where they start. */
+struct source_span {
+    struct buffer bytes;
+    uint64_t start;
+};
+
+struct source {
+    int fd;
+    uint64_t file_size;
+    struct source_array array;
+    struct source_span window; /* of the file */
+    struct source_span block;  /* of the array in C order, for a file in Fortran order */
+};
+
 static int read_exactly(const struct source *source, uint64_t offset, char *to, size_t size,
                         struct error *err)
 {
     while (size > 0) {
         ssize_t got = OS_RETRY(pread(source->fd, to, size, (off_t)offset));
         if (got <= 0)
-            return error_set(err, ERROR_STORAGE, "cannot read %s: %s", source->path,
+            return error_set(err, ERROR_STORAGE, "cannot read %s: %s", source->array.path,
                              got == 0 ? "it became shorter" : strerror(errno));
         to += got;
         offset += (uint64_t)got;
@@ -45,7 +59,7 @@ static int view(struct source *source, uint64_t offset, size_t size, size_t ahea
     struct source_span *window = &source->window;
     if (!holds(window, offset, size)) {
         uint64_t passed = window->start / CACHE_PIECE * CACHE_PIECE;
-        if (!source->header.fortran_order && offset > passed)
+        if (!source->array.header.fortran_order && offset > passed)
             os_drop_cache(source->fd, passed, offset - passed);
         size_t length = MAX(size, MIN(ahead, source->file_size - offset));
         window->bytes.count = 0;
@@ -69,7 +83,7 @@ struct box {
 
 static struct box box_at(const struct source *source, uint64_t offset)
 {
-    const struct npy_header *header = &source->header;
+    const struct npy_header *header = &source->array.header;
     struct box box = {.file_start = header->data_offset};
     uint64_t stride = header->element_size;
     for (size_t i = 0; i < header->rank; stride *= header->shape[i++]) {
@@ -79,7 +93,7 @@ static struct box box_at(const struct source *source, uint64_t offset)
     stride = header->element_size;
     for (size_t i = header->rank; i-- > 0; stride *= header->shape[i])
         box.block_stride[i] = stride;
-    box.count[0] = source->whole_rows;
+    box.count[0] = source->array.whole_rows;
     for (;; box.axis++) {
         uint64_t step = box.block_stride[box.axis];
         assert(step > 0);
@@ -100,7 +114,7 @@ static int transpose(struct source *source, const struct box *box, size_t axis, 
 {
     uint64_t count = box->count[axis];
     uint64_t stride = box->file_stride[axis];
-    size_t element_size = source->header.element_size;
+    size_t element_size = source->array.header.element_size;
     if (axis > box->axis) {
         for (uint64_t i = 0; i < count; i++)
             if (transpose(source, box, axis - 1, from + i * stride,
@@ -108,12 +122,12 @@ static int transpose(struct source *source, const struct box *box, size_t axis, 
                 return -1;
         return 0;
     }
-    uint64_t gap = (source->header.shape[axis] - count) * stride;
+    uint64_t gap = (source->array.header.shape[axis] - count) * stride;
     for (uint64_t i = 0; i < count; i++) {
         const char *element = NULL;
-        size_t ahead = stride > SKIP_SIZE ? 0
-                       : gap > SKIP_SIZE  ? MIN((count - i) * stride, WINDOW_SIZE)
-                                          : WINDOW_SIZE;
+        size_t ahead = gap > SKIP_SIZE ? MIN((count - i) * stride, WINDOW_SIZE) : WINDOW_SIZE;
+        if (stride > SKIP_SIZE)
+            ahead = 0;
         if (view(source, from + i * stride, element_size, ahead, &element, err) != 0)
             return -1;
         memcpy(to + i * box->block_stride[axis], element, element_size);
@@ -128,7 +142,8 @@ static int load_block(struct source *source, uint64_t offset, struct error *err)
     size_t size = box.count[box.axis] * box.block_stride[box.axis];
     bytes->count = 0;
     vec_reserve(bytes, size);
-    if (transpose(source, &box, source->header.rank - 1, box.file_start, bytes->items, err) != 0)
+    if (transpose(source, &box, source->array.header.rank - 1, box.file_start, bytes->items, err) !=
+        0)
         return -1;
     source->block.start = box.start;
     bytes->count = size;
@@ -140,9 +155,10 @@ int source_read(struct source *source, uint64_t offset, size_t size, struct buff
 {
     const struct source_span *block = &source->block;
     out->count = 0;
-    if (!source->header.fortran_order) {
+    if (!source->array.header.fortran_order) {
         const char *bytes = NULL;
-        if (view(source, source->header.data_offset + offset, size, WINDOW_SIZE, &bytes, err) != 0)
+        if (view(source, source->array.header.data_offset + offset, size, WINDOW_SIZE, &bytes,
+                 err) != 0)
             return -1;
         buffer_add(out, bytes, size);
         return 0;
@@ -160,22 +176,22 @@ int source_read(struct source *source, uint64_t offset, size_t size, struct buff
 /* In Fortran order, the last elements of all rows lie together at the end of the file. */
 static void count_rows(struct source *source)
 {
-    const struct npy_header *header = &source->header;
+    const struct npy_header *header = &source->array.header;
     uint64_t rows = header->rank > 0 ? header->shape[0] : 1;
     uint64_t lacking =
         header->data_size - MIN(header->data_size, source->file_size - header->data_offset);
-    source->row_size = header->data_size / MAX(rows, 1);
-    source->whole_rows = rows;
+    source->array.row_size = header->data_size / MAX(rows, 1);
+    source->array.whole_rows = rows;
     if (lacking > 0)
-        source->whole_rows -=
-            MIN(rows, divide_up(lacking,
-                                header->fortran_order ? header->element_size : source->row_size));
+        source->array.whole_rows -=
+            MIN(rows, divide_up(lacking, header->fortran_order ? header->element_size
+                                                               : source->array.row_size));
 }
 
 /* Makes the array whose header starts at `offset` the source's own. */
 static int enter_array(struct source *source, uint64_t offset, struct error *err)
 {
-    struct npy_header *header = &source->header;
+    struct npy_header *header = &source->array.header;
     size_t size = MIN(source->file_size - offset, NPY_HEADER_LIMIT);
     const char *bytes = "";
     /* Twice the limit, so that one window serves many small arrays. */
@@ -184,24 +200,25 @@ static int enter_array(struct source *source, uint64_t offset, struct error *err
     json_decref(header->type);
     if (npy_parse(bytes, size, header, err) != 0)
         return offset == 0
-                   ? error_wrap(err, "%s", source->path)
-                   : error_wrap(err, "%s, the array at byte %" PRIu64, source->path, offset);
+                   ? error_wrap(err, "%s", source->array.path)
+                   : error_wrap(err, "%s, the array at byte %" PRIu64, source->array.path, offset);
     header->data_offset += offset;
     count_rows(source);
 
     uint64_t end = MIN(header->data_offset + header->data_size, source->file_size);
-    source->bytes_after = source->file_size - end;
-    size = MIN(source->bytes_after, 8);
+    source->array.bytes_after = source->file_size - end;
+    size = MIN(source->array.bytes_after, 8);
     if (size > 0 && view(source, end, size, 0, &bytes, err) != 0)
         return -1;
-    source->array_follows = npy_begins(bytes, size);
+    source->array.array_follows = npy_begins(bytes, size);
     return 0;
 }
 
-int source_open(const char *path, uint64_t array, struct source *source, struct error *err)
+int source_open(const char *path, uint64_t array, struct source **opened, struct error *err)
 {
     struct stat file;
-    *source = (struct source){.path = path, .fd = path_open(path, O_RDONLY)};
+    struct source *source = *opened = memory_zeroed(sizeof *source);
+    *source = (struct source){.array.path = path, .fd = path_open(path, O_RDONLY)};
     if (source->fd < 0 || fstat(source->fd, &file) != 0)
         return error_set(err, ERROR_REFUSED, "cannot open %s: %s", path, strerror(errno));
     if (!S_ISREG(file.st_mode))
@@ -209,22 +226,30 @@ int source_open(const char *path, uint64_t array, struct source *source, struct 
     source->file_size = (uint64_t)file.st_size;
     int result = enter_array(source, 0, err);
     for (uint64_t number = 0; result == 0 && number < array; number++) {
-        if (!source->array_follows)
+        if (!source->array.array_follows)
             return error_set(err, ERROR_REFUSED,
                              "%s has no array %" PRIu64 ": its last is --array %" PRIu64, path,
                              array, number);
-        result = enter_array(source, source->file_size - source->bytes_after, err);
+        result = enter_array(source, source->file_size - source->array.bytes_after, err);
     }
     return result;
 }
 
 void source_close(struct source *source)
 {
+    if (source == NULL)
+        return;
     if (source->fd >= 0) {
         os_drop_cache(source->fd, 0, 0);
         close(source->fd);
     }
-    json_decref(source->header.type);
+    json_decref(source->array.header.type);
     vec_free(&source->window.bytes);
     vec_free(&source->block.bytes);
+    free(source);
+}
+
+const struct source_array *source_array(const struct source *source)
+{
+    return &source->array;
 }

@@ -1,5 +1,7 @@
 #include "base/text.h"
+#include "client/ctl/listing.h"
 #include "client/ctl/output.h"
+#include "client/ctl/reply.h"
 #include "client/ctl/session.h"
 
 #include <inttypes.h>
@@ -25,11 +27,14 @@ static void add_mean(struct listing *listing, double sum, uint64_t count)
 }
 
 /* Sets the columns from their headings, which are ended by NULL. */
-static struct listing listing_of(const char *const *headings)
+static struct listing *listing_of(const char *const *headings)
 {
-    struct listing listing = {.text_columns = 1};
-    for (; *headings != NULL; headings++, listing.columns++)
-        listing_add(&listing, "%s", *headings);
+    size_t columns = 0;
+    while (headings[columns] != NULL)
+        columns++;
+    struct listing *listing = listing_new(columns, 1);
+    for (size_t i = 0; i < columns; i++)
+        listing_add(listing, "%s", headings[i]);
     putchar('\n');
     return listing;
 }
@@ -68,11 +73,11 @@ static void print_store(const json_t *store)
     output_line("Dead space: %s. Commits not yet shown to readers: %" PRIu64 ".",
                 text_size(reply_count(store, "dead_bytes")).text,
                 reply_count(store, "unpublished"));
-    struct listing listing = listing_of(
+    struct listing *listing = listing_of(
         (const char *[]){"LATENCY", "COUNT", "MEAN", "50% WITHIN", "99% WITHIN", "MAX", NULL});
-    add_latency(&listing, "commit", json_object_get(store, "commit_seconds"));
-    add_latency(&listing, "sync", json_object_get(store, "sync_seconds"));
-    listing_print(&listing);
+    add_latency(listing, "commit", json_object_get(store, "commit_seconds"));
+    add_latency(listing, "sync", json_object_get(store, "sync_seconds"));
+    listing_print(listing);
 }
 
 static void add_traffic(struct listing *listing, const char *name, const json_t *counts)
@@ -90,22 +95,22 @@ static void print_stats(const json_t *stats)
     json_t *counts = NULL;
     print_store(json_object_get(stats, "store"));
 
-    struct listing listing = listing_of(
+    struct listing *listing = listing_of(
         (const char *[]){"DATASET", "BYTES", "COMMITS", "REJECTED", "LATENCY", "STORED", NULL});
     json_object_foreach (json_object_get(stats, "datasets"), name, counts) {
-        add_traffic(&listing, name, counts);
-        listing_add(&listing, "%s", text_size(reply_count(counts, "stored_bytes")).text);
+        add_traffic(listing, name, counts);
+        listing_add(listing, "%s", text_size(reply_count(counts, "stored_bytes")).text);
     }
-    listing_print(&listing);
+    listing_print(listing);
 
     listing = listing_of((const char *[]){"PRODUCER", "BYTES", "COMMITS", "REJECTED", "LATENCY",
                                           "HELD BACK", "CONNECTIONS", NULL});
     json_object_foreach (json_object_get(stats, "producers"), name, counts) {
-        add_traffic(&listing, name, counts);
-        add_seconds(&listing, real_at(counts, "back_pressure_seconds"));
-        listing_add(&listing, "%" PRIu64, reply_count(counts, "connections"));
+        add_traffic(listing, name, counts);
+        add_seconds(listing, real_at(counts, "back_pressure_seconds"));
+        listing_add(listing, "%" PRIu64, reply_count(counts, "connections"));
     }
-    listing_print(&listing);
+    listing_print(listing);
 }
 
 /* NULL if there are none. */

@@ -1,5 +1,7 @@
 #include "base/text.h"
+#include "client/ctl/listing.h"
 #include "client/ctl/output.h"
+#include "client/ctl/reply.h"
 #include "client/ctl/session.h"
 #include "client/ctl/summary.h"
 
@@ -48,14 +50,14 @@ static void add_dataset(struct listing *listing, const char *name, const json_t 
 static void print_datasets(json_t *datasets)
 {
     bool brief = output_width(stdout) > 0 && output_width(stdout) < NARROW_WIDTH;
-    struct listing listing = {.columns = brief ? 3 : 5, .text_columns = brief ? 1 : 3};
+    struct listing *listing = brief ? listing_new(3, 1) : listing_new(5, 3);
     size_t shown = 0;
     const char *name = NULL;
     json_t *dataset = NULL;
     json_object_foreach (datasets, name, dataset)
         if (shown++ < DATASETS_SHOWN)
-            add_dataset(&listing, name, dataset, brief);
-    listing_print(&listing);
+            add_dataset(listing, name, dataset, brief);
+    listing_print(listing);
     if (json_object_size(datasets) > DATASETS_SHOWN)
         output_line("  and %zu more, which --json lists",
                     json_object_size(datasets) - DATASETS_SHOWN);
@@ -63,9 +65,10 @@ static void print_datasets(json_t *datasets)
 
 static void print_status(const json_t *status, bool served)
 {
-    struct progress progress = {0};
+    struct progress *progress = progress_new();
     print_and_free(summary_title(status, served, output_width(stdout)));
-    print_and_free(summary_progress(status, &progress, output_width(stdout)));
+    print_and_free(summary_progress(status, progress, output_width(stdout)));
+    free(progress);
     print_and_free(summary_missing(status));
     print_datasets(json_object_get(status, "datasets"));
     uint64_t unpublished = reply_count(status, "unpublished");
@@ -80,16 +83,16 @@ static void print_status(const json_t *status, bool served)
 
 static int run(const struct invocation *call, struct error *err)
 {
-    struct session *session = NULL;
+    h5writer *client = NULL;
     json_t *status = NULL;
-    if (session_open(call, NULL, SESSION_START, &session, err) != 0)
+    if (session_open(call, NULL, SESSION_START, &client, err) != 0)
         return -1;
-    int result = session_request(session, json_pack("{ss}", "op", "status"), &status, err);
-    bool served = !session->client->peer.launched;
+    int result = client_call(client, json_pack("{ss}", "op", "status"), &status, err);
+    bool served = !peer_was_launched(client_peer(client));
     if (served)
-        session_leave(session);
+        client_free(client);
     else
-        session_close(session);
+        session_close(client);
     if (result == 0 && !served)
         json_object_set_new(status, "pid", json_null());
     if (result == 0 && call->json)

@@ -9,14 +9,12 @@
  * taken as it is, and what it lacks is named. */
 static void flush_if_served(const struct invocation *call, const char *shard)
 {
-    struct session *session = NULL;
+    h5writer *client = NULL;
     struct error ignored = {0};
-    json_t *reply = NULL;
-    if (session_open(call, shard, SESSION_RUNNING, &session, &ignored) == 0) {
-        session_request(session, json_pack("{ss}", "op", "flush"), &reply, &ignored);
-        session_close(session);
+    if (session_open(call, shard, SESSION_RUNNING, &client, &ignored) == 0) {
+        client_call(client, json_pack("{ss}", "op", "flush"), NULL, &ignored);
+        session_close(client);
     }
-    json_decref(reply);
     error_clear(&ignored);
 }
 

@@ -1,6 +1,7 @@
 #include "base/clock.h"
 #include "base/os/os.h"
 #include "client/ctl/output.h"
+#include "client/ctl/reply.h"
 #include "client/ctl/session.h"
 
 #include <inttypes.h>
@@ -11,15 +12,15 @@
 
 static int run(const struct invocation *call, struct error *err)
 {
-    struct session *session = NULL;
-    if (session_open(call, NULL, SESSION_RUNNING, &session, err) != 0)
+    h5writer *client = NULL;
+    if (session_open(call, NULL, SESSION_RUNNING, &client, err) != 0)
         return -1;
-    const json_t *welcome = session_welcome(session);
+    const json_t *welcome = peer_welcome(client_peer(client));
     uint64_t pid = reply_count(welcome, "pid");
-    bool local = session->client->peer.address.kind == ADDRESS_UNIX;
+    bool local = peer_is_local(client_peer(client));
     int process = local ? os_watch_process((pid_t)pid) : -1;
-    int result = session_request(session, json_pack("{ss}", "op", "stop"), NULL, err);
-    if (result != 0 && session->client->stopped) /* someone else was first */
+    int result = client_call(client, json_pack("{ss}", "op", "stop"), NULL, err);
+    if (result != 0 && client_saw_stop(client)) /* someone else was first */
         result = 0;
     if (process >= 0) {
         clock_poll(process, POLLIN, result == 0 ? EXIT_SECONDS : 0);
@@ -33,7 +34,7 @@ static int run(const struct invocation *call, struct error *err)
         output_line("Stopped the daemon of %s (pid %" PRIu64 ").",
                     json_string_value(json_object_get(welcome, "store")), pid);
     json_decref(stopped);
-    session_leave(session);
+    client_free(client);
     return result;
 }
 

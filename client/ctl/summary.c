@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "client/ctl/output.h"
+#include "client/ctl/reply.h"
 #include "client/ctl/session.h"
 
 #include <inttypes.h>
@@ -20,17 +21,21 @@ char *summary_title(const json_t *status, bool served, unsigned width)
     return line;
 }
 
-char *summary_progress(const json_t *status, struct progress *progress, unsigned width)
+char *summary_count(const json_t *status)
 {
     uint64_t committed = reply_count(status, "committed");
     uint64_t total = reply_count(status, "total");
-    char *label = json_is_integer(json_object_get(status, "total"))
-                      ? text_format("%" PRIu64 " of %" PRIu64 " chunk%s", committed, total,
-                                    output_plural(total))
-                      : text_format("%" PRIu64 " chunk%s, total unknown", committed,
-                                    output_plural(committed));
-    progress_record(progress, committed, reply_count(status, "bytes"));
-    char *line = progress_line(progress, total, label, width);
+    if (json_is_integer(json_object_get(status, "total")))
+        return text_format("%" PRIu64 " of %" PRIu64 " chunk%s", committed, total,
+                           output_plural(total));
+    return text_format("%" PRIu64 " chunk%s, total unknown", committed, output_plural(committed));
+}
+
+char *summary_progress(const json_t *status, struct progress *progress, unsigned width)
+{
+    char *label = summary_count(status);
+    progress_record(progress, reply_count(status, "committed"), reply_count(status, "bytes"));
+    char *line = progress_line(progress, reply_count(status, "total"), label, width);
     free(label);
     return line;
 }
@@ -38,10 +43,11 @@ char *summary_progress(const json_t *status, struct progress *progress, unsigned
 char *summary_missing(const json_t *status)
 {
     char *missing = reply_ranges(status, "missing");
-    char *line = missing != NULL ? text_format("missing: %s", missing)
-                 : json_is_true(json_object_get(status, "complete"))
-                     ? memory_string("complete")
-                     : text_format("next: %" PRIu64, reply_count(status, "next"));
+    if (missing == NULL && json_is_true(json_object_get(status, "complete")))
+        return memory_string("complete");
+    if (missing == NULL)
+        return text_format("next: %" PRIu64, reply_count(status, "next"));
+    char *line = text_format("missing: %s", missing);
     free(missing);
     return line;
 }

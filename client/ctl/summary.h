@@ -9,7 +9,9 @@
 
 /* The store, its size and who serves it. The folder is left out if `width` is set and too small. */
 char *summary_title(const json_t *status, bool served, unsigned width);
-/* How many chunks are committed. Adds the status to `progress`. */
+/* How many chunks are committed. */
+char *summary_count(const json_t *status);
+/* The same with a bar and the pace. Adds the status to `progress`. */
 char *summary_progress(const json_t *status, struct progress *progress, unsigned width);
 /* What is missing, or that nothing is. */
 char *summary_missing(const json_t *status);

@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "client/ctl/output.h"
+#include "client/ctl/reply.h"
 #include "client/ctl/session.h"
 
 static void print_freed(const json_t *status)

@@ -1,11 +1,12 @@
 #include "client/ctl/output.h"
+#include "client/ctl/reply.h"
 #include "client/ctl/session.h"
 #include "client/ctl/summary.h"
 
 static void print_restored(const json_t *status)
 {
     char *restored = reply_ranges(status, "restored");
-    char *progress = summary_progress(status, &(struct progress){0}, 0);
+    char *progress = summary_count(status);
     char *missing = summary_missing(status);
     if (restored != NULL)
         output_line("Restored: %s.", restored);
@@ -20,16 +21,11 @@ static void print_restored(const json_t *status)
 
 static int run(const struct invocation *call, struct error *err)
 {
-    struct session *session = NULL;
     json_t *status = NULL;
-    if (session_open(call, NULL, SESSION_START, &session, err) != 0)
+    if (session_ask(call, json_pack("{ss}", "op", "undo"), &status, err) != 0)
         return -1;
-    int result = session_request(session, json_pack("{ss}", "op", "undo"), &status, err);
-    session_close(session);
-    if (result == 0) {
-        (call->json ? output_json : print_restored)(status);
-        result = summary_warn_if_unshown(call, status);
-    }
+    (call->json ? output_json : print_restored)(status);
+    int result = summary_warn_if_unshown(call, status);
     json_decref(status);
     return result;
 }

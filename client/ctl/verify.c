@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "client/ctl/output.h"
 #include "client/ctl/progress.h"
+#include "client/ctl/reply.h"
 #include "client/ctl/session.h"
 
 #include <inttypes.h>
@@ -21,19 +22,19 @@ struct subject {
 };
 
 struct probe {
-    struct request request;
+    struct client_request request;
     struct subject *subject; /* NULL while the probe is free */
     uint64_t share;          /* of the progress bar */
 };
 
 struct check {
     const struct invocation *call;
-    struct session *session;
+    h5writer *client;
     json_t *status;
     VEC(struct subject) subjects;
     struct probe probes[REQUESTS_AHEAD];
     size_t turn;
-    struct progress progress;
+    struct progress *progress;
     uint64_t done, bytes, summed;
     struct ranges bad; /* chunks of the run, in any dataset */
     struct ranges dropped;
@@ -47,7 +48,7 @@ static int collect(struct check *check, struct probe *probe, struct error *err)
     probe->subject = NULL;
     if (subject == NULL)
         return 0;
-    if (client_reply(check->session->client, &probe->request, &reply, err) != 0)
+    if (client_reply(check->client, &probe->request, &reply, err) != 0)
         return error_wrap(err, "dataset \"%s\"", subject->name);
     ranges_from_json(json_object_get(reply, "bad"), &subject->bad);
     if (!subject->whole)
@@ -57,7 +58,7 @@ static int collect(struct check *check, struct probe *probe, struct error *err)
     check->summed += reply_count(reply, "summed");
     check->done += probe->share;
     json_decref(reply);
-    progress_show(&check->progress, check->done, reply_count(check->status, "bytes"));
+    progress_show(check->progress, check->done, reply_count(check->status, "bytes"));
     return 0;
 }
 
@@ -90,9 +91,8 @@ static int check_range(struct check *check, struct subject *subject, struct rang
             return -1;
         probe->subject = subject;
         probe->share = count * bytes_per_chunk(subject);
-        client_send_message(check->session->client, &probe->request,
-                            verify_request(subject, chunk, count));
-        client_poll(check->session->client);
+        client_send_message(check->client, &probe->request, verify_request(subject, chunk, count));
+        client_poll(check->client);
     }
     return 0;
 }
@@ -103,8 +103,8 @@ static int check_subject(struct check *check, struct subject *subject, struct er
         return check_range(check, subject, (struct range){0, 1}, err);
     json_t *reply = NULL;
     struct ranges committed = {0};
-    int result = session_request(
-        check->session,
+    int result = client_call(
+        check->client,
         json_pack("{ss sO}", "op", "chunks", "dataset", json_object_get(subject->status, "id")),
         &reply, err);
     ranges_from_json(json_object_get(reply, "committed"), &committed);
@@ -117,20 +117,19 @@ static int check_subject(struct check *check, struct subject *subject, struct er
 
 static int check_all(struct check *check, struct error *err)
 {
-    if (session_request(check->session, json_pack("{ss}", "op", "status"), &check->status, err) !=
-        0)
+    if (client_call(check->client, json_pack("{ss}", "op", "status"), &check->status, err) != 0)
         return -1;
     const char *name = NULL;
     json_t *status = NULL;
     json_object_foreach (json_object_get(check->status, "datasets"), name, status)
         vec_push(&check->subjects, (struct subject){name, status, reply_is_whole(status), {0}});
-    progress_show(&check->progress, 0, reply_count(check->status, "bytes"));
+    progress_show(check->progress, 0, reply_count(check->status, "bytes"));
     int result = 0;
     for (size_t i = 0; i < check->subjects.count && result == 0; i++)
         result = check_subject(check, &check->subjects.items[i], err);
     for (size_t i = 0; i < REQUESTS_AHEAD; i++)
         result |= collect(check, &check->probes[i], err);
-    progress_end(&check->progress);
+    progress_end(check->progress);
     return result;
 }
 
@@ -200,8 +199,8 @@ static int drop_if_still_bad(struct check *check, const struct subject *subject,
 {
     json_t *verdict = NULL;
     json_t *reply = NULL;
-    if (session_request(check->session, verify_request(subject, chunks.start, range_size(chunks)),
-                        &verdict, err) != 0)
+    if (client_call(check->client, verify_request(subject, chunks.start, range_size(chunks)),
+                    &verdict, err) != 0)
         return -1;
     struct ranges bad = {0};
     ranges_from_json(json_object_get(verdict, "bad"), &bad);
@@ -210,7 +209,7 @@ static int drop_if_still_bad(struct check *check, const struct subject *subject,
         json_t *drop = json_pack("{ss so sO sO*}", "op", "drop", "chunks", ranges_to_json(&bad),
                                  "dataset", json_object_get(subject->status, "id"),
                                  "unchanged_since", json_object_get(verdict, "commit"));
-        result = session_request(check->session, drop, &reply, err);
+        result = client_call(check->client, drop, &reply, err);
     }
     ranges_from_json(json_object_get(reply, "dropped"), &check->dropped);
     ranges_remove_all(&bad, &check->dropped);
@@ -241,18 +240,19 @@ static int drop_bad(struct check *check, struct error *err)
         for (size_t i = 0; !subject->whole && i < subject->bad.count; i++)
             if (drop_range(check, subject, subject->bad.items[i], err) != 0)
                 return -1;
-    return session_request(check->session, json_pack("{ss}", "op", "flush"), NULL, err);
+    return client_call(check->client, json_pack("{ss}", "op", "flush"), NULL, err);
 }
 
 static int run(const struct invocation *call, struct error *err)
 {
     struct check check = {.call = call};
-    if (session_open(call, NULL, SESSION_START, &check.session, err) != 0)
+    if (session_open(call, NULL, SESSION_START, &check.client, err) != 0)
         return -1;
+    check.progress = progress_new();
     int result = check_all(&check, err);
     if (result == 0 && option_given(call, "drop-bad") && check.bad.count > 0)
         result = drop_bad(&check, err);
-    session_close(check.session);
+    session_close(check.client);
     if (result == 0)
         (call->json ? print_json : print_text)(&check);
     vec_foreach (subject, &check.subjects)
@@ -260,6 +260,7 @@ static int run(const struct invocation *call, struct error *err)
     vec_free(&check.subjects);
     vec_free(&check.bad);
     vec_free(&check.dropped);
+    free(check.progress);
     json_decref(check.status);
     return result == 0 ? check.damaged : -1;
 }

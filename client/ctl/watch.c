@@ -12,11 +12,11 @@
 struct watch {
     const struct invocation *call;
     char *target;
-    struct session *session;    /* NULL between looks at a private daemon */
+    h5writer *client;           /* NULL between looks at a private daemon */
     json_t *status;             /* the latest */
     struct runtime_entry entry; /* zeroed unless the target is a path */
     bool private, served, stopped;
-    struct progress progress;
+    struct progress *progress;
     unsigned lines_drawn;
 };
 
@@ -24,7 +24,7 @@ struct watch {
 static void draw(struct watch *watch, unsigned width)
 {
     char *lines[] = {summary_title(watch->status, watch->served, width),
-                     summary_progress(watch->status, &watch->progress, width),
+                     summary_progress(watch->status, watch->progress, width),
                      summary_missing(watch->status)};
     if (watch->lines_drawn > 0)
         printf("\033[%uA", watch->lines_drawn);
@@ -40,7 +40,7 @@ static void draw(struct watch *watch, unsigned width)
 static void print_change(struct watch *watch, bool first)
 {
     char *title = summary_title(watch->status, watch->served, 0);
-    char *progress = summary_progress(watch->status, &watch->progress, 0);
+    char *progress = summary_progress(watch->status, watch->progress, 0);
     char *missing = summary_missing(watch->status);
     if (first)
         output_line("%s", title);
@@ -80,19 +80,23 @@ static void show(struct watch *watch, json_t *status)
 /* A connection would keep a private daemon alive, so that one gets a new connection each time. */
 static int look(struct watch *watch, enum session_mode mode, struct error *err)
 {
-    if (watch->session == NULL &&
-        session_open(watch->call, watch->target, mode, &watch->session, err) != 0)
+    if (watch->client == NULL &&
+        session_open(watch->call, watch->target, mode, &watch->client, err) != 0)
         return -1;
-    h5writer *client = watch->session->client;
+    const struct peer *peer = client_peer(watch->client);
+    bool launched = peer_was_launched(peer);
     json_t *status = NULL;
-    int result = session_request(watch->session, json_pack("{ss}", "op", "status"), &status, err);
-    client->callbacks.on_notice = NULL; /* later ones would tear the display */
-    watch->private = peer_is_private(&client->peer);
-    watch->served = result == 0 && !client->peer.launched;
-    watch->stopped = client->stopped || client->peer.launched;
+    int result = client_call(watch->client, json_pack("{ss}", "op", "status"), &status, err);
+    client_mute(watch->client); /* later notices would tear the display */
+    watch->private = peer_is_private(peer);
+    watch->served = result == 0 && !launched;
+    watch->stopped = client_saw_stop(watch->client) || launched;
     if (result != 0 || watch->private) {
-        (client->peer.launched ? session_close : session_leave)(watch->session);
-        watch->session = NULL;
+        if (launched)
+            session_close(watch->client);
+        else
+            client_free(watch->client);
+        watch->client = NULL;
     }
     if (result == 0)
         show(watch, status);
@@ -134,6 +138,7 @@ static int run(const struct invocation *call, struct error *err)
     struct watch watch = {.call = call};
     if (session_target(call, &watch.target, err) != 0)
         return -1;
+    watch.progress = progress_new();
     int result =
         address_has_scheme(watch.target) ? 0 : runtime_locate(watch.target, &watch.entry, err);
     if (result == 0)
@@ -144,7 +149,9 @@ static int run(const struct invocation *call, struct error *err)
     }
     if (result == 0 && !is_complete(&watch))
         output_note("The run is not complete, and no daemon is serving it.");
-    session_leave(watch.session);
+    if (watch.client != NULL)
+        client_free(watch.client);
+    free(watch.progress);
     json_decref(watch.status);
     runtime_entry_clear(&watch.entry);
     free(watch.target);
