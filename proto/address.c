@@ -98,7 +98,9 @@ int address_parse(const char *text, struct address *address, struct error *err)
         if (strncasecmp(text, schemes[kind], length) != 0)
             continue;
         address->kind = (enum address_kind)kind;
-        if ((kind == ADDRESS_UNIX ? parse_path : parse_host_port)(text + length, address, err) != 0)
+        int result = kind == ADDRESS_UNIX ? parse_path(text + length, address, err)
+                                          : parse_host_port(text + length, address, err);
+        if (result != 0)
             return error_wrap(err, "bad address '%s'", text);
         return 0;
     }

@@ -1,4 +1,9 @@
-/* Frames of the wire protocol: see docs/protocol.md. Pure functions, safe on any thread. */
+/* Frames of the wire protocol: see docs/protocol.md. Pure functions, safe on any thread.
+ *
+ * A frame is a header, a body and a payload. A reader takes them in that order: frame_parse checks
+ * the sizes before anything is allocated for them, frame_check compares the checksum of header and
+ * body, and only then is the body parsed. The header carries a hash of the payload, which the
+ * receiver compares, so that a payload can go from the socket to its place without a copy. */
 #ifndef PROTO_FRAME_H
 #define PROTO_FRAME_H
 

@@ -22,17 +22,20 @@ static char *record_path(const char *store)
     return text_format("%s.owner", store);
 }
 
-/* The start of a regular file, with a NUL after it. `items` is NULL if it cannot be read. */
-static struct buffer read_start(const char *path)
+/* The start of the file that has the record's name, with a NUL after it. `items` is NULL unless it
+ * is a regular file that can be read. */
+static struct buffer read_start(const char *store)
 {
     struct buffer text = {0};
     struct stat file;
+    char *path = record_path(store);
     int fd = path_open(path, O_RDONLY | O_NOFOLLOW);
+    free(path);
     if (fd < 0)
         return text;
     char *bytes = memory_resize(NULL, RECORD_LIMIT);
-    ssize_t size =
-        fstat(fd, &file) == 0 && S_ISREG(file.st_mode) ? read(fd, bytes, RECORD_LIMIT) : -1;
+    bool regular = fstat(fd, &file) == 0 && S_ISREG(file.st_mode);
+    ssize_t size = regular ? read(fd, bytes, RECORD_LIMIT) : -1;
     if (size >= 0)
         buffer_add(&text, bytes, (size_t)size);
     free(bytes);
@@ -41,9 +44,9 @@ static struct buffer read_start(const char *path)
 }
 
 /* A record is never synced, so a power cut may leave it empty, or as zeros. */
-static bool is_record(const char *path)
+bool owner_is_recorded(const char *store)
 {
-    struct buffer text = read_start(path);
+    struct buffer text = read_start(store);
     size_t zeros = 0;
     while (zeros < text.count && text.items[zeros] == '\0')
         zeros++;
@@ -56,11 +59,9 @@ static bool is_record(const char *path)
 
 static json_t *read_record(const char *store)
 {
-    char *path = record_path(store);
-    struct buffer text = read_start(path);
+    struct buffer text = read_start(store);
     json_t *record = json_loadb(text.items, text.count, 0, NULL);
     vec_free(&text);
-    free(path);
     return record;
 }
 
@@ -114,17 +115,9 @@ int owner_record(const char *store, const char *addresses, struct error *err)
 void owner_erase(const char *store)
 {
     char *path = record_path(store);
-    if (is_record(path))
+    if (owner_is_recorded(store))
         (void)unlink(path);
     free(path);
-}
-
-bool owner_is_recorded(const char *store)
-{
-    char *path = record_path(store);
-    bool recorded = is_record(path);
-    free(path);
-    return recorded;
 }
 
 /* The lock that someone has on the manifest. Its type is F_UNLCK if there is none. Its pid is not

@@ -213,11 +213,6 @@ void channel_poll(struct channel *channel)
         continue;
 }
 
-void channel_idle(struct channel *channel, double seconds)
-{
-    clock_poll(channel->fd, POLLIN, seconds);
-}
-
 static int parse_reply(struct channel *channel, struct reply *reply, struct error *err)
 {
     size_t size = channel->input.count - channel->parsed;

@@ -39,7 +39,5 @@ void channel_poll(struct channel *channel);
 /* Returns 1 with a reply, or 0 if there is none at hand and `wait` is false. Fails with
  * ERROR_UNAVAILABLE if the connection is lost, and ERROR_UNKNOWN if the time ran out. */
 int channel_receive(struct channel *channel, bool wait, struct reply *reply, struct error *err);
-/* Waits until channel_poll would find something, or the time is up. */
-void channel_idle(struct channel *channel, double seconds);
 
 #endif

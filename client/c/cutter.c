@@ -102,9 +102,12 @@ static void gather(const struct grid *grid, size_t axis, const char *from, size_
 
 static bool next_tile(struct grid *grid)
 {
-    for (size_t axis = grid->rank; axis-- > 0; grid->origin[axis] = 0)
-        if ((grid->origin[axis] += grid->tile[axis]) < grid->shape[axis])
+    for (size_t axis = grid->rank; axis-- > 0;) {
+        grid->origin[axis] += grid->tile[axis];
+        if (grid->origin[axis] < grid->shape[axis])
             return true;
+        grid->origin[axis] = 0;
+    }
     return false;
 }
 

@@ -46,12 +46,10 @@ static _Noreturn void become_daemon(const char *const *programs, const char **ar
 
 static int spawn(const char *store, enum launch_mode mode, int output, int log)
 {
-    static const char *const options[][2] = {[LAUNCH_EXISTING] = {"--no-create"},
-                                             [LAUNCH_REPAIR] = {"--no-create", "--repair"},
-                                             [LAUNCH_CREATE] = {NULL},
-                                             [LAUNCH_OVERWRITE] = {"--overwrite"}};
-    const char *arguments[] = {
-        NULL, "--store", store, "--private", options[mode][0], options[mode][1], NULL};
+    static const char *const options[] = {[LAUNCH_EXISTING] = "--no-create",
+                                          [LAUNCH_CREATE] = NULL,
+                                          [LAUNCH_OVERWRITE] = "--overwrite"};
+    const char *arguments[] = {NULL, "--store", store, "--private", options[mode], NULL};
     char *sibling = sibling_program();
     const char *usual[] = {sibling, "h5writerd", BINDIR "/h5writerd", NULL};
     const char *chosen[] = {getenv("H5WRITERD_DAEMON"), NULL};

@@ -7,7 +7,6 @@
 enum launch_mode {
     LAUNCH_NEVER,
     LAUNCH_EXISTING, /* only if the store exists */
-    LAUNCH_REPAIR,   /* the same, rebuilding a damaged header */
     LAUNCH_CREATE,
     LAUNCH_OVERWRITE, /* the same, in place of whatever is not a sound store */
 };

@@ -147,11 +147,12 @@ static int authenticate(struct peer *peer, struct channel *channel, json_t **ans
     struct token_hex nonce = token_nonce();
     struct token_hex challenge;
     json_object_set_new(peer->hello, "nonce", json_string(nonce.text));
-    if (exchange(channel, peer->hello, answer, err) != 0)
-        return err->code == ERROR_UNAVAILABLE && peer->address.kind == ADDRESS_TCP &&
-                       peer->welcome == NULL
-                   ? error_advise(err, "If that port is encrypted, use tls://")
-                   : -1;
+    if (exchange(channel, peer->hello, answer, err) != 0) {
+        bool never_greeted = err->code == ERROR_UNAVAILABLE && peer->welcome == NULL;
+        if (never_greeted && peer->address.kind == ADDRESS_TCP)
+            error_suffix(err, "If that port is encrypted, use tls://");
+        return -1;
+    }
     if (!token_parse_hex(json_string_value(json_object_get(*answer, "challenge")), &challenge))
         return error_set(err, ERROR_DENIED, "the peer did not ask for the token");
     json_t *auth = json_pack("{ss ss}", "op", "auth", "proof",

@@ -297,7 +297,9 @@ static int import_into(struct import *import, uint64_t rows, struct error *err)
     int result = 0;
     if (header->rank == 0 || header->data_size == 0)
         result = import_whole(import, existing, err);
-    else if ((result = require_dataset(import, existing, rows, err)) == 0)
+    else if (require_dataset(import, existing, rows, err) != 0)
+        result = -1;
+    else
         result = send_missing(import, err);
     json_decref(existing);
     if (result != 0)

@@ -38,6 +38,14 @@ void output_json(const json_t *result)
     putchar('\n');
 }
 
+void output_result(const json_t *result, bool json, void (*print)(const json_t *result))
+{
+    if (json)
+        output_json(result);
+    else
+        print(result);
+}
+
 const char *output_plural(uint64_t count)
 {
     return count == 1 ? "" : "s";

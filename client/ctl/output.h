@@ -15,6 +15,8 @@ void output_line(const char *format, ...) PRINTF_LIKE(1, 2);
 void output_note(const char *format, ...) PRINTF_LIKE(1, 2);
 /* The result under --json, on one line. */
 void output_json(const json_t *result);
+/* A result, as JSON or else through `print`. */
+void output_result(const json_t *result, bool json, void (*print)(const json_t *result));
 
 /* "" for one and "s" otherwise. */
 const char *output_plural(uint64_t count);

@@ -60,7 +60,7 @@ static int run(const struct invocation *call, struct error *err)
                     err) != 0)
         return -1;
     explain_rollback(call, status, from);
-    (call->json ? output_json : print_next)(status);
+    output_result(status, call->json, print_next);
     int result = summary_warn_if_unshown(call, status);
     json_decref(status);
     return result;

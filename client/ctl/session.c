@@ -126,7 +126,6 @@ static int connect_to(const struct invocation *call, const char *target, enum se
 {
     static const enum launch_mode launch_modes[] = {[SESSION_RUNNING] = LAUNCH_NEVER,
                                                     [SESSION_START] = LAUNCH_EXISTING,
-                                                    [SESSION_REPAIR] = LAUNCH_REPAIR,
                                                     [SESSION_CREATE] = LAUNCH_CREATE,
                                                     [SESSION_QUIET] = LAUNCH_NEVER};
     const char *token_file = option_text(call, "token-file");
@@ -190,10 +189,7 @@ int session_run(const struct invocation *call, json_t *request, void (*print)(co
     json_t *reply = NULL;
     if (session_ask(call, request, &reply, err) != 0)
         return -1;
-    if (call->json)
-        output_json(reply);
-    else
-        print(reply);
+    output_result(reply, call->json, print);
     json_decref(reply);
     return 0;
 }

@@ -10,7 +10,6 @@
 enum session_mode {
     SESSION_RUNNING, /* fail with ERROR_UNAVAILABLE */
     SESSION_START,   /* start a private daemon, if the store exists */
-    SESSION_REPAIR,  /* the same, and have it rebuild a damaged header */
     SESSION_CREATE,  /* start a private daemon, which may create the store; and be a producer */
     SESSION_QUIET,   /* as SESSION_RUNNING, but print no notices */
 };

@@ -24,7 +24,7 @@ static int run(const struct invocation *call, struct error *err)
     json_t *status = NULL;
     if (session_ask(call, json_pack("{ss}", "op", "undo"), &status, err) != 0)
         return -1;
-    (call->json ? output_json : print_restored)(status);
+    output_result(status, call->json, print_restored);
     int result = summary_warn_if_unshown(call, status);
     json_decref(status);
     return result;

@@ -253,8 +253,10 @@ static int run(const struct invocation *call, struct error *err)
     if (result == 0 && option_given(call, "drop-bad") && check.bad.count > 0)
         result = drop_bad(&check, err);
     session_close(check.client);
-    if (result == 0)
-        (call->json ? print_json : print_text)(&check);
+    if (result == 0 && call->json)
+        print_json(&check);
+    else if (result == 0)
+        print_text(&check);
     vec_foreach (subject, &check.subjects)
         vec_free(&subject->bad);
     vec_free(&check.subjects);
