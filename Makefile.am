@@ -149,6 +149,7 @@ libadopt_la_SOURCES = \
 	daemon/adopt/chunks.c \
 	daemon/adopt/identify.c \
 	daemon/adopt/layout.c \
+	daemon/adopt/options.h \
 	daemon/adopt/placeholders.c \
 	daemon/adopt/reading.c \
 	daemon/adopt/remnants.c \

@@ -155,6 +155,7 @@ int main(int argc, char **argv)
 
     /* jansson would take a failed allocation for malformed input, or leave a value out. */
     json_set_alloc_funcs(allocate_for_json, free);
+    child_main(argc, argv, (const struct child_job *[]){ADOPT_JOBS, NULL});
 
     struct options options;
     struct error err = {0};

@@ -3,7 +3,7 @@
 #ifndef RESCUE_RESCUE_H
 #define RESCUE_RESCUE_H
 
-#include "base/error.h"
+#include "daemon/adopt/child.h"
 
 #include <stdbool.h>
 
@@ -12,6 +12,9 @@ struct rescue_options {
     bool read_all;      /* read all the data, not just the newest */
     bool discard_edits; /* of a store that another program has written to */
 };
+
+/* A program that calls these functions must give this and ADOPT_JOBS to child_main. */
+extern const struct child_job rescue_survey_job;
 
 int rescue_doctor(const char *path, const struct rescue_options *options, json_t **report,
                   struct error *err);

@@ -46,17 +46,13 @@ static int read_shard(struct shard *shard, const char *out, struct error *err)
         return -1;
     shard->link = relative_path(out, absolute);
     free(absolute);
-    json_t *notices = json_array();
-    int result = adopt_read(shard->path, NULL, NULL, &shard->catalog, notices, err);
-    json_decref(notices);
-    if (result != 0)
+    bool marked = false;
+    if (adopt_read(shard->path, &shard->catalog, &marked, err) != 0)
         return error_wrap(err, "%s", shard->path);
     /* They belong to missing chunks, which another shard may have. */
     vec_foreach (dataset, &shard->catalog->datasets)
         catalog_drop_remnants(shard->catalog, *dataset, &(*dataset)->remnant_rows);
-    struct file_identity identity;
-    adopt_identify(shard->path, &identity);
-    if (!identity.marked)
+    if (!marked)
         return error_set(
             err, ERROR_REFUSED,
             "%s is not a store, so its chunks are unknown. h5writerctl adopt makes it one",

@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 /* The first byte of a message from the child. */
 enum tag {
@@ -13,12 +14,6 @@ enum tag {
     TAG_PATCH,  /* its offset, then its bytes */
     TAG_DONE,   /* the new length */
     TAG_ADVICE, /* the struct */
-};
-
-struct job {
-    int fd;
-    const struct rescue_options *options;
-    struct plan *plan;
 };
 
 /* The changes to links and attributes. */
@@ -48,20 +43,21 @@ static int edit_objects(struct survey *survey, struct error *err)
     return 0;
 }
 
-static void send_tagged(enum tag tag, uint64_t number, const void *bytes, size_t size)
+static void send_tagged(struct child *parent, enum tag tag, uint64_t number, const void *bytes,
+                        size_t size)
 {
     struct buffer message = {0};
     put_number(&message, tag, 1);
     put_number(&message, number, 8);
     buffer_add(&message, bytes, size);
-    child_send(message.items, message.count);
+    child_send(parent, message.items, message.count);
     vec_free(&message);
 }
 
 static void send_report(const struct survey *survey)
 {
     char *text = json_dumps(survey->report, JSON_COMPACT);
-    send_tagged(TAG_REPORT, 0, text, strlen(text));
+    send_tagged(survey->parent, TAG_REPORT, 0, text, strlen(text));
     free(text);
 }
 
@@ -109,13 +105,18 @@ static bool harms_data(const struct survey *survey, const struct patches *patche
     return survey->data_overwritten;
 }
 
-/* The child's exit frees the survey. */
-static int work(void *context, struct error *err)
+/* The file is the standard input, and the first message is the options. */
+static int work(char **arguments, struct child *parent, struct error *err)
 {
-    const struct job *job = context;
-    struct survey survey = {.options = job->options,
-                            .report = report_new(),
-                            .draft = draft_open(job->fd, job->plan->old_length, child_progress)};
+    (void)arguments;
+    struct rescue_options options;
+    memcpy(&options, child_receive(parent)->items, sizeof options);
+    struct survey survey = {
+        .options = &options,
+        .parent = parent,
+        .report = report_new(),
+        .draft =
+            draft_open(STDIN_FILENO, (uint64_t)lseek(STDIN_FILENO, 0, SEEK_END), child_progress)};
     bool mended = mend_draft(&survey);
     struct patches patches = mended ? draft_patches(survey.draft) : (struct patches){0};
     if (draft_read_error(survey.draft) != 0)
@@ -127,18 +128,18 @@ static int work(void *context, struct error *err)
         mended = false;
     }
     send_report(&survey);
-    send_tagged(TAG_ADVICE, 0, &survey.advice, sizeof survey.advice);
+    send_tagged(parent, TAG_ADVICE, 0, &survey.advice, sizeof survey.advice);
     vec_foreach (patch, &patches)
-        send_tagged(TAG_PATCH, patch->offset, patch->bytes.items, patch->bytes.count);
+        send_tagged(parent, TAG_PATCH, patch->offset, patch->bytes.items, patch->bytes.count);
     if (mended)
-        send_tagged(TAG_DONE, draft_base(survey.draft) + draft_end(survey.draft), "", 0);
+        send_tagged(parent, TAG_DONE, draft_base(survey.draft) + draft_end(survey.draft), "", 0);
     return 0;
 }
 
-static int receive(void *context, const char *bytes, size_t size, struct error *err)
+const struct child_job rescue_survey_job = {"survey", work, CHILD_TIMEOUT};
+
+static void receive(struct plan *plan, const char *bytes, size_t size)
 {
-    (void)err;
-    struct plan *plan = ((struct job *)context)->plan;
     uint64_t number = load64(bytes + 1);
     const char *body = bytes + 9;
     size -= 9;
@@ -154,7 +155,6 @@ static int receive(void *context, const char *bytes, size_t size, struct error *
     } else {
         plan->new_length = number;
     }
-    return 0;
 }
 
 int survey_file(int fd, const struct rescue_options *options, struct plan *plan, struct error *err)
@@ -164,8 +164,13 @@ int survey_file(int fd, const struct rescue_options *options, struct plan *plan,
     if (fstat(fd, &status) != 0)
         return error_set(err, ERROR_STORAGE, "%s", strerror(errno));
     plan->old_length = (uint64_t)status.st_size;
-    struct job job = {fd, options, plan};
-    if (child_run(&(struct child_job){work, receive, &job, 0}, err) != 0) {
+    struct child *child;
+    if (child_start(&rescue_survey_job, (const char *[]){NULL}, fd, &child, err) != 0)
+        return -1;
+    child_send(child, options, sizeof *options);
+    for (const struct buffer *message; (message = child_receive(child)) != NULL;)
+        receive(plan, message->items, message->count);
+    if (child_finish(child, err) != 0) {
         if (err->code != ERROR_CORRUPT)
             return -1;
         report_hopeless(plan->report, "Its metadata is damaged: %s.", err->message);

@@ -40,6 +40,7 @@ struct entry {
 
 struct survey {
     const struct rescue_options *options;
+    struct child *parent;
     json_t *report;
     struct draft *draft;
     struct superblock superblock;

@@ -30,6 +30,9 @@
 /* A folder in memory, in which every user may make files. */
 #define OS_MEMORY_FOLDER "/dev/shm"
 
+/* A path that runs this very program, even after its file was replaced or removed. */
+#define OS_OWN_PROGRAM "/proc/self/exe"
+
 /* Files */
 
 struct os_file_system {
@@ -102,6 +105,8 @@ bool os_find_writer(int fd, struct os_process *writer);
 
 /* A stream socket. */
 int os_socket(int family, bool blocking);
+/* Two stream sockets that are connected to each other, and block. */
+int os_socket_pair(int ends[2]);
 /* A connection, which does not block. */
 int os_accept(int listener);
 /* send(2) without SIGPIPE. `more` hints that further bytes follow at once. */

@@ -3,6 +3,8 @@
 #include "base/log.h"
 #include "client/ctl/arguments.h"
 #include "client/ctl/output.h"
+#include "daemon/adopt/adopt.h"
+#include "rescue/rescue.h"
 
 #include <errno.h>
 #include <locale.h>
@@ -22,6 +24,7 @@ static int run(int argc, char **argv, struct invocation *call, struct error *err
 
 int main(int argc, char **argv)
 {
+    child_main(argc, argv, (const struct child_job *[]){ADOPT_JOBS, &rescue_survey_job, NULL});
     (void)setlocale(LC_CTYPE, "C.UTF-8"); /* names are UTF-8, and we measure their width */
     struct invocation call;
     struct error err = {0};

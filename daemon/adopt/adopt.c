@@ -1,67 +1,119 @@
 /* Runs an adoption in a child process, and brings its catalog across. */
-#include "daemon/adopt/adoption.h"
+#include "daemon/adopt/adopt.h"
 
 #include "base/text.h"
-#include "daemon/adopt/child.h"
+#include "daemon/adopt/adoption.h"
 #include "daemon/adopt/undo.h"
 #include "daemon/catalog/record.h"
 #include "daemon/format/superblock.h"
 #include "daemon/format/zeros.h"
+#include "daemon/h5/backport.h"
+#include "daemon/h5/marks.h"
 
-struct crossing {
-    const char *path;
-    const struct adopt_options *options;
-    const struct catalog *old;
-    struct catalog *catalog;
-    json_t *notices;
+#include <assert.h>
+
+/* The parent sends a request, and then any old catalog. The child answers with a JSON object of
+ * "notices" and "marked", and then the new catalog. Its arguments are the path and any --done. */
+struct read_request {
+    struct adopt_options options;
+    bool has_old;
 };
 
-static int send_operations(void *context, struct buffer *text, struct error *err)
+struct reading {
+    struct catalog *catalog;
+    bool marked;
+};
+
+static int send_operations(void *end, struct buffer *text, struct error *err)
 {
-    (void)context, (void)err;
+    (void)err;
     vec_insert(text, 0, '[');
     text->items[text->count - 1] = ']';
-    child_send(text->items, text->count);
+    child_send(end, text->items, text->count);
     return 0;
 }
 
-/* The child's exit releases what this holds. */
-static int read_file(void *context, struct error *err)
+/* A catalog travels as arrays of operations, and an empty message ends it. */
+static void send_catalog(struct child *end, const struct catalog *catalog)
 {
-    const struct crossing *crossing = context;
-    struct h5_reader *reader = NULL;
-    struct catalog *catalog = NULL;
-    json_t *notices = json_array();
-    if (h5_reader_open_path(crossing->path, child_progress, &reader, err) != 0 ||
-        adoption_run(reader, crossing->options, crossing->old, &catalog, notices, err) != 0)
-        return -1;
-    child_send_json(json_pack("{so}", "notices", notices));
-    return record_dump(catalog, send_operations, NULL, err);
+    record_dump(catalog, send_operations, end, &(struct error){0});
+    child_send(end, "", 0);
 }
 
-static int receive(void *context, const char *bytes, size_t size, struct error *err)
+/* If the other end stops early, this succeeds with what came. child_finish then fails. */
+static int receive_catalog(struct child *end, struct catalog *catalog, struct error *err)
 {
-    const struct crossing *crossing = context;
-    json_t *message = json_loadb(bytes, size, 0, NULL);
-    int result = message != NULL ? 0 : error_set(err, ERROR_CORRUPT, "reading it gave no result");
-    json_array_extend(crossing->notices, json_object_get(message, "notices"));
-    for (size_t i = 0; result == 0 && i < json_array_size(message); i++)
-        result = record_apply(crossing->catalog, json_array_get(message, i), err);
-    json_decref(message);
+    int result = 0;
+    const struct buffer *text;
+    while (result == 0 && (text = child_receive(end)) != NULL && text->count > 0) {
+        json_t *operations = json_loadb(text->items, text->count, 0, NULL);
+        if (operations == NULL)
+            return error_set(err, ERROR_CORRUPT, "reading it gave no result");
+        for (size_t i = 0; result == 0 && i < json_array_size(operations); i++)
+            result = record_apply(catalog, json_array_get(operations, i), err);
+        json_decref(operations);
+    }
     return result;
 }
 
+static int read_file(char **arguments, struct child *parent, struct error *err)
+{
+    const struct buffer *message = child_receive(parent);
+    struct read_request request;
+    assert(message != NULL && message->count == sizeof request);
+    memcpy(&request, message->items, sizeof request);
+    request.options.done = arguments[1];
+    struct catalog *old = request.has_old ? catalog_new(0) : NULL;
+    struct h5_reader *reader = NULL;
+    if ((old != NULL && receive_catalog(parent, old, err) != 0) ||
+        h5_reader_open_path(arguments[0], child_progress, &reader, err) != 0)
+        return -1;
+
+    struct h5_objects objects = {0};
+    struct catalog *catalog = NULL;
+    json_t *notices = json_array();
+    h5_reader_list(reader, &objects);
+    if (h5_reader_backport(reader, &objects, err) != 0 ||
+        adoption_run(reader, &objects, &request.options, old, &catalog, notices, err) != 0)
+        return -1;
+    bool marked = marks_parse_store(objects.items[0].attrs, &(uint64_t){0}, &(uint64_t){0});
+    child_send_json(parent, json_pack("{so sb}", "notices", notices, "marked", marked));
+    send_catalog(parent, catalog);
+    return 0;
+}
+
+const struct child_job adopt_read_job = {"read", read_file, CHILD_TIMEOUT};
+
+/* `options`, `old` and `notices` may be NULL. */
 static int read_in_child(const char *path, const struct adopt_options *options,
-                         const struct catalog *old, struct catalog **catalog, json_t *notices,
+                         const struct catalog *old, struct reading *reading, json_t *notices,
                          struct error *err)
 {
-    struct crossing crossing = {path, options, old, catalog_new(0), notices};
-    if (child_run(&(struct child_job){read_file, receive, &crossing, 0}, err) != 0 ||
-        record_check(crossing.catalog, err) != 0) {
-        catalog_free(crossing.catalog);
+    struct read_request request;
+    memset(&request, 0, sizeof request);
+    request.has_old = old != NULL;
+    if (options != NULL)
+        request.options = *options;
+    struct child *child;
+    if (child_start(&adopt_read_job, (const char *[]){path, request.options.done, NULL}, -1, &child,
+                    err) != 0)
+        return -1;
+    child_send(child, &request, sizeof request);
+    if (old != NULL)
+        send_catalog(child, old);
+
+    const struct buffer *text = child_receive(child);
+    json_t *summary = text != NULL ? json_loadb(text->items, text->count, 0, NULL) : NULL;
+    json_array_extend(notices, json_object_get(summary, "notices"));
+    reading->marked = json_is_true(json_object_get(summary, "marked"));
+    json_decref(summary);
+    struct catalog *catalog = catalog_new(0);
+    int result = receive_catalog(child, catalog, err);
+    if (child_finish(child, err) != 0 || result != 0 || record_check(catalog, err) != 0) {
+        catalog_free(catalog);
         return -1;
     }
-    *catalog = crossing.catalog;
+    reading->catalog = catalog;
     return 0;
 }
 
@@ -92,25 +144,41 @@ int adopt_check(const char *path, struct error *err)
 {
     if (find_leftovers(path).stub)
         return 0;
-    struct catalog *catalog = NULL;
-    json_t *notices = json_array();
-    int result = read_in_child(path, NULL, NULL, &catalog, notices, err);
-    json_decref(notices);
-    catalog_free(catalog);
+    struct reading reading = {0};
+    int result = read_in_child(path, NULL, NULL, &reading, NULL, err);
+    catalog_free(reading.catalog);
     return result;
 }
 
-int adopt_read(const char *path, const struct adopt_options *options, const struct catalog *old,
-               struct catalog **catalog, json_t *notices, struct error *err)
+static int advise_doctor(const char *path, struct error *err)
 {
-    if (read_in_child(path, options, old, catalog, notices, err) == 0)
-        return 0;
     if (err->code == ERROR_CORRUPT) {
         char *word = text_shell_word(path);
         error_suffix(err, "To learn what is wrong, run: h5writerctl doctor %s", word);
         free(word);
     }
     return -1;
+}
+
+int adopt_read(const char *path, struct catalog **catalog, bool *marked, struct error *err)
+{
+    struct reading reading;
+    if (read_in_child(path, NULL, NULL, &reading, NULL, err) != 0)
+        return advise_doctor(path, err);
+    *catalog = reading.catalog;
+    *marked = reading.marked;
+    return 0;
+}
+
+static int read_to_adopt(const char *path, const struct adopt_options *options,
+                         const struct catalog *old, struct catalog **catalog, json_t *notices,
+                         struct error *err)
+{
+    struct reading reading;
+    if (read_in_child(path, options, old, &reading, notices, err) != 0)
+        return advise_doctor(path, err);
+    *catalog = reading.catalog;
+    return 0;
 }
 
 static int read_foreign(const char *path, const struct adopt_options *options,
@@ -122,7 +190,7 @@ static int read_foreign(const char *path, const struct adopt_options *options,
         json_array_append_new(notices,
                               json_string("No data reached the file, since its writer stopped "
                                           "before the first flush. The store is empty."));
-    } else if (adopt_read(path, options, NULL, catalog, notices, err) != 0) {
+    } else if (read_to_adopt(path, options, NULL, catalog, notices, err) != 0) {
         return -1;
     }
     if (leftovers.unflushed > 0)
@@ -140,7 +208,7 @@ static int read_foreign(const char *path, const struct adopt_options *options,
 int adopt_file(void *context, const char *path, const struct catalog *old, struct catalog **catalog,
                json_t *notices, struct error *err)
 {
-    int result = old != NULL ? adopt_read(path, context, old, catalog, notices, err)
+    int result = old != NULL ? read_to_adopt(path, context, old, catalog, notices, err)
                              : read_foreign(path, context, catalog, notices, err);
     if (result == 0)
         return 0;

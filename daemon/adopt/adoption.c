@@ -1,7 +1,6 @@
 #include "daemon/adopt/adoption.h"
 
 #include "base/text.h"
-#include "daemon/h5/backport.h"
 #include "daemon/h5/header.h"
 #include "daemon/h5/marks.h"
 
@@ -122,22 +121,21 @@ static void adoption_clear(struct adoption *adoption)
         free(member->decoded.bytes);
     }
     vec_free(&adoption->members);
-    h5_objects_free(&adoption->objects);
 }
 
-int adoption_run(struct h5_reader *reader, const struct adopt_options *options,
-                 const struct catalog *old, struct catalog **catalog, json_t *notices,
-                 struct error *err)
+int adoption_run(struct h5_reader *reader, struct h5_objects *objects,
+                 const struct adopt_options *options, const struct catalog *old,
+                 struct catalog **catalog, json_t *notices, struct error *err)
 {
-    struct adoption adoption = {.old = old, .reader = reader, .notices = notices};
+    struct adoption adoption = {
+        .old = old, .reader = reader, .objects = *objects, .notices = notices};
     if (options != NULL)
         adoption.options = *options;
-    h5_reader_list(reader, &adoption.objects);
-    bool good = h5_reader_backport(reader, &adoption.objects, err) == 0;
     gather_members(&adoption);
     *catalog = catalog_new(0);
-    good = good && refuse_by_name(&adoption.objects, err) == 0 &&
-           adopt_choose_layouts(&adoption, err) == 0 && adopt_count_chunks(&adoption, err) == 0;
+    bool good = refuse_by_name(&adoption.objects, err) == 0 &&
+                adopt_choose_layouts(&adoption, err) == 0 &&
+                adopt_count_chunks(&adoption, err) == 0;
     if (good)
         adopt_find_remnants(&adoption);
     good = good && adopt_keep_placeholders(&adoption, err) == 0 &&

@@ -41,9 +41,9 @@ struct adoption {
 };
 
 /* As adopt_file, but in this process and on an open file. */
-int adoption_run(struct h5_reader *reader, const struct adopt_options *options,
-                 const struct catalog *old, struct catalog **catalog, json_t *notices,
-                 struct error *err);
+int adoption_run(struct h5_reader *reader, struct h5_objects *objects,
+                 const struct adopt_options *options, const struct catalog *old,
+                 struct catalog **catalog, json_t *notices, struct error *err);
 
 /* The steps, in order. */
 int adopt_choose_layouts(struct adoption *adoption, struct error *err);

@@ -1,197 +1,232 @@
 #include "daemon/adopt/child.h"
 
-#include <errno.h>
+#include "base/os/os.h"
+#include "base/text.h"
+
+#include <assert.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdbool.h>
-#include <sys/prctl.h>
+#include <spawn.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
+
+/* A child's command line is: the program, this, the parent's pid, the job, the job's arguments. */
+#define HIDDEN_ARGUMENT "--internal-job"
+#define FIRST_JOB_ARGUMENT 4
+#define CONNECTION_FD 3
+#define PROGRESS_INTERVAL 0.05
 
 enum packet_kind {
     PACKET_PROGRESS,
     PACKET_MESSAGE,
-    PACKET_END, /* empty, or the work's error */
+    PACKET_END, /* empty, or the job's error */
 };
 
 struct packet {
     uint64_t kind, size;
 };
 
-enum outcome {
+/* Of the other end. */
+enum state {
     RUNNING,
-    ENDED,
-    FAILED,
+    ENDED, /* `body` is that of its last packet */
     CRASHED,
     HUNG,
 };
 
-static int to_parent = -1;
+struct child {
+    int fd;
+    pid_t pid;
+    double timeout; /* negative for none */
+    enum state state;
+    struct buffer body;
+};
 
-static void write_all(const void *bytes, size_t size)
+static struct child *parent; /* NULL outside a child */
+
+static void send_all(const struct child *end, const void *bytes, size_t size)
 {
     for (size_t done = 0; done < size;) {
-        ssize_t written = write(to_parent, (const char *)bytes + done, size - done);
-        if (written < 0 && errno != EINTR)
-            _exit(1);
-        done += (size_t)MAX(written, 0);
+        ssize_t sent = OS_RETRY(os_send(end->fd, (const char *)bytes + done, size - done, false));
+        if (sent < 0)
+            return;
+        done += (size_t)sent;
     }
 }
 
-static void send_packet(enum packet_kind kind, const void *bytes, size_t size)
+static void send_packet(struct child *end, enum packet_kind kind, const void *bytes, size_t size)
 {
-    write_all(&(struct packet){kind, size}, sizeof(struct packet));
-    write_all(bytes, size);
+    send_all(end, &(struct packet){kind, size}, sizeof(struct packet));
+    send_all(end, bytes, size);
 }
 
-static void send_json(enum packet_kind kind, const json_t *json)
+static void send_json(struct child *end, enum packet_kind kind, const json_t *json)
 {
     char *text = json_dumps(json, JSON_COMPACT);
-    send_packet(kind, text, text == NULL ? 0 : strlen(text));
+    send_packet(end, kind, text, text == NULL ? 0 : strlen(text));
     free(text);
 }
 
-void child_send(const void *bytes, size_t size)
+void child_send(struct child *end, const void *bytes, size_t size)
 {
-    send_packet(PACKET_MESSAGE, bytes, size);
+    send_packet(end, PACKET_MESSAGE, bytes, size);
 }
 
-void child_send_json(const json_t *json)
+void child_send_json(struct child *end, const json_t *json)
 {
-    send_json(PACKET_MESSAGE, json);
+    send_json(end, PACKET_MESSAGE, json);
 }
 
 void child_progress(void)
 {
-    static int64_t last_tick;
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    int64_t tick = now.tv_sec * 20 + now.tv_nsec / 50000000;
-    if (to_parent >= 0 && tick != last_tick) {
-        last_tick = tick;
-        send_packet(PACKET_PROGRESS, NULL, 0);
+    static double last;
+    if (parent != NULL && os_coarse_now() - last >= PROGRESS_INTERVAL) {
+        last = os_coarse_now();
+        send_packet(parent, PACKET_PROGRESS, NULL, 0);
     }
 }
 
-static _Noreturn void be_child(const struct child_job *job, int fd, pid_t parent)
+static bool receive_all(struct child *end, void *bytes, size_t size)
 {
-    /* An orphan would keep the parent's file locks. */
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent)
+    for (size_t done = 0; done < size && end->state == RUNNING;) {
+        struct pollfd wanted = {.fd = end->fd, .events = POLLIN};
+        int ready = OS_RETRY(poll(&wanted, 1, end->timeout < 0 ? -1 : (int)(end->timeout * 1000)));
+        ssize_t got = ready > 0 ? OS_RETRY(read(end->fd, (char *)bytes + done, size - done)) : -1;
+        if (got > 0)
+            done += (size_t)got;
+        else
+            end->state = ready == 0 ? HUNG : CRASHED;
+    }
+    return end->state == RUNNING;
+}
+
+const struct buffer *child_receive(struct child *end)
+{
+    struct packet packet = {0};
+    while (packet.kind == PACKET_PROGRESS)
+        if (!receive_all(end, &packet, sizeof packet))
+            return NULL;
+    end->body.count = 0;
+    vec_reserve(&end->body, packet.size + 1);
+    if (!receive_all(end, end->body.items, packet.size))
+        return NULL;
+    end->body.count = packet.size;
+    if (packet.kind == PACKET_MESSAGE)
+        return &end->body;
+    end->state = ENDED;
+    return NULL;
+}
+
+void child_main(int argc, char **argv, const struct child_job *const *jobs)
+{
+    if (argc < FIRST_JOB_ARGUMENT || strcmp(argv[1], HIDDEN_ARGUMENT) != 0)
+        return;
+    while (*jobs != NULL && strcmp((*jobs)->name, argv[3]) != 0)
+        jobs++;
+    /* An orphan could spin for ever, and would keep the lock on a file that it was lent. */
+    if (*jobs == NULL || os_die_with_parent((pid_t)strtol(argv[2], NULL, 10)) != 0)
         _exit(1);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-    to_parent = fd;
+    os_name_thread(argv[0]);
+    static struct child connection = {.fd = CONNECTION_FD, .timeout = -1};
+    parent = &connection;
+    child_send(parent, "", 0);
     struct error err = {0};
-    send_json(PACKET_END, job->work(job->context, &err) == 0 ? NULL : error_to_json(&err));
+    int result = (*jobs)->work(argv + FIRST_JOB_ARGUMENT, parent, &err);
+    send_json(parent, PACKET_END, result == 0 ? NULL : error_to_json(&err));
     _exit(0);
 }
 
-static enum outcome read_all(int fd, void *bytes, size_t size, double patience)
+/* Returns 0 or an errno. */
+static int spawn(const struct child_job *job, const char *const *arguments, int file, int socket,
+                 pid_t *pid)
 {
-    for (size_t done = 0; done < size;) {
-        int ready = poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, (int)(patience * 1000));
-        if (ready == 0)
-            return HUNG;
-        ssize_t got = ready < 0 ? -1 : read(fd, (char *)bytes + done, size - done);
-        if (got == 0 || (got < 0 && errno != EINTR))
-            return CRASHED;
-        done += (size_t)MAX(got, 0);
+    /* The child's descriptors get their numbers one by one, so this must have none of those. */
+    int connection = fcntl(socket, F_DUPFD_CLOEXEC, CONNECTION_FD + 1);
+    if (connection < 0)
+        return errno;
+    char *own_pid = text_format("%ld", (long)getpid());
+    const char *opening[FIRST_JOB_ARGUMENT] = {os_program_name(), HIDDEN_ARGUMENT, own_pid,
+                                               job->name};
+    size_t count = 0;
+    while (arguments[count] != NULL)
+        count++;
+    char **argv = memory_zeroed(sizeof opening + (count + 1) * sizeof *argv);
+    memcpy(argv, opening, sizeof opening);
+    memcpy(argv + FIRST_JOB_ARGUMENT, arguments, count * sizeof *argv);
+
+    posix_spawn_file_actions_t actions;
+    if (posix_spawn_file_actions_init(&actions) != 0 ||
+        (file >= 0 && posix_spawn_file_actions_adddup2(&actions, file, STDIN_FILENO) != 0) ||
+        posix_spawn_file_actions_adddup2(&actions, connection, CONNECTION_FD) != 0)
+        abort(); /* out of memory */
+    int cause = posix_spawn(pid, OS_OWN_PROGRAM, &actions, NULL, argv, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    free(argv);
+    free(own_pid);
+    close(connection);
+    return cause;
+}
+
+static int cannot_start(const char *cause, struct error *err)
+{
+    return error_set(err, ERROR_UNAVAILABLE, "cannot start a second %s to read it: %s",
+                     os_program_name(), cause);
+}
+
+int child_start(const struct child_job *job, const char *const *arguments, int file,
+                struct child **started, struct error *err)
+{
+    assert(parent == NULL);
+    int ends[2];
+    if (os_socket_pair(ends) != 0)
+        return cannot_start(strerror(errno), err);
+    pid_t pid = 0;
+    int cause = spawn(job, arguments, file, ends[1], &pid);
+    close(ends[1]);
+    if (cause != 0) {
+        close(ends[0]);
+        return cannot_start(strerror(cause), err);
     }
-    return RUNNING;
+    struct child *child = memory_copy(
+        &(struct child){.fd = ends[0], .pid = pid, .timeout = CHILD_TIMEOUT}, sizeof *child);
+    /* Its first message says that it runs. A failure before that says nothing about the file. */
+    if (child_receive(child) == NULL) {
+        child_finish(child, err);
+        return cannot_start("the program or its libraries did not load", err);
+    }
+    child->timeout = job->timeout;
+    *started = child;
+    return 0;
 }
 
-static enum outcome take_packet(const struct child_job *job, int fd, double patience,
-                                struct buffer *body, struct error *err)
+static int outcome(const struct child *child, int status, struct error *err)
 {
-    struct packet packet;
-    enum outcome outcome = read_all(fd, &packet, sizeof packet, patience);
-    if (outcome != RUNNING || packet.kind == PACKET_PROGRESS)
-        return outcome;
-    vec_reserve(body, packet.size + 1);
-    outcome = read_all(fd, body->items, packet.size, patience);
-    if (outcome != RUNNING)
-        return outcome;
-    if (packet.kind == PACKET_MESSAGE)
-        return job->receive(job->context, body->items, packet.size, err) == 0 ? RUNNING : FAILED;
-    json_t *failure = json_loadb(body->items, packet.size, 0, NULL);
-    outcome = failure != NULL && error_from_json(failure, err) != 0 ? FAILED : ENDED;
-    json_decref(failure);
-    return outcome;
-}
-
-static int supervise(const struct child_job *job, pid_t pid, int fd, struct error *err)
-{
-    double patience = job->patience > 0 ? job->patience : CHILD_PATIENCE;
-    struct buffer body = {0};
-    enum outcome outcome = RUNNING;
-    while (outcome == RUNNING)
-        outcome = take_packet(job, fd, patience, &body, err);
-    vec_free(&body);
-
-    int status = 0;
-    kill(pid, SIGKILL);
-    while (waitpid(pid, &status, 0) < 0 && errno == EINTR)
-        continue;
-    if (outcome == HUNG)
-        return error_set(err, ERROR_CORRUPT, "libhdf5 hangs on it (no progress in %g s)", patience);
-    if (outcome == CRASHED)
+    if (child->state == HUNG)
+        return error_set(err, ERROR_CORRUPT, "libhdf5 hangs on it (no progress in %g s)",
+                         child->timeout);
+    if (child->state == CRASHED)
         return error_set(err, ERROR_CORRUPT, "libhdf5 crashes on it (%s)",
                          WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "it gave up");
-    return outcome == ENDED ? 0 : -1;
-}
-
-int child_run(const struct child_job *job, struct error *err)
-{
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0)
-        return error_set(err, ERROR_UNAVAILABLE, "cannot make a pipe: %s", strerror(errno));
-    pid_t parent = getpid();
-    pid_t pid = fork();
-    if (pid == 0) {
-        close(ends[0]);
-        be_child(job, ends[1], parent);
-    }
-    int cause = errno;
-    close(ends[1]);
-    int result = pid > 0 ? supervise(job, pid, ends[0], err)
-                         : error_set(err, ERROR_UNAVAILABLE, "cannot fork: %s", strerror(cause));
-    close(ends[0]);
+    if (child->state == RUNNING || child->body.count == 0)
+        return 0;
+    json_t *failure = json_loadb(child->body.items, child->body.count, 0, NULL);
+    int result = error_from_json(failure, err);
+    json_decref(failure);
     return result;
 }
 
-struct json_job {
-    int (*work)(void *context, json_t **result, struct error *err);
-    void *context;
-    json_t *result;
-};
-
-static int work_for_json(void *context, struct error *err)
+int child_finish(struct child *child, struct error *err)
 {
-    struct json_job *job = context;
-    if (job->work(job->context, &job->result, err) != 0)
-        return -1;
-    child_send_json(job->result);
-    return 0;
-}
-
-static int receive_json(void *context, const char *bytes, size_t size, struct error *err)
-{
-    struct json_job *job = context;
-    json_decref(job->result);
-    job->result = json_loadb(bytes, size, JSON_ALLOW_NUL, NULL);
-    return job->result != NULL ? 0 : error_set(err, ERROR_CORRUPT, "reading it gave no result");
-}
-
-int child_run_json(int (*work)(void *context, json_t **result, struct error *err), void *context,
-                   json_t **result, struct error *err)
-{
-    struct json_job job = {work, context, NULL};
-    if (child_run(&(struct child_job){work_for_json, receive_json, &job, 0}, err) != 0) {
-        json_decref(job.result);
-        return -1;
-    }
-    *result = job.result;
-    return 0;
+    assert(child->pid > 0);
+    int status = 0;
+    kill(child->pid, SIGKILL);
+    OS_RETRY(waitpid(child->pid, &status, 0));
+    int result = outcome(child, status, err);
+    close(child->fd);
+    vec_free(&child->body);
+    free(child);
+    return result;
 }

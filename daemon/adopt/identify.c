@@ -1,12 +1,10 @@
 #include "daemon/adopt/adopt.h"
 
-#include "base/text.h"
-#include "daemon/adopt/child.h"
+#include "base/log.h"
 #include "daemon/h5/marks.h"
 #include "daemon/h5/tiles.h"
 
-struct inquiry {
-    const char *path;
+struct answer {
     struct file_identity identity;
     bool stitched;
 };
@@ -23,56 +21,56 @@ static bool is_readable(struct h5_reader *reader, const struct h5_object *object
     return readable;
 }
 
-static int examine(void *context, struct error *err)
+static int examine(char **arguments, struct child *parent, struct error *err)
 {
-    struct inquiry *inquiry = context;
     struct h5_reader *reader = NULL;
-    if (h5_reader_open_path(inquiry->path, child_progress, &reader, err) != 0)
+    if (h5_reader_open_path(arguments[0], child_progress, &reader, err) != 0)
         return -1;
     struct h5_objects objects = {0};
     h5_reader_list(reader, &objects);
 
-    struct file_identity *identity = &inquiry->identity;
+    struct answer answer = {0};
+    struct file_identity *identity = &answer.identity;
     const json_t *marks = objects.items[0].attrs;
-    char *store = mark_parse_text(json_object_get(marks, MARK_STORE));
-    identity->marked = text_parse_hex(store, &identity->store_id) &&
-                       mark_parse_number(json_object_get(marks, MARK_COMMIT), &identity->commit);
-    inquiry->stitched = json_object_get(marks, MARK_SHARDS) != NULL;
-    child_send(inquiry, sizeof *inquiry); /* in case an index crashes us */
+    identity->marked = marks_parse_store(marks, &identity->store_id, &identity->commit);
+    answer.stitched = json_object_get(marks, MARK_SHARDS) != NULL;
+    child_send(parent, &answer, sizeof answer); /* in case an index crashes us */
 
     identity->readable = true;
     vec_foreach (object, &objects)
         identity->readable = identity->readable && is_readable(reader, object);
-    child_send(inquiry, sizeof *inquiry);
-    free(store);
-    h5_objects_free(&objects);
-    h5_reader_close(reader);
+    child_send(parent, &answer, sizeof answer);
     return 0;
 }
 
-static int receive(void *inquiry, const char *bytes, size_t size, struct error *err)
-{
-    (void)err;
-    memcpy(inquiry, bytes, MIN(size, sizeof(struct inquiry)));
-    return 0;
-}
+const struct child_job adopt_identify_job = {"identify", examine, CHILD_TIMEOUT};
 
-/* A failure leaves the answers false. */
-static struct inquiry inquire(const char *path)
+/* Whatever the file keeps the child from finding out stays false. */
+static struct answer ask(const char *path)
 {
-    struct inquiry inquiry = {.path = path};
-    struct error ignored = {0};
-    child_run(&(struct child_job){examine, receive, &inquiry, 0}, &ignored);
-    error_clear(&ignored);
-    return inquiry;
+    struct answer answer = {0};
+    struct error err = {0};
+    struct child *child;
+    if (child_start(&adopt_identify_job, (const char *[]){path, NULL}, -1, &child, &err) != 0) {
+        /* A file that nobody looked at must not pass for damaged, or a repair would replace its
+         * header. It passes for someone else's, which is left alone. */
+        log_line("%s: %s", path, err.message);
+        answer.identity.readable = true;
+    } else {
+        for (const struct buffer *message; (message = child_receive(child)) != NULL;)
+            memcpy(&answer, message->items, MIN(message->count, sizeof answer));
+        child_finish(child, &err);
+    }
+    error_clear(&err);
+    return answer;
 }
 
 void adopt_identify(const char *path, struct file_identity *identity)
 {
-    *identity = inquire(path).identity;
+    *identity = ask(path).identity;
 }
 
 bool adopt_is_stitched(const char *path)
 {
-    return inquire(path).stitched;
+    return ask(path).stitched;
 }

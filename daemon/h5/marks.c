@@ -151,3 +151,12 @@ char *mark_parse_text(const json_t *value)
         vec_free(&bytes);
     return bytes.items;
 }
+
+bool marks_parse_store(const json_t *attrs, uint64_t *store_id, uint64_t *commit)
+{
+    char *store = mark_parse_text(json_object_get(attrs, MARK_STORE));
+    bool marked = text_parse_hex(store, store_id) &&
+                  mark_parse_number(json_object_get(attrs, MARK_COMMIT), commit);
+    free(store);
+    return marked;
+}

@@ -36,5 +36,7 @@ json_t *marks_of_dataset(const struct snapshot_dataset *dataset);
 bool mark_parse_number(const json_t *value, uint64_t *number);
 bool mark_parse_ranges(const json_t *value, struct ranges *set);
 char *mark_parse_text(const json_t *value);
+/* False unless the attributes of a root name a store and a commit. */
+bool marks_parse_store(const json_t *attrs, uint64_t *store_id, uint64_t *commit);
 
 #endif

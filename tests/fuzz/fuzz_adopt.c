@@ -112,9 +112,12 @@ static struct catalog *adopt(struct input *input, const struct catalog *old)
                  superblock_read(draft, &superblock) != SUPERBLOCK_READ ||
                  h5_reader_open(draft, &superblock, &reader, &err) != 0;
     assert(!failed);
-    if (adoption_run(reader, &options, old, &catalog, notices, &err) == 0)
+    struct h5_objects objects = {0};
+    h5_reader_list(reader, &objects);
+    if (adoption_run(reader, &objects, &options, old, &catalog, notices, &err) == 0)
         failed = record_check(catalog, &err);
     assert(!failed && err.code != ERROR_CORRUPT);
+    h5_objects_free(&objects);
     h5_reader_close(reader);
     draft_close(draft);
     close(fd);

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import h5writerd
-from harness import ctl, ctl_json
+from harness import CTL, ctl, ctl_json, run
 from samples import contents, dump_logits, manifest, noise, put_mixed, write_mixed
 
 
@@ -213,6 +213,15 @@ def test_a_damaged_file_is_sent_to_the_doctor(path):
     path.write_bytes(data[:at] + b"XXXX" + data[at + 4 :])
     assert "h5writerctl doctor" in ctl("adopt", path, status=4).stderr
     assert not manifest(path).exists()
+
+
+def test_a_program_whose_file_is_gone_still_reads_in_a_child(path):
+    dump_logits(path, 3)
+    program = shutil.copy(CTL, path.with_name("program"))
+    with open(program, "rb") as opened:
+        os.unlink(program)
+        run(f"/proc/self/fd/{opened.fileno()}", "adopt", path, pass_fds=[opened.fileno()])
+    assert manifest(path).exists()
 
 
 def finish_mixed(path):
