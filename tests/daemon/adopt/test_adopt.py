@@ -215,6 +215,17 @@ def test_a_damaged_file_is_sent_to_the_doctor(path):
     assert not manifest(path).exists()
 
 
+def test_a_group_with_a_damaged_header_is_not_adopted(path):
+    with h5py.File(path, "w", libver="latest") as file:
+        file.create_dataset("g/x", data=noise(4, 4), chunks=(1, 4))
+        file["after"] = np.arange(4)
+        file["g"].attrs["note"] = "in a second block of the header"
+    data = bytearray(path.read_bytes())
+    data[data.index(b"OCHK") + 20] ^= 1
+    path.write_bytes(data)
+    assert "/g: incorrect metadata checksum" in ctl("adopt", path, status=4).stderr
+
+
 def test_a_program_whose_file_is_gone_still_reads_in_a_child(path):
     dump_logits(path, 3)
     program = shutil.copy(CTL, path.with_name("program"))
