@@ -94,6 +94,7 @@ libh5_la_SOURCES = \
 	daemon/h5/tiles.c daemon/h5/tiles.h \
 	daemon/h5/type_build.c \
 	daemon/h5/type_describe.c \
+	daemon/h5/type_measure.c \
 	daemon/h5/types.h \
 	daemon/h5/value_read.c \
 	daemon/h5/value_write.c \
@@ -157,23 +158,23 @@ libadopt_la_SOURCES = \
 	daemon/adopt/undo.c daemon/adopt/undo.h
 
 librescue_la_SOURCES = \
-	rescue/blanks.c \
-	rescue/contents.c \
-	rescue/guess.c \
-	rescue/patient.c rescue/patient.h \
+	rescue/blanks.c rescue/blanks.h \
+	rescue/contents.c rescue/contents.h \
+	rescue/guess.c rescue/guess.h \
+	rescue/inspection.c rescue/inspection.h \
+	rescue/plan.c rescue/plan.h \
 	rescue/report.c rescue/report.h \
 	rescue/rescue.c rescue/rescue.h \
+	rescue/row_marks.c rescue/row_marks.h \
 	rescue/stitch.c rescue/stitch.h \
 	rescue/stitch_plan.c rescue/stitch_plan.h \
 	rescue/store_rows.c rescue/store_rows.h \
 	rescue/stores.c rescue/stores.h \
 	rescue/survey.c rescue/survey.h \
-	rescue/survey_ending.c \
-	rescue/survey_marks.c \
-	rescue/survey_objects.c \
-	rescue/survey_rows.c \
-	rescue/survey_space.c \
-	rescue/survey_superblock.c \
+	rescue/survey_objects.c rescue/survey_objects.h \
+	rescue/survey_rows.c rescue/survey_rows.h \
+	rescue/survey_space.c rescue/survey_space.h \
+	rescue/survey_superblock.c rescue/survey_superblock.h \
 	rescue/undo.c rescue/undo.h \
 	rescue/writers.c rescue/writers.h
 

@@ -1,7 +1,6 @@
-/* A writer that appends gets each tile placed after the one before, with index nodes in between.
- * So tiles that no node lists may be found in the unexplained space after their predecessor. */
+#include "rescue/guess.h"
+
 #include "daemon/format/zeros.h"
-#include "rescue/patient.h"
 
 /* libhdf5 packs smaller pieces of array data into blocks of this size. */
 #define SMALL_DATA_BLOCK 2048
@@ -34,10 +33,10 @@ static struct range next_gap(const struct index *index, const struct ranges *tak
 
 /* Where the search for the first tile starts. Only a version 1 B-tree has its root just before that
  * tile, and even then small tiles first fill the block that earlier data has begun. */
-static uint64_t first_place(const struct patient *patient, struct no_tiles space)
+static uint64_t first_place(const struct index *index, struct no_tiles space)
 {
-    const struct array *array = &patient->array;
-    struct draft *draft = patient->index.draft;
+    const struct array *array = index->array;
+    struct draft *draft = index->draft;
     if (array->index != INDEX_BTREE1)
         return ADDRESS_NONE;
     vec_foreach (data, space.data) {
@@ -50,47 +49,46 @@ static uint64_t first_place(const struct patient *patient, struct no_tiles space
     return array->address;
 }
 
-static uint64_t guess_run(struct patient *patient, struct no_tiles space, struct range numbers,
-                          struct range between, bool accept)
+static uint64_t guess_run(struct index *index, struct no_tiles space, struct range numbers,
+                          struct range between, struct ranges *inferred)
 {
-    uint64_t size = patient->array.tile_size, number = numbers.start;
+    uint64_t size = index->array->tile_size, number = numbers.start;
     for (struct range gap = {between.start, between.start}; number < numbers.stop; number++) {
         if (range_size(gap) == 0)
-            gap = next_gap(&patient->index, space.taken, gap.stop);
+            gap = next_gap(index, space.taken, gap.stop);
         if (range_size(gap) < size || gap.start >= between.stop ||
-            starts_like_metadata(patient->index.draft, gap.start) ||
+            starts_like_metadata(index->draft, gap.start) ||
             zeros_reach_into(space.wiped, (struct range){gap.start, gap.start + size}))
             break;
-        if (accept) {
-            vec_push(&patient->index.tiles,
+        if (inferred != NULL) {
+            vec_push(&index->tiles,
                      (struct found_tile){number, gap.start, (uint32_t)size, 0, true, TILE_UNREAD});
-            ranges_add(&patient->inferred, patient_tile_rows(patient, number));
+            ranges_add(inferred, array_tile_rows(index->array, number));
         }
         gap.start += size;
     }
     return number - numbers.start;
 }
 
-uint64_t patient_guess(struct patient *patient, struct no_tiles space, bool accept)
+uint64_t guess_tiles(struct index *index, struct no_tiles space, struct ranges *inferred)
 {
-    const struct array *array = &patient->array;
-    if (array->storage != STORAGE_TILED || array_is_filtered(array) ||
-        patient->index.bad_nodes == 0)
+    const struct array *array = index->array;
+    if (array->storage != STORAGE_TILED || array_is_filtered(array) || index->bad_nodes == 0)
         return 0;
-    uint64_t from = first_place(patient, space);
+    uint64_t from = first_place(index, space);
     uint64_t first = 0, found = 0;
-    size_t known = patient->index.tiles.count;
+    size_t known = index->tiles.count;
     for (size_t i = 0; i <= known; i++) {
         struct found_tile next = {.number = array->grid[0] * array->columns,
                                   .address = ADDRESS_NONE};
         if (i < known)
-            next = patient->index.tiles.items[i];
+            next = index->tiles.items[i];
         if (from < next.address)
-            found += guess_run(patient, space, (struct range){first, next.number},
-                               (struct range){from, next.address}, accept);
+            found += guess_run(index, space, (struct range){first, next.number},
+                               (struct range){from, next.address}, inferred);
         first = next.number + 1;
         from = next.address + next.size;
     }
-    index_sort(&patient->index);
+    index_sort(index);
     return found;
 }

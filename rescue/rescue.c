@@ -1,7 +1,9 @@
 #include "rescue/rescue.h"
 
+#include "base/os/os.h"
 #include "base/path.h"
 #include "daemon/adopt/adopt.h"
+#include "daemon/h5/marks.h"
 #include "rescue/report.h"
 #include "rescue/stores.h"
 #include "rescue/undo.h"
@@ -11,7 +13,6 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <signal.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -49,7 +50,7 @@ static int open_to_repair(const char *path, int *denial, struct error *err)
         close(fd);
         fd = writable;
     }
-    if (flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    if (os_lock(fd, true) != 0 && errno == EWOULDBLOCK) {
         close(fd);
         return error_set(err, ERROR_BUSY, "%s is open in another process. Close it there", path);
     }
@@ -72,7 +73,8 @@ static void advise_repair(const char *path, const struct rescue_options *options
     char *copy = memory_string(path);
     if (undo_trouble->code != ERROR_NONE)
         report_add(report, "notes", "repair cannot run yet: %s.", undo_trouble->message);
-    else if (eaccess(path, W_OK) != 0 || eaccess(dirname(copy), W_OK) != 0)
+    else if (faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) != 0 ||
+             faccessat(AT_FDCWD, dirname(copy), W_OK, AT_EACCESS) != 0)
         report_add(report, "notes",
                    "repair cannot run here, since it writes to the file and to its folder: %s. "
                    "Make them writable, or repair a copy.",
@@ -95,7 +97,7 @@ static int diagnose(const char *path, int fd, const struct rescue_options *optio
         report_add(plan.report, "problems", "A repair of it was interrupted.");
         report_add(plan.report, "fixes", "Take that repair back, and start it again.");
     } else {
-        result = survey_file(fd, options, &plan, err);
+        result = plan_make(fd, options, &plan, err);
     }
     if (report_count(plan.report, "fixes") > 0)
         advise_repair(path, options, &undo_trouble, plan.report);
@@ -155,7 +157,7 @@ static int mend(const char *path, int fd, int denial, const struct rescue_option
     if ((undo == UNDO_PARTIAL || (undo == UNDO_FINISHED && options->guess)) &&
         (check_writable(path, denial, err) != 0 || undo_restore(path, fd, err) != 0))
         return -1;
-    if (survey_file(fd, options, plan, err) != 0)
+    if (plan_make(fd, options, plan, err) != 0)
         return error_wrap(err, "%s", path);
     if (report_count(plan->report, "fixes") == 0)
         return 0;

@@ -1,5 +1,12 @@
 /* doctor and repair, for any HDF5 file. Each gives a report as in report.h, which the caller
- * releases. They fail only where they could not look, or were refused. */
+ * releases. They fail only where they could not look, or were refused.
+ *
+ * A store is left to its own start, which knows from the manifest what it should hold (stores.h).
+ * Any other file gets a plan (plan.h), which is a report and the bytes that would mend the file.
+ * doctor prints the report. repair first makes the old and the new bytes durable in FILE.undo
+ * (undo.h), and only then writes, the superblock last. So a file is untouched, partly repaired or
+ * repaired, its own bytes tell which, and each of those can be taken back. No plan touches array
+ * data, and neither command examines a file that is being written. */
 #ifndef RESCUE_RESCUE_H
 #define RESCUE_RESCUE_H
 

@@ -1,5 +1,6 @@
 #include "rescue/stitch.h"
 
+#include "base/os/os.h"
 #include "base/text.h"
 #include "daemon/adopt/adopt.h"
 #include "rescue/stitch_plan.h"
@@ -67,7 +68,7 @@ static int write_header(const char *path, const struct h5_header *header)
         return -1;
     bool good = fwrite(header->superblock, SUPERBLOCK_SIZE, 1, file) == 1 &&
                 fwrite(header->bytes, header->size, 1, file) == 1 && fflush(file) == 0 &&
-                fsync(fileno(file)) == 0;
+                os_sync(fileno(file)) == 0;
     return fclose(file) == 0 && good ? 0 : -1;
 }
 

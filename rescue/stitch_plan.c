@@ -1,6 +1,7 @@
 #include "rescue/stitch_plan.h"
 
 #include "base/endian.h"
+#include "base/map.h"
 #include "base/text.h"
 
 #include <inttypes.h>
@@ -160,17 +161,18 @@ static int merge_dataset(struct stitch_plan *plan, const struct shard *first,
 
 static int merge_datasets(struct stitch_plan *plan, struct error *err)
 {
-    json_t *seen = json_object();
+    struct map seen = {0};
     int result = 0;
     for (const struct shard *shard = plan->shards; shard < plan->shards + plan->count; shard++) {
         vec_foreach (dataset, &shard->catalog->datasets) {
             const char *name = (*dataset)->schema->name;
-            if (result == 0 && json_object_get(seen, name) == NULL)
+            if (result == 0 && map_get(&seen, name, strlen(name)) == NULL) {
+                map_add(&seen, name, strlen(name), *dataset);
                 result = merge_dataset(plan, shard, *dataset, err);
-            json_object_set_new(seen, name, json_true());
+            }
         }
     }
-    json_decref(seen);
+    map_clear(&seen);
     return result;
 }
 

@@ -1,106 +1,122 @@
-/* The fourth step of a survey: which rows are lost, and what to do about their datasets. */
-#include "daemon/adopt/child.h"
-#include "rescue/report.h"
-#include "rescue/survey.h"
+#include "rescue/survey_rows.h"
 
-static void report_breakage(json_t *report, const struct patient *patient)
+#include "rescue/report.h"
+
+/* What is decided about one dataset. */
+struct verdict {
+    const char *path;
+    const struct index *index;
+    const struct row_census *census;
+    const struct ranges *named; /* the rows that the file itself names as missing */
+    struct ranges lost;         /* and those that it does not name yet */
+    uint64_t kept_rows;         /* axis 0 after the repair */
+    bool can_read_more;
+};
+
+struct verdicts {
+    struct verdict *items;
+    size_t count, capacity;
+};
+
+static void report_breakage(json_t *report, const struct verdict *verdict)
 {
-    const struct index *index = &patient->index;
-    const char *path = patient->path;
-    if (patient->array.storage == STORAGE_CONTIGUOUS)
+    const struct index *index = verdict->index;
+    const char *path = verdict->path;
+    if (verdict->index->array->storage == STORAGE_CONTIGUOUS)
         report_add(report, "problems", "%s: its data runs past the end of the file.", path);
-    if (index->bad_nodes > 0 && patient->salvaged == 0)
+    if (index->bad_nodes > 0 && verdict->census->salvaged == 0)
         report_add(report, "problems", "%s: its chunk index is broken, in %ju node%s.", path,
                    index->bad_nodes, report_plural(index->bad_nodes));
-    if (patient->salvaged > 0)
+    if (verdict->census->salvaged > 0)
         report_add(report, "problems",
                    "%s: its chunk index is broken. Surviving nodes still list %ju tile%s that "
                    "libhdf5 cannot find.",
-                   path, patient->salvaged, report_plural(patient->salvaged));
+                   path, verdict->census->salvaged, report_plural(verdict->census->salvaged));
     if (index->cut_tiles > 0)
         report_add(report, "problems", "%s: its index lists %ju tile%s past the end of the file.",
                    path, index->cut_tiles, report_plural(index->cut_tiles));
 }
 
 /* Adds to `lost` those of `rows` that the file does not name yet. Returns whether there are any. */
-static bool lose(struct patient *patient, const struct ranges *rows)
+static bool lose(struct verdict *verdict, const struct ranges *rows)
 {
     struct ranges fresh = ranges_copy(rows);
-    ranges_remove_all(&fresh, &patient->named);
-    ranges_add_all(&patient->lost, &fresh);
+    ranges_remove_all(&fresh, verdict->named);
+    ranges_add_all(&verdict->lost, &fresh);
     bool any = fresh.count > 0;
     vec_free(&fresh);
     return any;
 }
 
-static bool is_ahead(const struct patient *patient, const struct ranges *absent)
+static bool is_ahead(const struct verdict *verdict, const struct ranges *absent)
 {
-    return patient_can_grow(patient) && ranges_end(absent) > patient->stored_rows;
+    return array_can_grow(verdict->index->array) &&
+           ranges_end(absent) > verdict->census->stored_rows;
 }
 
 /* After a crash, or with a broken index, nothing tells lost rows from those never written. */
-static void lose_absent_rows(struct survey *survey, struct patient *patient, bool broken)
+static void lose_absent_rows(json_t *report, struct verdict *verdict, bool was_store)
 {
-    json_t *report = survey->report;
-    bool any = lose(patient, &patient->absent), ahead = is_ahead(patient, &patient->lost);
-    if (broken)
-        report_breakage(report, patient);
-    else if (ahead && patient->undecodable == 0)
+    bool any = lose(verdict, &verdict->census->absent), ahead = is_ahead(verdict, &verdict->lost);
+    if (verdict->census->broken)
+        report_breakage(report, verdict);
+    else if (ahead && verdict->census->undecodable == 0)
         report_add(report, "problems",
                    "%s: its shape is ahead of its data. It has %ju row%s, but those from %ju on "
                    "were never stored, and read as the fill value.",
-                   patient->path, patient->array.rows, report_plural(patient->array.rows),
-                   patient->stored_rows);
-    else if (any && patient->undecodable == 0)
+                   verdict->path, verdict->index->array->rows,
+                   report_plural(verdict->index->array->rows), verdict->census->stored_rows);
+    else if (any && verdict->census->undecodable == 0)
         report_add(report, "problems",
-                   "%s: some rows were never stored, and read as the fill value.", patient->path);
-    if (ahead && !survey->was_store)
-        patient->kept_rows = patient->stored_rows;
+                   "%s: some rows were never stored, and read as the fill value.", verdict->path);
+    if (ahead && !was_store)
+        verdict->kept_rows = verdict->census->stored_rows;
 }
 
 /* In a file that was closed, rows without tiles are the writer's own affair. */
-static void report_unwritten_rows(const struct survey *survey, const struct patient *patient)
+static void report_unwritten_rows(json_t *report, const struct verdict *verdict)
 {
-    struct ranges unwritten = ranges_copy(&patient->absent);
-    ranges_remove_all(&unwritten, &patient->named);
-    ranges_remove_all(&unwritten, &patient->dropped);
-    report_rows(survey->report, "unwritten_rows", patient->path, &unwritten);
-    if (unwritten.count > 0 && patient->sparse)
-        report_add(survey->report, "notes",
+    struct ranges unwritten = ranges_copy(&verdict->census->absent);
+    ranges_remove_all(&unwritten, verdict->named);
+    ranges_remove_all(&unwritten, &verdict->census->dropped);
+    report_rows(report, "unwritten_rows", verdict->path, &unwritten);
+    if (unwritten.count > 0 && verdict->census->sparse)
+        report_add(report, "notes",
                    "%s is sparse: parts of the rows that count as never written do hold data.",
-                   patient->path);
-    else if (patient->stored_rows > 0 && ranges_contain(&unwritten, patient->stored_rows))
-        report_add(survey->report, "notes",
+                   verdict->path);
+    else if (verdict->census->stored_rows > 0 &&
+             ranges_contain(&unwritten, verdict->census->stored_rows))
+        report_add(report, "notes",
                    "%s: its rows from %ju on are not written yet, and read as the fill value.",
-                   patient->path, patient->stored_rows);
+                   verdict->path, verdict->census->stored_rows);
     vec_free(&unwritten);
 }
 
 /* But for the tiles that were dropped, these rows keep their bytes, and are only named. */
-static void lose_stored_rows(json_t *report, struct patient *patient)
+static void lose_stored_rows(json_t *report, struct verdict *verdict)
 {
-    const char *path = patient->path;
-    lose(patient, &patient->dropped);
-    if (patient->undecodable > 0)
+    const char *path = verdict->path;
+    lose(verdict, &verdict->census->dropped);
+    if (verdict->census->undecodable > 0)
         report_add(report, "problems", "%s: %ju tile%s cannot be decompressed.", path,
-                   patient->undecodable, report_plural(patient->undecodable));
-    if (lose(patient, &patient->stale))
+                   verdict->census->undecodable, report_plural(verdict->census->undecodable));
+    if (lose(verdict, &verdict->census->stale))
         report_add(report, "problems",
                    "%s: some tiles are shorter than its index says. They count as lost, since "
                    "other rows may have taken their place.",
                    path);
-    if (lose(patient, &patient->wiped))
+    if (lose(verdict, &verdict->census->suspect.wiped))
         report_add(report, "problems",
                    "%s: some rows lie in a run of zeros that also covers damaged metadata or "
                    "tiles, so those zeros are no data.",
                    path);
-    if (lose(patient, &patient->blank))
+    if (lose(verdict, &verdict->census->suspect.blank))
         report_add(report, "problems",
                    "%s: the last rows of its stored data hold only zeros or fill. They count as "
                    "lost, since rows that were never written look the same.",
                    path);
-    lose(patient, &patient->bad_values);
-    uint64_t count = ranges_size(&patient->bad_values);
+    lose(verdict, &verdict->census->suspect.bad_values);
+    uint64_t count = ranges_size(&verdict->census->suspect.bad_values);
     if (count > 0)
         report_hopeless(report,
                         "%s: %ju row%s cannot be read, since the heap that holds strings and other "
@@ -108,41 +124,44 @@ static void lose_stored_rows(json_t *report, struct patient *patient)
                         path, count, report_plural(count));
 }
 
-static void report_unread_rows(struct survey *survey, const struct patient *patient)
+static void report_unread_rows(json_t *report, struct verdict *verdict)
 {
-    json_t *report = survey->report;
-    struct ranges unread = ranges_copy(&patient->unread);
-    ranges_remove_all(&unread, &patient->lost);
-    ranges_remove_all(&unread, &patient->named);
-    ranges_remove_all(&unread, &patient->inferred);
-    char *obstacle = unread.count > 0 ? patient_obstacle(patient) : NULL;
+    struct ranges unread = ranges_copy(&verdict->census->suspect.unread);
+    ranges_remove_all(&unread, &verdict->lost);
+    ranges_remove_all(&unread, verdict->named);
+    ranges_remove_all(&unread, &verdict->census->inferred);
+    char *obstacle = unread.count > 0 ? contents_obstacle(verdict->index->array) : NULL;
     if (obstacle != NULL)
         report_add(report, "notes",
                    "%s: not even --read-all checks its values, since %s. To check them, read them "
                    "with the program that wrote them.",
-                   patient->path, obstacle);
-    survey->advice.can_read_more |= unread.count > 0 && obstacle == NULL;
+                   verdict->path, obstacle);
+    verdict->can_read_more = unread.count > 0 && obstacle == NULL;
     free(obstacle);
 
     /* The next try may succeed, so they are not lost. */
-    if (patient->unreadable.count > 0) {
-        char *text = ranges_text(&patient->unreadable);
+    if (verdict->census->suspect.unreadable.count > 0) {
+        char *text = ranges_text(&verdict->census->suspect.unreadable);
         report_hopeless(report,
                         "%s: the disk failed to read rows %s (%s). Copy the file to a sound disk.",
-                        patient->path, text, strerror(patient->read_error));
+                        verdict->path, text, strerror(verdict->census->suspect.read_error));
         free(text);
     }
-    ranges_add_all(&unread, &patient->unreadable);
-    report_rows(report, "unchecked_rows", patient->path, &unread);
+    ranges_add_all(&unread, &verdict->census->suspect.unreadable);
+    report_rows(report, "unchecked_rows", verdict->path, &unread);
     vec_free(&unread);
 }
 
-static uint64_t count_intact_rows(const struct patient *patient)
+static uint64_t count_intact_rows(const struct verdict *verdict)
 {
-    const struct ranges *others[] = {&patient->absent, &patient->lost,       &patient->named,
-                                     &patient->unread, &patient->unreadable, &patient->inferred};
+    const struct ranges *others[] = {&verdict->census->absent,
+                                     &verdict->lost,
+                                     verdict->named,
+                                     &verdict->census->suspect.unread,
+                                     &verdict->census->suspect.unreadable,
+                                     &verdict->census->inferred};
     struct ranges intact = {0};
-    ranges_add(&intact, (struct range){0, patient->array.rows});
+    ranges_add(&intact, (struct range){0, verdict->index->array->rows});
     for (size_t i = 0; i < COUNT_OF(others); i++)
         ranges_remove_all(&intact, others[i]);
     uint64_t count = ranges_size(&intact);
@@ -150,69 +169,79 @@ static uint64_t count_intact_rows(const struct patient *patient)
     return count;
 }
 
-static void judge(struct survey *survey, struct patient *patient)
+static void judge(json_t *report, struct verdict *verdict, bool unclean, bool was_store)
 {
-    json_t *report = survey->report;
-    patient->kept_rows = patient->array.rows;
-    patient_count_rows(survey->draft, patient);
-    bool broken = patient_is_broken(survey->draft, patient);
-    if (broken || survey->examination.unclean)
-        lose_absent_rows(survey, patient, broken);
+    verdict->kept_rows = verdict->index->array->rows;
+    if (verdict->census->broken || unclean)
+        lose_absent_rows(report, verdict, was_store);
     else
-        report_unwritten_rows(survey, patient);
-    lose_stored_rows(report, patient);
-    report_rows(report, "lost_rows", patient->path, &patient->lost);
-    report_unread_rows(survey, patient);
-    report_dataset(report, patient->path, patient->array.rows, count_intact_rows(patient));
-    if (patient->named.count > 0) {
-        char *text = ranges_text(&patient->named);
+        report_unwritten_rows(report, verdict);
+    lose_stored_rows(report, verdict);
+    report_rows(report, "lost_rows", verdict->path, &verdict->lost);
+    report_unread_rows(report, verdict);
+    report_dataset(report, verdict->path, verdict->index->array->rows, count_intact_rows(verdict));
+    if (verdict->named->count > 0) {
+        char *text = ranges_text(verdict->named);
         report_add(report, "notes", "%s: its attribute " MARK_MISSING " names rows %s.",
-                   patient->path, text);
+                   verdict->path, text);
         free(text);
     }
-    child_progress();
+    draft_progress(verdict->index->draft);
 }
 
 /* Datasets of one length probably belong together, so they keep one length. */
-static uint64_t common_length(const struct survey *survey, const struct patient *patient)
+static uint64_t common_length(const struct verdicts *all, const struct verdict *verdict)
 {
-    uint64_t rows = patient->kept_rows;
-    for (size_t i = 0; i < survey->patients.count && rows < patient->array.rows; i++) {
-        const struct patient *other = survey->patients.items[i];
-        if (other->array.rank > 0 && other->array.rows == patient->array.rows)
+    uint64_t rows = verdict->kept_rows;
+    for (size_t i = 0; i < all->count && rows < verdict->index->array->rows; i++) {
+        const struct verdict *other = &all->items[i];
+        if (other->index->array->rank > 0 &&
+            other->index->array->rows == verdict->index->array->rows)
             rows = MAX(rows, other->kept_rows);
     }
     return rows;
 }
 
-static void mend(struct survey *survey, const struct patient *patient)
+static void mend(json_t *report, const struct verdicts *all, const struct verdict *verdict)
 {
-    json_t *report = survey->report;
-    const struct array *array = &patient->array;
+    const struct array *array = verdict->index->array;
     if (array->storage == STORAGE_TILED &&
-        (patient_is_broken(survey->draft, patient) || patient->undecodable > 0)) {
-        index_rebuild(&patient->index);
-        report_add(report, "fixes", "Give %s a new chunk index%s.", patient->path,
+        (verdict->census->broken || verdict->census->undecodable > 0)) {
+        index_rebuild(verdict->index);
+        report_add(report, "fixes", "Give %s a new chunk index%s.", verdict->path,
                    array->index == INDEX_BTREE1 ? "" : " (a version 1 B-tree, not fit for SWMR)");
     }
-    uint64_t rows = common_length(survey, patient);
+    uint64_t rows = common_length(all, verdict);
     if (rows < array->rows) {
-        array_set_rows(survey->draft, array, rows);
-        report_add(report, "fixes", "Shorten %s to %ju row%s.", patient->path, rows,
+        array_set_rows(verdict->index->draft, array, rows);
+        report_add(report, "fixes", "Shorten %s to %ju row%s.", verdict->path, rows,
                    report_plural(rows));
     }
-    if (patient->lost.count > 0)
+    if (verdict->lost.count > 0)
         report_add(report, "fixes", "Name the lost rows of %s in its attribute " MARK_MISSING ".",
-                   patient->path);
-    child_progress();
+                   verdict->path);
+    draft_progress(verdict->index->draft);
 }
 
-void survey_rows(struct survey *survey)
+bool survey_rows(const struct inventory *inventory, bool unclean, json_t *report)
 {
-    vec_foreach (each, &survey->patients)
-        judge(survey, *each);
-    /* New metadata must not lie where cut-off contiguous data is still looked for. */
-    draft_extend(survey->draft, ranges_end(&survey->data));
-    vec_foreach (each, &survey->patients)
-        mend(survey, *each);
+    struct verdicts all = {0};
+    bool can_read_more = false;
+    vec_foreach (dataset, &inventory->datasets) {
+        inspection_count_rows(dataset->inspection);
+        struct verdict verdict = {.path = dataset->path,
+                                  .index = inspection_index(dataset->inspection),
+                                  .census = inspection_census(dataset->inspection),
+                                  .named = row_marks_missing(dataset->marks)};
+        judge(report, &verdict, unclean, inventory->was_store);
+        row_marks_plan(dataset->marks, &verdict.lost, &verdict.census->inferred);
+        can_read_more |= verdict.can_read_more;
+        vec_push(&all, verdict);
+    }
+    vec_foreach (verdict, &all) {
+        mend(report, &all, verdict);
+        vec_free(&verdict->lost);
+    }
+    vec_free(&all);
+    return can_read_more;
 }

@@ -1,7 +1,9 @@
-/* The first step of a survey: is this an HDF5 file at all, and was it closed? */
+#include "rescue/survey_superblock.h"
+
 #include "base/text.h"
+#include "daemon/format/object.h"
+#include "daemon/format/zeros.h"
 #include "rescue/report.h"
-#include "rescue/survey.h"
 
 static const struct {
     const char *start, *kind;
@@ -17,68 +19,66 @@ static const struct {
     {"\x89HDF", "one that was copied as text, which changed its line ends: copy it again"},
 };
 
-static void report_no_signature(struct survey *survey)
+static void report_no_signature(struct draft *draft, json_t *report)
 {
     char start[32];
-    draft_read(survey->draft, 0, start, sizeof start);
-    if (draft_stored_end(survey->draft) == 0) {
-        report_hopeless(survey->report, "The file is empty: no data reached it.");
+    draft_read(draft, 0, start, sizeof start);
+    if (draft_stored_end(draft) == 0) {
+        report_hopeless(report, "The file is empty: no data reached it.");
         return;
     }
     if (memcmp(start, (char[sizeof start]){0}, sizeof start) == 0) {
-        report_hopeless(survey->report,
+        report_hopeless(report,
                         "It starts with zeros: it is not an HDF5 file, or its header never reached "
                         "the disk.");
         return;
     }
     for (size_t i = 0; i < COUNT_OF(lookalikes); i++) {
         if (memcmp(start, lookalikes[i].start, strlen(lookalikes[i].start)) == 0) {
-            report_hopeless(survey->report, "It is not an HDF5 file. It looks like %s.",
+            report_hopeless(report, "It is not an HDF5 file. It looks like %s.",
                             lookalikes[i].kind);
             return;
         }
     }
-    report_hopeless(survey->report, "It is not an HDF5 file: it has no HDF5 signature.");
+    report_hopeless(report, "It is not an HDF5 file: it has no HDF5 signature.");
 }
 
-static void report_no_root(struct survey *survey)
+static void report_no_root(const struct draft *draft, const struct superblock *superblock,
+                           json_t *report)
 {
-    uint64_t rest = draft_stored_end(survey->draft) -
-                    MIN(draft_stored_end(survey->draft), survey->superblock.size);
-    if (rest == 0 && survey->superblock.flags != 0)
-        report_hopeless(survey->report,
+    uint64_t rest = draft_stored_end(draft) - MIN(draft_stored_end(draft), superblock->size);
+    if (rest == 0 && superblock->flags != 0)
+        report_hopeless(report,
                         "No data reached the file: its writer stopped before the first flush, and "
                         "the header never reached the disk. There is nothing to recover.");
     else if (rest == 0)
-        report_hopeless(survey->report, "The file ends with its superblock, or inside it: no data "
-                                        "reached it. There is nothing to recover.");
-    else if (survey->superblock.flags != 0)
-        report_hopeless(survey->report,
+        report_hopeless(report, "The file ends with its superblock, or inside it: no data "
+                                "reached it. There is nothing to recover.");
+    else if (superblock->flags != 0)
+        report_hopeless(report,
                         "The header never reached the disk: its writer stopped before the first "
                         "flush. %s follow the superblock, but nothing says what they are.",
                         text_size(rest).text);
     else
-        report_hopeless(survey->report,
+        report_hopeless(report,
                         "The header of its root group is damaged or cut off. %s follow the "
                         "superblock, but nothing says what they are.",
                         text_size(rest).text);
 }
 
-void survey_report_flag(struct survey *survey)
+static void report_flag(const struct superblock *superblock, json_t *report)
 {
-    report_add(survey->report, "problems",
-               "Its last writer never closed it: the %swrite flag is set.",
-               survey->superblock.flags & FLAG_SWMR_WRITER ? "SWMR " : "");
-    report_add(survey->report, "fixes", "Clear the write flag.");
+    report_add(report, "problems", "Its last writer never closed it: the %swrite flag is set.",
+               superblock->flags & FLAG_SWMR_WRITER ? "SWMR " : "");
+    report_add(report, "fixes", "Clear the write flag.");
 }
 
-static void report_flaws(struct survey *survey)
+static void report_flaws(const struct draft *draft, const struct superblock *superblock,
+                         json_t *report)
 {
-    const struct superblock *superblock = &survey->superblock;
-    json_t *report = survey->report;
-    uint64_t length = draft_stored_end(survey->draft);
+    uint64_t length = draft_stored_end(draft);
     if (superblock_flags_block(superblock))
-        survey_report_flag(survey);
+        report_flag(superblock, report);
     if (superblock->bad_checksum) {
         report_add(report, "problems", "The checksum of its superblock is wrong.");
         report_add(report, "fixes", "Renew the superblock's checksum.");
@@ -90,32 +90,93 @@ static void report_flaws(struct survey *survey)
     }
 }
 
-bool survey_superblock(struct survey *survey)
+bool survey_superblock(struct draft *draft, struct superblock *superblock, json_t *report)
 {
-    switch (superblock_read(survey->draft, &survey->superblock)) {
+    switch (superblock_read(draft, superblock)) {
     case SUPERBLOCK_ABSENT:
-        report_no_signature(survey);
+        report_no_signature(draft, report);
         return false;
     case SUPERBLOCK_CUT:
-        survey->superblock.size = draft_stored_end(survey->draft);
-        report_no_root(survey);
+        superblock->size = draft_stored_end(draft);
+        report_no_root(draft, superblock, report);
         return false;
     case SUPERBLOCK_GARBLED:
-        report_hopeless(survey->report, "Its superblock is damaged, or of an unknown version.");
+        report_hopeless(report, "Its superblock is damaged, or of an unknown version.");
         return false;
     case SUPERBLOCK_SPLIT:
-        report_hopeless(survey->report, "It is one part of a family, split or multi file, which "
-                                        "cannot be examined. h5repart joins a family.");
+        report_hopeless(report, "It is one part of a family, split or multi file, which "
+                                "cannot be examined. h5repart joins a family.");
         return false;
     case SUPERBLOCK_READ:
         break;
     }
     struct object root;
-    bool rooted = object_read(survey->draft, survey->superblock.root, &root);
+    bool rooted = object_read(draft, superblock->root, &root);
     object_clear(&root);
     if (rooted)
-        report_flaws(survey);
+        report_flaws(draft, superblock, report);
     else
-        report_no_root(survey);
+        report_no_root(draft, superblock, report);
     return rooted;
+}
+
+/* The bytes of `tail` that hold something which nothing names. */
+static uint64_t count_unlisted(struct draft *draft, const struct ranges *known, struct range tail)
+{
+    struct ranges gaps = ranges_gaps(known, tail);
+    uint64_t count = 0;
+    vec_foreach (gap, &gaps)
+        if (!zeros_fill(draft, *gap))
+            count += range_size(*gap);
+    vec_free(&gaps);
+    return count;
+}
+
+static void judge_tail(struct draft *draft, const struct ranges *known, struct range tail,
+                       json_t *report)
+{
+    bool in_use = ranges_touch(known, tail);
+    uint64_t unlisted = count_unlisted(draft, known, tail);
+
+    if (unlisted >= SPARE_BYTES_LIMIT) {
+        report_add(report, "problems",
+                   "It is %s longer than its header says: data was written after the last flush. "
+                   "%s of that belongs to no dataset, so repair keeps those bytes but cannot "
+                   "bring them back.",
+                   text_size(range_size(tail)).text, text_size(unlisted).text);
+        json_object_set_new(report, "unflushed_bytes", json_integer((json_int_t)unlisted));
+    } else if (in_use) {
+        report_add(report, "problems",
+                   "It is %s longer than its header says, and libhdf5 will not read that part.",
+                   text_size(range_size(tail)).text);
+    } else {
+        report_add(report, "notes", "It is %s longer than its header says, which does no harm.",
+                   text_size(range_size(tail)).text);
+    }
+    if (unlisted >= SPARE_BYTES_LIMIT || in_use || report_count(report, "fixes") > 0)
+        report_add(report, "fixes", "Record the file's length in its header.");
+}
+
+static void judge_ignored_flag(const struct superblock *superblock, json_t *report)
+{
+    if (superblock->ancient_flags)
+        report_add(report, "notes",
+                   "Its superblock has the flags that early versions of HDF5 left in every file, "
+                   "which do no harm.");
+    if (superblock->flags == 0 || superblock_flags_block(superblock))
+        return;
+    if (report_count(report, "fixes") > 0)
+        report_flag(superblock, report);
+    else
+        report_add(report, "notes",
+                   "Its write flag is set, which libhdf5 ignores in this format. If its writer was "
+                   "killed, it holds what was there at the last flush.");
+}
+
+void survey_ending(struct draft *draft, const struct superblock *superblock,
+                   const struct ranges *known, json_t *report)
+{
+    if (draft_stored_end(draft) > superblock->end)
+        judge_tail(draft, known, (struct range){superblock->end, draft_stored_end(draft)}, report);
+    judge_ignored_flag(superblock, report);
 }

@@ -4,9 +4,12 @@
 
 #include "base/endian.h"
 #include "base/hash.h"
+#include "base/os/os.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "daemon/format/fields.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
@@ -146,7 +149,7 @@ static bool sync_folder_of(const char *path)
     char *copy = memory_string(path);
     int fd = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     free(copy);
-    bool synced = fd >= 0 && fsync(fd) == 0;
+    bool synced = fd >= 0 && os_sync(fd) == 0;
     if (fd >= 0)
         close(fd);
     return synced;
@@ -181,7 +184,7 @@ static int save(const char *path, int fd, const struct plan *plan, struct error 
     bool saved = encode(fd, plan, &bytes) && fstat(fd, &status) == 0 &&
                  (out = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
                              status.st_mode & 0666)) >= 0 &&
-                 write_at(out, bytes.items, bytes.count, 0) && fsync(out) == 0 &&
+                 write_at(out, bytes.items, bytes.count, 0) && os_sync(out) == 0 &&
                  rename(temporary, name) == 0 && sync_folder_of(name);
     if (!saved) {
         fail(err, "save", name);
@@ -203,7 +206,7 @@ static bool write_patches(int fd, const struct patches *patches, struct range of
         if (patch->offset >= offsets.start && patch->offset < offsets.stop &&
             !write_at(fd, patch->bytes.items, patch->bytes.count, patch->offset))
             return false;
-    return fsync(fd) == 0;
+    return os_sync(fd) == 0;
 }
 
 /* The first patch is the superblock's, if that changes. It goes last, so that the file looks
@@ -215,6 +218,7 @@ static uint64_t after_first(const struct patches *patches, uint64_t old_length)
 
 int undo_apply(const char *path, int fd, const struct plan *plan, struct error *err)
 {
+    assert(plan->new_length >= plan->old_length); /* a repair cuts nothing off */
     if (save(path, fd, plan, err) != 0)
         return -1;
     uint64_t second = after_first(&plan->patches, plan->old_length);
@@ -238,7 +242,7 @@ int undo_restore(const char *path, int fd, struct error *err)
             patch->bytes.count =
                 MIN(patch->bytes.count, undo.old_length - MIN(patch->offset, undo.old_length));
         if (!write_patches(fd, &undo.before, (struct range){0, undo.old_length}) ||
-            ftruncate(fd, (off_t)undo.old_length) != 0 || fsync(fd) != 0)
+            ftruncate(fd, (off_t)undo.old_length) != 0 || os_sync(fd) != 0)
             result = fail(err, "write", path);
         else if (unlink(name) != 0 || !sync_folder_of(name))
             result = fail(err, "remove", name);

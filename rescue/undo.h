@@ -3,7 +3,7 @@
 #ifndef RESCUE_UNDO_H
 #define RESCUE_UNDO_H
 
-#include "rescue/survey.h"
+#include "rescue/plan.h"
 
 #define UNDO_MAGIC "h5writerd undo 1\n"
 

@@ -238,6 +238,7 @@ enum array_state array_read_layout(struct object object, const struct shape *sha
 void array_free(struct array *array)
 {
     object_clear(&array->object);
+    datatype_free(&array->type);
     json_decref(array->filters);
 }
 
@@ -270,4 +271,60 @@ void array_tile_position(const struct array *array, uint64_t number, uint64_t *p
 {
     for (unsigned axis = array->rank; axis-- > 0; number /= array->grid[axis])
         position[axis] = number % array->grid[axis];
+}
+
+bool array_can_grow(const struct array *array)
+{
+    return array->max_shape[0] > array->shape[0];
+}
+
+bool array_uses_heaps(const struct array *array)
+{
+    return array->type_known && array->type.kind != DATATYPE_PLAIN;
+}
+
+struct range array_tile_rows(const struct array *array, uint64_t number)
+{
+    uint64_t start = number / array->columns * array->tile[0];
+    return (struct range){start, MIN(start + array->tile[0], array->rows)};
+}
+
+uint64_t array_rows_on_disk(const struct draft *draft, const struct array *array)
+{
+    uint64_t room = draft_stored_end(draft) - MIN(array->address, draft_stored_end(draft));
+    uint64_t row_size = array_row_size(array);
+    return row_size > 0 ? MIN(array->rows, room / row_size) : array->rows;
+}
+
+const char *array_read_type(struct draft *draft, struct array *array)
+{
+    const struct message *message = object_find(&array->object, MESSAGE_TYPE);
+    array->type_known = datatype_read(draft, message->body, message->shared, &array->type);
+    if (!array->type_known)
+        return NULL;
+    uint64_t size;
+    bool overflow = __builtin_mul_overflow(array->elements, array->type.size, &size);
+    if (array->storage == STORAGE_TILED && array->element_size != array->type.size)
+        return "its layout gives an element another size than its type does, so HDF5 2 refuses to "
+               "open it, and earlier versions may misread it";
+    if (array->storage == STORAGE_COMPACT && (overflow || array->compact.size != size))
+        return "its header holds another amount of data than its shape and type need, so HDF5 2 "
+               "refuses to open it";
+    if (array->storage != STORAGE_CONTIGUOUS)
+        return NULL;
+    if (overflow || size >= ADDRESS_LIMIT || (array->address != ADDRESS_NONE && array->size < size))
+        return "its layout has less room than its shape and type need";
+    array->size = size;
+    return NULL;
+}
+
+const char *array_find_refusal(const struct array *array)
+{
+    if (array->wide_tile_sizes)
+        return "its layout spends more bytes on the size of a tile than that needs";
+    /* A header with a checksum is trusted. */
+    if (array->type_known && array->type.mostly_padding && array->object.version == 1 &&
+        !object_find(&array->object, MESSAGE_TYPE)->shared)
+        return "its type has a number that uses under half of its bits";
+    return NULL;
 }

@@ -3,7 +3,7 @@
 #define FORMAT_ARRAY_H
 
 #include "daemon/catalog/value.h"
-#include "daemon/format/object.h"
+#include "daemon/format/datatype.h"
 
 #define SHAPE_UNLIMITED UINT64_MAX
 
@@ -26,6 +26,8 @@ enum index_kind {
 
 struct array {
     struct object object;
+    struct datatype type;
+    bool type_known; /* array_read_type has parsed it */
     enum storage storage;
     unsigned rank;
     uint64_t shape[RANK_LIMIT], max_shape[RANK_LIMIT];
@@ -71,6 +73,19 @@ enum array_state array_read(struct object object, struct array *array);
 enum array_state array_read_layout(struct object object, const struct shape *shape, json_t *filters,
                                    struct array *array);
 void array_free(struct array *array);
+
+/* Reads the type. Returns NULL if the sizes in the header agree with it, and otherwise words for
+ * how they do not. The dataset must then be examined no further. */
+const char *array_read_type(struct draft *draft, struct array *array);
+/* Words for what else in the header makes HDF5 2 refuse the dataset, or NULL. */
+const char *array_find_refusal(const struct array *array);
+
+bool array_can_grow(const struct array *array);
+bool array_uses_heaps(const struct array *array);
+/* The rows that a tile covers. */
+struct range array_tile_rows(const struct array *array, uint64_t number);
+/* How many whole rows of contiguous data lie before the end of the file. */
+uint64_t array_rows_on_disk(const struct draft *draft, const struct array *array);
 
 static inline bool array_is_filtered(const struct array *array)
 {

@@ -1,5 +1,6 @@
 #include "daemon/format/draft.h"
 
+#include "base/os/os.h"
 #include "base/path.h"
 #include "daemon/catalog/table.h"
 
@@ -65,7 +66,7 @@ void draft_close(struct draft *draft)
 
 void draft_stop_readahead(const struct draft *draft)
 {
-    posix_fadvise(draft->fd, 0, 0, POSIX_FADV_RANDOM);
+    os_disable_read_ahead(draft->fd);
 }
 
 void draft_progress(const struct draft *draft)
@@ -137,7 +138,7 @@ void draft_trust_changes(struct draft *draft, bool on)
 uint64_t draft_next_data(const struct draft *draft, uint64_t from)
 {
     draft_progress(draft);
-    off_t data = lseek(draft->fd, (off_t)(draft->base + from), SEEK_DATA);
+    off_t data = os_next_data(draft->fd, draft->base + from);
     if (data < 0)
         return errno == ENXIO ? MAX(from, draft->stored_end) : from;
     return (uint64_t)data - draft->base;
@@ -145,7 +146,7 @@ uint64_t draft_next_data(const struct draft *draft, uint64_t from)
 
 uint64_t draft_next_hole(const struct draft *draft, uint64_t from)
 {
-    off_t hole = lseek(draft->fd, (off_t)(draft->base + from), SEEK_HOLE);
+    off_t hole = os_next_hole(draft->fd, draft->base + from);
     return hole < 0 ? draft->stored_end : (uint64_t)hole - draft->base;
 }
 
@@ -191,8 +192,7 @@ int draft_read_data(struct draft *draft, uint64_t address, void *bytes, size_t s
     if (draft->cached_bytes >= CACHED_BYTES_LIMIT) {
         /* The kernel keeps a large page unless all of it is named, so reach back over the last. */
         uint64_t start = cached->start - MIN(cached->start, CACHED_BYTES_LIMIT);
-        posix_fadvise(draft->fd, (off_t)(draft->base + start), (off_t)(cached->stop - start),
-                      POSIX_FADV_DONTNEED);
+        os_drop_cache(draft->fd, draft->base + start, cached->stop - start);
         draft->cached_bytes = 0;
     }
     return failure;

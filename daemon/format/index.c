@@ -56,7 +56,7 @@ void index_read(struct draft *draft, const struct array *array, unsigned node_ca
         [INDEX_BTREE2] = btree2_read,
     };
     *index = (struct index){.draft = draft, .array = array, .node_capacity = node_capacity};
-    if (array->address != ADDRESS_NONE)
+    if (array->storage == STORAGE_TILED && array->address != ADDRESS_NONE)
         readers[array->index](index);
     index_sort(index);
 }

@@ -33,7 +33,8 @@ struct index {
     uint64_t outside_tiles;       /* beyond the shape */
 };
 
-/* Never fails: what is damaged is counted. `node_capacity` is the superblock's. */
+/* Never fails: what is damaged is counted. A dataset without tiles has an empty index.
+ * `node_capacity` is the superblock's. */
 void index_read(struct draft *draft, const struct array *array, unsigned node_capacity,
                 struct index *index);
 void index_free(struct index *index);

@@ -43,9 +43,11 @@ int h5_reader_bytes(struct h5_reader *reader, void *bytes, size_t size, uint64_t
 /* What libhdf5 has read past the end that the superblock gave. */
 const struct ranges *h5_reader_tail_reads(const struct h5_reader *reader);
 
-/* For the other files of the reader: its two parts, of which the upper is an hid_t. */
+/* Its lower part. */
 struct draft *h5_reader_draft(const struct h5_reader *reader);
 const struct superblock *h5_reader_superblock(const struct h5_reader *reader);
+
+/* For the other files of the reader: its upper part, which is an hid_t. */
 int64_t h5_reader_file(const struct h5_reader *reader);
 /* Records in the draft that what libhdf5 read last is damaged. */
 void h5_reader_note_damage(struct h5_reader *reader);

@@ -4,7 +4,7 @@
 #include "daemon/format/attribute.h"
 #include "daemon/format/superblock.h"
 #include "daemon/format/zeros.h"
-#include "rescue/patient.h"
+#include "rescue/inspection.h"
 
 #include <assert.h>
 #include <sys/mman.h>
@@ -24,19 +24,18 @@ bool checksum_follows(const uint8_t *bytes, size_t size)
     return bytes[size + CHECKSUM_SIZE - 1] != 0xee;
 }
 
-static struct patient *read_dataset(struct draft *draft, uint64_t address)
+static bool read_dataset(struct draft *draft, uint64_t address, struct array *array)
 {
     struct object object;
     if (!object_read(draft, address, &object) || object_find(&object, MESSAGE_LAYOUT) == NULL) {
         object_clear(&object);
-        return NULL;
+        return false;
     }
-    struct patient *patient = memory_zeroed(sizeof *patient);
-    if (array_read(object, &patient->array) == ARRAY_READ && patient->array.tile_size <= MIB &&
-        patient_read_type(draft, patient) == NULL)
-        return patient;
-    patient_free(patient);
-    return NULL;
+    if (array_read(object, array) == ARRAY_READ && array->tile_size <= MIB &&
+        array_read_type(draft, array) == NULL)
+        return true;
+    array_free(array);
+    return false;
 }
 
 static void check_rebuilding(int fd, const struct index *old, uint64_t address)
@@ -48,15 +47,18 @@ static void check_rebuilding(int fd, const struct index *old, uint64_t address)
     copy.draft = draft;
     index_rebuild(&copy);
     draft_trust_changes(draft, true);
-    struct patient *again = read_dataset(draft, address);
-    if (draft_address_size(draft) == 8 && draft_length_size(draft) == 8 && again != NULL) {
-        index_read(draft, &again->array, old->node_capacity, &again->index);
-        assert(again->index.bad_nodes == 0 && again->index.tiles.count == old->tiles.count);
-        for (size_t i = 0; i < old->tiles.count; i++)
-            assert(again->index.tiles.items[i].address == old->tiles.items[i].address);
+    struct array array;
+    if (read_dataset(draft, address, &array)) {
+        struct index again;
+        index_read(draft, &array, old->node_capacity, &again);
+        if (draft_address_size(draft) == 8 && draft_length_size(draft) == 8) {
+            assert(again.bad_nodes == 0 && again.tiles.count == old->tiles.count);
+            for (size_t i = 0; i < old->tiles.count; i++)
+                assert(again.tiles.items[i].address == old->tiles.items[i].address);
+        }
+        index_free(&again);
+        array_free(&array);
     }
-    if (again != NULL)
-        patient_free(again);
     struct patches patches = draft_patches(draft);
     patches_free(&patches);
     draft_close(draft);
@@ -65,35 +67,31 @@ static void check_rebuilding(int fd, const struct index *old, uint64_t address)
 static bool examine(int fd, struct draft *draft, const struct superblock *superblock,
                     uint64_t address)
 {
-    struct patient *patient = read_dataset(draft, address);
-    if (patient == NULL)
+    struct array array;
+    if (!read_dataset(draft, address, &array))
         return false;
-    struct examination examination = {.draft = draft,
-                                      .node_capacity = superblock->node_capacity,
-                                      .unclean = true,
-                                      .heaps = heaps_new(draft)};
-    heaps_set_allowance(examination.heaps, MIB);
-    free(attribute_find_damaged(draft, examination.heaps, &patient->array.object));
-    patient_find_refusal(patient);
-    patient_examine(&examination, patient);
-    struct ranges everything = {0};
+    struct contents *contents = contents_new(draft, true, false);
+    free(contents_find_damaged_attribute(contents, &array.object));
+    array_find_refusal(&array);
+    struct inspection *inspection =
+        inspection_new(draft, superblock->node_capacity, contents, array);
+    const struct index *index = inspection_index(inspection);
+    struct ranges everything = {0}, no_data = {0};
     ranges_add(&everything, (struct range){0, draft_stored_end(draft)});
     struct wiped_space wiped = zeros_find_wiped(draft, &everything);
-    zeros_mark_wiped(&examination, patient, &wiped.over_data);
-    patient_drop_tiles(patient, &everything);
-    zeros_mark_unwritten(draft, patient);
-    patient_guess(patient, (struct no_tiles){&patient->index.nodes, &wiped.all}, true);
-    patient_count_rows(draft, patient);
-    free(patient_obstacle(patient));
+    inspection_discount(inspection, &wiped.over_data, &everything, true);
+    inspection_guess(inspection, (struct no_tiles){&index->nodes, &no_data, &wiped.all}, true);
+    inspection_count_rows(inspection);
+    free(contents_obstacle(index->array));
     vec_free(&everything);
     vec_free(&wiped.all);
     vec_free(&wiped.over_data);
-    heaps_free(examination.heaps);
-    struct buffer value = attribute_get(&patient->array.object, "a");
+    contents_free(contents);
+    struct buffer value = attribute_get(&index->array->object, "a");
     vec_free(&value);
-    if (patient->array.storage == STORAGE_TILED)
-        check_rebuilding(fd, &patient->index, address);
-    patient_free(patient);
+    if (index->array->storage == STORAGE_TILED)
+        check_rebuilding(fd, index, address);
+    inspection_free(inspection);
     return true;
 }
 

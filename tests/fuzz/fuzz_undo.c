@@ -1,5 +1,6 @@
 /* The parser of FILE.undo. An input gets its hash appended, which no fuzzer would find. */
 #include "base/hash.h"
+#include "daemon/format/fields.h"
 #include "rescue/undo.h"
 
 #include <assert.h>

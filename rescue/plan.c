@@ -1,0 +1,113 @@
+#include "rescue/plan.h"
+
+#include "base/endian.h"
+#include "daemon/format/fields.h"
+#include "rescue/report.h"
+#include "rescue/survey.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* The first byte of a message from the child. */
+enum tag {
+    TAG_REPORT, /* JSON, which replaces any before it */
+    TAG_PATCH,  /* its offset, then its bytes */
+    TAG_DONE,   /* the new length */
+    TAG_ADVICE, /* the struct */
+};
+
+static void send_tagged(struct child *parent, enum tag tag, uint64_t number, const void *bytes,
+                        size_t size)
+{
+    struct buffer message = {0};
+    put_number(&message, tag, 1);
+    put_number(&message, number, 8);
+    buffer_add(&message, bytes, size);
+    child_send(parent, message.items, message.count);
+    vec_free(&message);
+}
+
+static void send_report(void *parent, const json_t *report)
+{
+    char *text = json_dumps(report, JSON_COMPACT);
+    send_tagged(parent, TAG_REPORT, 0, text, strlen(text));
+    free(text);
+}
+
+struct survey_request {
+    uint64_t length;
+    struct rescue_options options;
+};
+
+/* The file is the standard input, and the one message is the request. */
+static int work(char **arguments, struct child *parent, struct error *err)
+{
+    (void)arguments;
+    struct survey_request request;
+    memcpy(&request, child_receive(parent)->items, sizeof request);
+    struct plan plan = {0};
+    struct draft *draft = draft_open(STDIN_FILENO, request.length, child_progress);
+    if (survey_run(draft, &request.options, send_report, parent, &plan, err) != 0)
+        return -1;
+    send_report(parent, plan.report);
+    send_tagged(parent, TAG_ADVICE, 0, &plan.advice, sizeof plan.advice);
+    vec_foreach (patch, &plan.patches)
+        send_tagged(parent, TAG_PATCH, patch->offset, patch->bytes.items, patch->bytes.count);
+    send_tagged(parent, TAG_DONE, plan.new_length, "", 0);
+    return 0;
+}
+
+const struct child_job rescue_survey_job = {"survey", work, CHILD_TIMEOUT};
+
+static void receive(struct plan *plan, const char *bytes, size_t size)
+{
+    uint64_t number = load64(bytes + 1);
+    const char *body = bytes + 9;
+    size -= 9;
+    if (bytes[0] == TAG_REPORT) {
+        json_decref(plan->report);
+        plan->report = json_loadb(body, size, 0, NULL);
+    } else if (bytes[0] == TAG_PATCH) {
+        struct patch patch = {.offset = number};
+        buffer_add(&patch.bytes, body, size);
+        vec_push(&plan->patches, patch);
+    } else if (bytes[0] == TAG_ADVICE) {
+        memcpy(&plan->advice, body, sizeof plan->advice);
+    } else {
+        plan->new_length = number;
+    }
+}
+
+int plan_make(int fd, const struct rescue_options *options, struct plan *plan, struct error *err)
+{
+    *plan = (struct plan){.report = report_new()};
+    struct stat status;
+    if (fstat(fd, &status) != 0)
+        return error_set(err, ERROR_STORAGE, "%s", strerror(errno));
+    plan->old_length = (uint64_t)status.st_size;
+    struct child *child;
+    if (child_start(&rescue_survey_job, (const char *[]){NULL}, fd, &child, err) != 0)
+        return -1;
+    child_send(child, &(struct survey_request){plan->old_length, *options},
+               sizeof(struct survey_request));
+    for (const struct buffer *message; (message = child_receive(child)) != NULL;)
+        receive(plan, message->items, message->count);
+    if (child_finish(child, err) != 0) {
+        if (err->code != ERROR_CORRUPT)
+            return -1;
+        report_hopeless(plan->report, "Its metadata is damaged: %s.", err->message);
+        error_clear(err);
+    }
+    if (plan->new_length == 0) {
+        patches_free(&plan->patches);
+        json_array_clear(json_object_get(plan->report, "fixes"));
+    }
+    return 0;
+}
+
+void plan_free(struct plan *plan)
+{
+    json_decref(plan->report);
+    patches_free(&plan->patches);
+}
