@@ -145,16 +145,17 @@ libapi_la_SOURCES = \
 libadopt_la_SOURCES = \
 	daemon/adopt/adopt.c daemon/adopt/adopt.h \
 	daemon/adopt/adoption.c daemon/adopt/adoption.h \
-	daemon/adopt/catalog.c \
 	daemon/adopt/child.c daemon/adopt/child.h \
-	daemon/adopt/chunks.c \
+	daemon/adopt/chunks.c daemon/adopt/chunks.h \
 	daemon/adopt/identify.c \
-	daemon/adopt/layout.c \
+	daemon/adopt/input.c daemon/adopt/input.h \
+	daemon/adopt/layout.c daemon/adopt/layout.h \
+	daemon/adopt/member.c daemon/adopt/member.h \
 	daemon/adopt/options.h \
-	daemon/adopt/placeholders.c \
-	daemon/adopt/reading.c \
-	daemon/adopt/remnants.c \
-	daemon/adopt/report.c \
+	daemon/adopt/placeholders.c daemon/adopt/placeholders.h \
+	daemon/adopt/remnants.c daemon/adopt/remnants.h \
+	daemon/adopt/report.c daemon/adopt/report.h \
+	daemon/adopt/to_catalog.c daemon/adopt/to_catalog.h \
 	daemon/adopt/undo.c daemon/adopt/undo.h
 
 librescue_la_SOURCES = \

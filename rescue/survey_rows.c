@@ -6,6 +6,7 @@
 struct verdict {
     const char *path;
     const struct index *index;
+    const struct array *array;
     const struct row_census *census;
     const struct ranges *named; /* the rows that the file itself names as missing */
     struct ranges lost;         /* and those that it does not name yet */
@@ -22,7 +23,7 @@ static void report_breakage(json_t *report, const struct verdict *verdict)
 {
     const struct index *index = verdict->index;
     const char *path = verdict->path;
-    if (verdict->index->array->storage == STORAGE_CONTIGUOUS)
+    if (verdict->array->storage == STORAGE_CONTIGUOUS)
         report_add(report, "problems", "%s: its data runs past the end of the file.", path);
     if (index->bad_nodes > 0 && verdict->census->salvaged == 0)
         report_add(report, "problems", "%s: its chunk index is broken, in %ju node%s.", path,
@@ -50,8 +51,7 @@ static bool lose(struct verdict *verdict, const struct ranges *rows)
 
 static bool is_ahead(const struct verdict *verdict, const struct ranges *absent)
 {
-    return array_can_grow(verdict->index->array) &&
-           ranges_end(absent) > verdict->census->stored_rows;
+    return array_can_grow(verdict->array) && ranges_end(absent) > verdict->census->stored_rows;
 }
 
 /* After a crash, or with a broken index, nothing tells lost rows from those never written. */
@@ -64,8 +64,8 @@ static void lose_absent_rows(json_t *report, struct verdict *verdict, bool was_s
         report_add(report, "problems",
                    "%s: its shape is ahead of its data. It has %ju row%s, but those from %ju on "
                    "were never stored, and read as the fill value.",
-                   verdict->path, verdict->index->array->rows,
-                   report_plural(verdict->index->array->rows), verdict->census->stored_rows);
+                   verdict->path, verdict->array->rows, report_plural(verdict->array->rows),
+                   verdict->census->stored_rows);
     else if (any && verdict->census->undecodable == 0)
         report_add(report, "problems",
                    "%s: some rows were never stored, and read as the fill value.", verdict->path);
@@ -130,7 +130,7 @@ static void report_unread_rows(json_t *report, struct verdict *verdict)
     ranges_remove_all(&unread, &verdict->lost);
     ranges_remove_all(&unread, verdict->named);
     ranges_remove_all(&unread, &verdict->census->inferred);
-    char *obstacle = unread.count > 0 ? contents_obstacle(verdict->index->array) : NULL;
+    char *obstacle = unread.count > 0 ? contents_obstacle(verdict->array) : NULL;
     if (obstacle != NULL)
         report_add(report, "notes",
                    "%s: not even --read-all checks its values, since %s. To check them, read them "
@@ -161,7 +161,7 @@ static uint64_t count_intact_rows(const struct verdict *verdict)
                                      &verdict->census->suspect.unreadable,
                                      &verdict->census->inferred};
     struct ranges intact = {0};
-    ranges_add(&intact, (struct range){0, verdict->index->array->rows});
+    ranges_add(&intact, (struct range){0, verdict->array->rows});
     for (size_t i = 0; i < COUNT_OF(others); i++)
         ranges_remove_all(&intact, others[i]);
     uint64_t count = ranges_size(&intact);
@@ -171,7 +171,7 @@ static uint64_t count_intact_rows(const struct verdict *verdict)
 
 static void judge(json_t *report, struct verdict *verdict, bool unclean, bool was_store)
 {
-    verdict->kept_rows = verdict->index->array->rows;
+    verdict->kept_rows = verdict->array->rows;
     if (verdict->census->broken || unclean)
         lose_absent_rows(report, verdict, was_store);
     else
@@ -179,7 +179,7 @@ static void judge(json_t *report, struct verdict *verdict, bool unclean, bool wa
     lose_stored_rows(report, verdict);
     report_rows(report, "lost_rows", verdict->path, &verdict->lost);
     report_unread_rows(report, verdict);
-    report_dataset(report, verdict->path, verdict->index->array->rows, count_intact_rows(verdict));
+    report_dataset(report, verdict->path, verdict->array->rows, count_intact_rows(verdict));
     if (verdict->named->count > 0) {
         char *text = ranges_text(verdict->named);
         report_add(report, "notes", "%s: its attribute " MARK_MISSING " names rows %s.",
@@ -193,10 +193,9 @@ static void judge(json_t *report, struct verdict *verdict, bool unclean, bool wa
 static uint64_t common_length(const struct verdicts *all, const struct verdict *verdict)
 {
     uint64_t rows = verdict->kept_rows;
-    for (size_t i = 0; i < all->count && rows < verdict->index->array->rows; i++) {
+    for (size_t i = 0; i < all->count && rows < verdict->array->rows; i++) {
         const struct verdict *other = &all->items[i];
-        if (other->index->array->rank > 0 &&
-            other->index->array->rows == verdict->index->array->rows)
+        if (other->array->rank > 0 && other->array->rows == verdict->array->rows)
             rows = MAX(rows, other->kept_rows);
     }
     return rows;
@@ -204,7 +203,7 @@ static uint64_t common_length(const struct verdicts *all, const struct verdict *
 
 static void mend(json_t *report, const struct verdicts *all, const struct verdict *verdict)
 {
-    const struct array *array = verdict->index->array;
+    const struct array *array = verdict->array;
     if (array->storage == STORAGE_TILED &&
         (verdict->census->broken || verdict->census->undecodable > 0)) {
         index_rebuild(verdict->index);
@@ -229,8 +228,10 @@ bool survey_rows(const struct inventory *inventory, bool unclean, json_t *report
     bool can_read_more = false;
     vec_foreach (dataset, &inventory->datasets) {
         inspection_count_rows(dataset->inspection);
+        const struct index *index = inspection_index(dataset->inspection);
         struct verdict verdict = {.path = dataset->path,
-                                  .index = inspection_index(dataset->inspection),
+                                  .index = index,
+                                  .array = index->array,
                                   .census = inspection_census(dataset->inspection),
                                   .named = row_marks_missing(dataset->marks)};
         judge(report, &verdict, unclean, inventory->was_store);

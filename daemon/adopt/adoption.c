@@ -1,41 +1,11 @@
 #include "daemon/adopt/adoption.h"
 
-#include "base/text.h"
+#include "daemon/adopt/report.h"
+#include "daemon/adopt/to_catalog.h"
 #include "daemon/h5/header.h"
 #include "daemon/h5/marks.h"
 
 #define NAMED_OBSTACLES 8
-
-void adopt_notice(struct adoption *adoption, const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    char *text = text_vformat(format, args);
-    va_end(args);
-    json_array_append_new(adoption->notices, text_json(text));
-    free(text);
-}
-
-struct member *member_find(const struct adoption *adoption, const char *path)
-{
-    for (size_t i = 0; i < adoption->members.count; i++) {
-        if (strcmp(adoption->members.items[i].object->path, path) == 0)
-            return &adoption->members.items[i];
-    }
-    return NULL;
-}
-
-struct ranges member_rows(const struct member *member, const struct ranges *chunks)
-{
-    uint64_t size = member->schema->chunk_rows;
-    uint64_t length = member->object->shape[0];
-    uint64_t count = divide_up(length, size);
-    struct ranges rows = {0};
-    for (size_t i = 0; i < chunks->count && chunks->items[i].start < count; i++)
-        ranges_add(&rows, (struct range){chunks->items[i].start * size,
-                                         MIN(MIN(chunks->items[i].stop, count) * size, length)});
-    return rows;
-}
 
 static const char *obstacle_of(const struct h5_object *object)
 {
@@ -77,21 +47,13 @@ static int refuse_by_name(const struct h5_objects *objects, struct error *err)
     return count > 0 ? -1 : 0;
 }
 
-static void gather_members(struct adoption *adoption)
+static bool has_store_marks(const struct h5_objects *objects)
 {
-    const struct catalog *old = adoption->old;
-    adoption->was_store = old != NULL;
-    vec_foreach (object, &adoption->objects) {
-        adoption->was_store |= json_object_get(object->attrs, MARK_STORE) != NULL ||
-                               json_object_get(object->attrs, MARK_LAYOUT) != NULL;
-        if (object->kind != H5_GROUP)
-            vec_push(&adoption->members,
-                     (struct member){
-                         .object = object,
-                         .old = old != NULL ? catalog_find(old, object->path) : NULL,
-                         .tiles.entry_size = sizeof(struct tile),
-                     });
-    }
+    bool marked = false;
+    vec_foreach (object, objects)
+        marked |= json_object_get(object->attrs, MARK_STORE) != NULL ||
+                  json_object_get(object->attrs, MARK_LAYOUT) != NULL;
+    return marked;
 }
 
 /* Whatever libhdf5 would refuse later, it refuses now. */
@@ -105,47 +67,26 @@ static int try_header(const struct catalog *catalog, struct error *err)
     return result == 0 ? 0 : error_wrap(err, "a store's header cannot hold this");
 }
 
-static void adoption_clear(struct adoption *adoption)
-{
-    vec_foreach (member, &adoption->members) {
-        json_decref(member->layout);
-        schema_release(member->schema);
-        table_free(&member->tiles);
-        vec_free(&member->stored_rows);
-        vec_free(&member->touched_rows);
-        vec_free(&member->chunks);
-        vec_free(&member->excluded);
-        vec_free(&member->remnants);
-        vec_free(&member->hidden);
-        vec_free(&member->places);
-        free(member->decoded.bytes);
-    }
-    vec_free(&adoption->members);
-}
-
 int adoption_run(struct h5_reader *reader, struct h5_objects *objects,
                  const struct adopt_options *options, const struct catalog *old,
                  struct catalog **catalog, json_t *notices, struct error *err)
 {
-    struct adoption adoption = {
-        .old = old, .reader = reader, .objects = *objects, .notices = notices};
-    if (options != NULL)
-        adoption.options = *options;
-    gather_members(&adoption);
+    struct adoption_input input = {
+        reader, objects, options, old, old != NULL || has_store_marks(objects), notices};
+    struct choices choices = {0};
+    struct tallies tallies = {0};
     *catalog = catalog_new(0);
-    bool good = refuse_by_name(&adoption.objects, err) == 0 &&
-                adopt_choose_layouts(&adoption, err) == 0 &&
-                adopt_count_chunks(&adoption, err) == 0;
-    if (good)
-        adopt_find_remnants(&adoption);
-    good = good && adopt_keep_placeholders(&adoption, err) == 0 &&
-           adopt_fill_catalog(&adoption, *catalog, err) == 0 && try_header(*catalog, err) == 0;
+    bool good = refuse_by_name(objects, err) == 0 && layout_choose(&input, &choices, err) == 0 &&
+                chunks_count(&input, &choices, &tallies, err) == 0 &&
+                tallies_to_catalog(&input, &tallies, *catalog, err) == 0 &&
+                try_header(*catalog, err) == 0;
     if (good) {
-        adopt_report(&adoption, *catalog);
+        adopt_report(&input, &tallies, *catalog);
     } else {
         catalog_free(*catalog);
         *catalog = NULL;
     }
-    adoption_clear(&adoption);
+    tallies_free(&tallies);
+    choices_free(&choices);
     return good ? 0 : -1;
 }

@@ -1,6 +1,6 @@
-/* Decides which datasets have chunks and how large those are, and gives each its schema. */
-#include "daemon/adopt/adoption.h"
+#include "daemon/adopt/layout.h"
 
+#include "base/map.h"
 #include "base/text.h"
 #include "daemon/h5/codec.h"
 #include "daemon/h5/marks.h"
@@ -43,68 +43,74 @@ static bool may_share_tiles(const struct h5_object *object)
            codec_can_decode(&(struct schema){.filters = object->filters});
 }
 
-static bool rows_are(const struct member *member, const char *word)
+static bool rows_are(const struct choice *choice, const char *word)
 {
-    const char *rows = json_string_value(json_object_get(member->layout, "rows"));
+    const char *rows = json_string_value(json_object_get(choice->layout, "rows"));
     return rows != NULL && strcmp(rows, word) == 0;
 }
 
-static void recall_layout(const struct adoption *adoption, struct member *member)
+static void recall_layout(const struct adoption_input *input, struct choice *choice)
 {
-    const struct h5_object *object = member->object;
+    const struct h5_object *object = choice->object;
     if (why_not_chunks(object) != NULL)
         return;
     char *text = mark_parse_text(json_object_get(object->attrs, MARK_LAYOUT));
     json_t *layout = text != NULL ? json_loads(text, 0, NULL) : NULL;
     free(text);
-    member->marked = json_is_object(layout);
-    if (member->marked)
-        member->layout = json_incref(layout);
-    else if (member->old != NULL && dataset_has_chunks(member->old) &&
-             catalog_length(member->old, catalog_total(adoption->old)) == object->shape[0])
-        member->layout = marks_layout(member->old->schema); /* h5py replaced it, or its marks */
+    choice->marked = json_is_object(layout);
+    if (choice->marked)
+        choice->layout = json_incref(layout);
+    else if (choice->old != NULL && dataset_has_chunks(choice->old) &&
+             catalog_length(choice->old, catalog_total(input->old)) == object->shape[0])
+        choice->layout = marks_layout(choice->old->schema); /* h5py replaced it, or its marks */
     json_decref(layout);
 }
 
-/* A ragged dataset and its spans mean nothing without each other. */
-static void pair_ragged(struct adoption *adoption)
+static bool is_spans_dataset(const struct choice *choice)
 {
-    json_t *paired = json_object();
-    vec_foreach (member, &adoption->members) {
-        if (!rows_are(member, "ragged"))
+    const struct h5_object *object = choice->object;
+    const char *type = json_string_value(object->type);
+    return type != NULL && strcmp(type, "<i8") == 0 && object->rank == 2 && object->shape[1] == 2 &&
+           object->tile[1] == 2 && json_is_true(json_object_get(choice->layout, "spans")) &&
+           json_is_null(json_object_get(choice->layout, "rows"));
+}
+
+/* A ragged dataset and its spans mean nothing without each other. */
+static void pair_ragged(struct choices *choices)
+{
+    struct map paired = {0}; /* the path of spans -> their ragged dataset */
+    vec_foreach (choice, choices) {
+        if (!rows_are(choice, "ragged"))
             continue;
-        char *name = text_format("%s_spans", member->object->path);
-        struct member *spans = member_find(adoption, name);
-        const char *type = spans != NULL ? json_string_value(spans->object->type) : NULL;
-        if (type != NULL && strcmp(type, "<i8") == 0 && spans->object->rank == 2 &&
-            spans->object->shape[1] == 2 && spans->object->tile[1] == 2 &&
-            json_is_true(json_object_get(spans->layout, "spans")) &&
-            json_is_null(json_object_get(spans->layout, "rows"))) {
-            member->spans = spans;
-            json_object_set_new(paired, name, json_true());
+        char *name = text_format("%s_spans", choice->object->path);
+        const struct choice *spans = choices_find(choices, name);
+        if (spans != NULL && is_spans_dataset(spans) &&
+            map_get(&paired, name, strlen(name)) == NULL) {
+            choice->spans = spans;
+            map_add(&paired, name, strlen(name), choice);
         }
         free(name);
     }
-    vec_foreach (member, &adoption->members) {
-        if (rows_are(member, "ragged")
-                ? member->spans == NULL
-                : json_object_get(member->layout, "spans") != NULL &&
-                      json_object_get(paired, member->object->path) == NULL) {
-            json_decref(member->layout);
-            member->layout = NULL;
-            member->why_whole = "a ragged dataset and its spans need each other";
+    vec_foreach (choice, choices) {
+        const char *path = choice->object->path;
+        bool needs_other =
+            rows_are(choice, "ragged") || json_object_get(choice->layout, "spans") != NULL;
+        if (needs_other && choice->spans == NULL && map_get(&paired, path, strlen(path)) == NULL) {
+            json_decref(choice->layout);
+            choice->layout = NULL;
+            choice->why_whole = "a ragged dataset and its spans need each other";
         }
     }
-    json_decref(paired);
+    map_clear(&paired);
 }
 
-static struct member *largest_array(struct adoption *adoption)
+static struct choice *largest_array(struct choices *choices)
 {
-    struct member *largest = NULL;
-    vec_foreach (member, &adoption->members) {
-        if (why_not_chunks(member->object) == NULL &&
-            (largest == NULL || array_size(member->object) > array_size(largest->object)))
-            largest = member;
+    struct choice *largest = NULL;
+    vec_foreach (choice, choices) {
+        if (why_not_chunks(choice->object) == NULL &&
+            (largest == NULL || array_size(choice->object) > array_size(largest->object)))
+            largest = choice;
     }
     return largest;
 }
@@ -126,32 +132,32 @@ static bool joins_run(const struct h5_object *object, const struct h5_object *la
     return object->rank > 0 && object->shape[0] == largest->shape[0];
 }
 
-static uint64_t choose_chunk_rows(struct adoption *adoption, const struct h5_object *largest)
+static uint64_t choose_chunk_rows(const struct adoption_input *input, const struct choices *choices,
+                                  const struct h5_object *largest)
 {
-    if (adoption->options.rows != 0)
-        return adoption->options.rows;
+    if (input->options->rows != 0)
+        return input->options->rows;
     uint64_t rows = 1;
-    vec_foreach (member, &adoption->members) {
-        const struct h5_object *object = member->object;
+    vec_foreach (choice, choices) {
+        const struct h5_object *object = choice->object;
         if (joins_run(object, largest) && why_not_chunks(object) == NULL &&
             rows % object->tile[0] != 0 && !may_share_tiles(object)) {
             rows = common_multiple(rows, object->tile[0]);
-            adopt_notice(adoption,
-                         "A chunk must cover whole tiles of /%s, for their filter or size.",
+            adopt_notice(input, "A chunk must cover whole tiles of /%s, for their filter or size.",
                          object->path);
         }
     }
     if (largest->shape[0] / rows <= SINGLE_ROW_LIMIT)
         return rows;
-    adopt_notice(adoption, "Chunks have several rows, since there are so many. --rows overrides.");
+    adopt_notice(input, "Chunks have several rows, since there are so many. --rows overrides.");
     uint64_t step = common_multiple(rows, largest->tile[0]);
     return divide_up(largest->shape[0] / (SINGLE_ROW_LIMIT / 4), step) * step;
 }
 
 /* A run that stopped leaves few rows half stored. Where most are, the writer meant it. */
-static bool is_sparse(const struct member *member)
+static bool is_sparse(const struct choice *choice)
 {
-    const struct h5_object *object = member->object;
+    const struct h5_object *object = choice->object;
     uint64_t columns = 1;
     for (unsigned axis = 1; axis < object->rank; axis++)
         columns *= divide_up(object->shape[axis], object->tile[axis]);
@@ -160,7 +166,7 @@ static bool is_sparse(const struct member *member)
     uint64_t bands = 0;
     uint64_t full = 0;
     const struct tile *tile;
-    table_foreach (tile, number, &member->tiles, 0, UINT64_MAX) {
+    table_foreach (tile, number, member_tiles(choice->member), 0, UINT64_MAX) {
         in_band = number / columns == band ? in_band + 1 : 1;
         band = number / columns;
         bands += in_band == 1;
@@ -169,26 +175,26 @@ static bool is_sparse(const struct member *member)
     return bands - full > MAX(full, 1) && json_object_get(object->attrs, MARK_MISSING) == NULL;
 }
 
-static void decide_foreign(struct adoption *adoption)
+static void decide_foreign(const struct adoption_input *input, struct choices *choices)
 {
-    struct member *largest = largest_array(adoption);
+    struct choice *largest = largest_array(choices);
     if (largest == NULL)
         return;
-    bool is_a_run = adoption_excludes(adoption) || adoption->options.rows != 0;
+    bool is_a_run = adopt_options_exclude(input->options) || input->options->rows != 0;
     if (!is_a_run && is_sparse(largest)) {
         largest->why_whole = "it is sparse (--rows 1 would give it chunks)";
         return;
     }
-    adoption->largest = largest;
-    uint64_t rows = choose_chunk_rows(adoption, largest->object);
-    vec_foreach (member, &adoption->members) {
-        if (!joins_run(member->object, largest->object))
+    largest->sets_length = true;
+    uint64_t rows = choose_chunk_rows(input, choices, largest->object);
+    vec_foreach (choice, choices) {
+        if (!joins_run(choice->object, largest->object))
             continue;
-        member->why_whole = why_not_chunks(member->object);
-        if (member->why_whole == NULL && !is_a_run && is_sparse(member))
-            member->why_whole = "it is sparse";
-        if (member->why_whole == NULL)
-            member->layout = json_pack("{so sb}", "rows",
+        choice->why_whole = why_not_chunks(choice->object);
+        if (choice->why_whole == NULL && !is_a_run && is_sparse(choice))
+            choice->why_whole = "it is sparse";
+        if (choice->why_whole == NULL)
+            choice->layout = json_pack("{so sb}", "rows",
                                        rows > 1 ? number_json(rows) : json_null(), "adopted", true);
     }
 }
@@ -203,9 +209,9 @@ static json_t *sizes_json(const uint64_t *sizes, unsigned rank)
 }
 
 /* With a limit on every axis, HDF5's index has an entry for each tile that there could ever be. */
-static bool limit_is_affordable(const struct member *member)
+static bool limit_is_affordable(const struct choice *choice)
 {
-    const struct h5_object *object = member->object;
+    const struct h5_object *object = choice->object;
     double possible = 1;
     for (unsigned axis = 0; axis < object->rank; axis++) {
         if (object->max_shape[axis] == UINT64_MAX)
@@ -214,22 +220,22 @@ static bool limit_is_affordable(const struct member *member)
     }
     double stored = 0;
     const struct tile *tile;
-    table_foreach (tile, number, &member->tiles, 0, UINT64_MAX)
+    table_foreach (tile, number, member_tiles(choice->member), 0, UINT64_MAX)
         stored++;
     return possible <= MAX(2 * stored, CHEAP_INDEX_ENTRIES);
 }
 
 /* The "hdf5" of a description: see h5/creation.h. */
-static json_t *describe_creation(const struct member *member, bool as_value)
+static json_t *describe_creation(const struct choice *choice, bool as_value)
 {
-    const struct h5_object *object = member->object;
+    const struct h5_object *object = choice->object;
     json_t *creation = json_deep_copy(object->creation);
     if (object->kind == H5_COMPACT)
         json_object_set_new(creation, "compact", json_true());
     if (as_value && object->kind != H5_CHUNKED)
         return creation;
     json_object_set_new(creation, "max_shape", sizes_json(object->max_shape, object->rank));
-    json_object_set_new(creation, "keeps_limit", json_boolean(limit_is_affordable(member)));
+    json_object_set_new(creation, "keeps_limit", json_boolean(limit_is_affordable(choice)));
     if (as_value) {
         json_object_set_new(creation, "tile", sizes_json(object->tile, object->rank));
         json_object_set(creation, "filters", object->filters);
@@ -237,9 +243,9 @@ static json_t *describe_creation(const struct member *member, bool as_value)
     return creation;
 }
 
-static int describe_tiled(struct member *member, struct error *err)
+static int describe_tiled(struct choice *choice, struct error *err)
 {
-    const struct h5_object *object = member->object;
+    const struct h5_object *object = choice->object;
     char *fill = text_base64(object->fill.items, object->fill.count);
     json_t *description =
         json_pack("{ss sO so so sO ss ss*}", "name", object->path, "type", object->type, "shape",
@@ -249,15 +255,15 @@ static int describe_tiled(struct member *member, struct error *err)
     free(fill);
     static const char *const keys[] = {"rows", "shared", "spans", "adopted"};
     for (size_t i = 0; i < COUNT_OF(keys); i++)
-        json_object_set(description, keys[i], json_object_get(member->layout, keys[i]));
-    if (json_is_true(json_object_get(member->layout, "grows")) && !rows_are(member, "whole"))
+        json_object_set(description, keys[i], json_object_get(choice->layout, keys[i]));
+    if (json_is_true(json_object_get(choice->layout, "grows")) && !rows_are(choice, "whole"))
         json_array_set_new(json_object_get(description, "shape"), 0, json_null());
-    json_object_set_new(description, "hdf5", describe_creation(member, false));
-    int result = schema_parse(description, &member->schema, err);
+    json_object_set_new(description, "hdf5", describe_creation(choice, false));
+    int result = member_describe(choice->member, description, err);
     json_decref(description);
     if (result != 0)
         err->code = ERROR_UNSUPPORTED;
-    else if (member->schema->shared && !may_share_tiles(object))
+    else if (member_schema(choice->member)->shared && !may_share_tiles(object))
         return error_set(err, ERROR_UNSUPPORTED,
                          "chunks would share the tiles of /%s, whose filter only libhdf5 can undo. "
                          "A chunk's rows must be a multiple of %" PRIu64,
@@ -265,22 +271,23 @@ static int describe_tiled(struct member *member, struct error *err)
     return result;
 }
 
-static int describe_value(struct adoption *adoption, struct member *member, struct error *err)
+static int describe_value(const struct adoption_input *input, struct choice *choice,
+                          struct error *err)
 {
     json_t *value = NULL;
-    if (h5_reader_value(adoption->reader, member->object, &value, err) != 0)
-        return error_wrap(err, "/%s cannot be kept", member->object->path);
-    json_t *description = json_pack("{ss so so}", "name", member->object->path, "value", value,
-                                    "hdf5", describe_creation(member, true));
-    int result = schema_parse(description, &member->schema, err);
+    if (h5_reader_value(input->reader, choice->object, &value, err) != 0)
+        return error_wrap(err, "/%s cannot be kept", choice->object->path);
+    json_t *description = json_pack("{ss so so}", "name", choice->object->path, "value", value,
+                                    "hdf5", describe_creation(choice, true));
+    int result = member_describe(choice->member, description, err);
     json_decref(description);
     return result;
 }
 
-static bool suits_header(const struct member *member)
+static bool suits_header(const struct choice *choice)
 {
-    const struct h5_object *object = member->object;
-    bool was_value = member->old != NULL && member->old->schema->value != NULL;
+    const struct h5_object *object = choice->object;
+    bool was_value = choice->old != NULL && choice->old->schema->value != NULL;
     double limit = (double)(was_value && object->varying ? 32 * MIB : VALUE_SIZE);
     if (object->kind == H5_CONTIGUOUS)
         return array_size(object) <= limit;
@@ -298,38 +305,62 @@ static bool has_tiles(const struct h5_object *object)
     return object->rank > 0 && object->kind != H5_COMPACT && array_size(object) > 0;
 }
 
-static int describe(struct adoption *adoption, struct member *member, struct error *err)
+static int describe(const struct adoption_input *input, struct choice *choice, struct error *err)
 {
-    if (member->layout == NULL) {
-        if (!has_tiles(member->object))
-            return describe_value(adoption, member, err);
-        if (suits_header(member) && describe_value(adoption, member, err) == 0)
+    if (choice->layout == NULL) {
+        if (!has_tiles(choice->object))
+            return describe_value(input, choice, err);
+        if (suits_header(choice) && describe_value(input, choice, err) == 0)
             return 0;
         error_clear(err);
-        member->layout = json_pack("{ss sb}", "rows", "whole", "adopted", true);
+        choice->layout = json_pack("{ss sb}", "rows", "whole", "adopted", true);
     }
-    return describe_tiled(member, err);
+    return describe_tiled(choice, err);
 }
 
-int adopt_choose_layouts(struct adoption *adoption, struct error *err)
+int layout_choose(const struct adoption_input *input, struct choices *choices, struct error *err)
 {
-    if (adoption->was_store && adoption->options.rows != 0)
+    if (input->was_store && input->options->rows != 0)
         return error_set(err, ERROR_USAGE, "it was a store, and keeps its chunks: drop --rows");
-    vec_foreach (member, &adoption->members) {
-        if (has_tiles(member->object) &&
-            h5_reader_tiles(adoption->reader, member->object, &member->tiles, err) != 0)
-            return error_wrap(err, "/%s", member->object->path);
+    vec_foreach (object, input->objects) {
+        if (object->kind == H5_GROUP)
+            continue;
+        struct choice choice = {.member = member_new(input->reader, object),
+                                .object = object,
+                                .old = input->old != NULL ? catalog_find(input->old, object->path)
+                                                          : NULL};
+        vec_push(choices, choice);
+        if (has_tiles(object) && member_load_tiles(choice.member, err) != 0)
+            return -1;
     }
-    if (adoption->was_store) {
-        vec_foreach (member, &adoption->members)
-            recall_layout(adoption, member);
-        pair_ragged(adoption);
+    if (input->was_store) {
+        vec_foreach (choice, choices)
+            recall_layout(input, choice);
+        pair_ragged(choices);
     } else {
-        decide_foreign(adoption);
+        decide_foreign(input, choices);
     }
-    vec_foreach (member, &adoption->members) {
-        if (describe(adoption, member, err) != 0)
+    vec_foreach (choice, choices) {
+        if (describe(input, choice, err) != 0)
             return -1;
     }
     return 0;
+}
+
+void choices_free(struct choices *choices)
+{
+    vec_foreach (choice, choices) {
+        json_decref(choice->layout);
+        member_free(choice->member);
+    }
+    vec_free(choices);
+}
+
+const struct choice *choices_find(const struct choices *choices, const char *path)
+{
+    vec_foreach (choice, choices) {
+        if (strcmp(choice->object->path, path) == 0)
+            return choice;
+    }
+    return NULL;
 }

@@ -1,5 +1,11 @@
 /* Builds the HDF5 metadata of a snapshot in memory, with no I/O. Calls into h5/ may come from any
- * thread, and take turns. */
+ * thread, and take turns.
+ *
+ * libhdf5 writes a new file through a driver of ours (image.h), which keeps the metadata in one run
+ * of memory, and answers each request for a tile's space with the place where that tile already
+ * lies. So every byte of a header is libhdf5's own, and no array data passes through it. Nothing
+ * is kept from one header to the next: each follows from its snapshot alone. The way back, from any
+ * HDF5 file, is reader.h. */
 #ifndef H5_HEADER_H
 #define H5_HEADER_H
 

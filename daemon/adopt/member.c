@@ -1,26 +1,110 @@
-/* Looks into the array data of a file that is being adopted. */
-#include "daemon/adopt/adoption.h"
+#include "daemon/adopt/member.h"
 
 #include "daemon/h5/codec.h"
+#include "daemon/h5/tiles.h"
+
+#include <assert.h>
 
 /* How much of a row has to be blank for it to look so. */
 #define SAMPLED_ROW_SIZE (4 * MIB)
 
-static int decode_tile(struct adoption *adoption, struct member *member, const struct tile *tile,
-                       struct error *err)
+struct member {
+    struct h5_reader *reader;
+    struct h5_object *object;
+    struct table tiles;
+    struct schema *schema;
+    struct {
+        uint64_t number;
+        void *bytes;
+    } decoded; /* the tile that was looked into last */
+};
+
+struct member *member_new(struct h5_reader *reader, struct h5_object *object)
+{
+    struct member member = {
+        .reader = reader, .object = object, .tiles.entry_size = sizeof(struct tile)};
+    return memory_copy(&member, sizeof member);
+}
+
+void member_free(struct member *member)
+{
+    schema_release(member->schema);
+    table_free(&member->tiles);
+    free(member->decoded.bytes);
+    free(member);
+}
+
+const struct h5_object *member_object(const struct member *member)
+{
+    return member->object;
+}
+
+int member_load_tiles(struct member *member, struct error *err)
+{
+    if (h5_reader_tiles(member->reader, member->object, &member->tiles, err) != 0)
+        return error_wrap(err, "/%s", member->object->path);
+    return 0;
+}
+
+const struct table *member_tiles(const struct member *member)
+{
+    return &member->tiles;
+}
+
+int member_describe(struct member *member, const json_t *description, struct error *err)
+{
+    schema_release(member->schema);
+    member->schema = NULL;
+    return schema_parse(description, &member->schema, err);
+}
+
+int member_reshape(struct member *member, json_t *size, struct error *err)
+{
+    struct schema *before = member->schema;
+    member->schema = NULL;
+    if (json_is_integer(size))
+        member->object->shape[0] = (uint64_t)json_integer_value(size);
+    int result = schema_reshape(before, size, &member->schema, err);
+    schema_release(before);
+    return result;
+}
+
+struct schema *member_schema(const struct member *member)
+{
+    assert(member->schema != NULL);
+    return member->schema;
+}
+
+bool member_has_chunks(const struct member *member)
+{
+    return member_schema(member)->layout != LAYOUT_WHOLE;
+}
+
+struct ranges member_rows(const struct member *member, const struct ranges *chunks)
+{
+    uint64_t size = member->schema->chunk_rows;
+    uint64_t length = member->object->shape[0];
+    uint64_t count = divide_up(length, size);
+    struct ranges rows = {0};
+    for (size_t i = 0; i < chunks->count && chunks->items[i].start < count; i++)
+        ranges_add(&rows, (struct range){chunks->items[i].start * size,
+                                         MIN(MIN(chunks->items[i].stop, count) * size, length)});
+    return rows;
+}
+
+static int decode_tile(struct member *member, const struct tile *tile, struct error *err)
 {
     const struct schema *schema = member->schema;
     void *stored = memory_resize(NULL, tile->size);
     member->decoded.bytes = memory_resize(member->decoded.bytes, schema->tile_size);
-    int result = h5_reader_bytes(adoption->reader, stored, tile->size, tile->address, err);
+    int result = h5_reader_bytes(member->reader, stored, tile->size, tile->address, err);
     if (result == 0)
         result = codec_decode(schema, tile->mask, stored, tile->size, member->decoded.bytes, err);
     free(stored);
     return result;
 }
 
-int member_read(struct adoption *adoption, struct member *member, struct place place,
-                const char **bytes, struct error *err)
+int member_read(struct member *member, struct place place, const char **bytes, struct error *err)
 {
     const struct schema *schema = member->schema;
     uint64_t number = place.row / schema->tile[0] * schema->columns + place.column;
@@ -34,10 +118,10 @@ int member_read(struct adoption *adoption, struct member *member, struct place p
         member->decoded.number = UINT64_MAX;
         schema_fill(schema, part, size);
         if (tile != NULL)
-            result = h5_reader_bytes(adoption->reader, part, size, tile->address + offset, err);
+            result = h5_reader_bytes(member->reader, part, size, tile->address + offset, err);
         offset = 0;
     } else if (member->decoded.bytes == NULL || member->decoded.number != number) {
-        result = decode_tile(adoption, member, tile, err);
+        result = decode_tile(member, tile, err);
         member->decoded.number = result == 0 ? number : UINT64_MAX;
     }
     *bytes = (char *)member->decoded.bytes + offset;
@@ -45,11 +129,11 @@ int member_read(struct adoption *adoption, struct member *member, struct place p
 }
 
 /* NULL if they cannot be read. */
-static const char *try_read(struct adoption *adoption, struct member *member, struct place place)
+static const char *try_read(struct member *member, struct place place)
 {
     struct error ignored = {0};
     const char *bytes = NULL;
-    int result = member_read(adoption, member, place, &bytes, &ignored);
+    int result = member_read(member, place, &bytes, &ignored);
     error_clear(&ignored);
     return result == 0 ? bytes : NULL;
 }
@@ -74,16 +158,16 @@ static bool is_zero(const char *bytes, size_t size)
     return bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0;
 }
 
-bool member_row_holds(struct adoption *adoption, struct member *member, uint64_t row,
-                      const char *element)
+bool member_chunk_holds(struct member *member, uint64_t chunk, const char *element)
 {
     const struct schema *schema = member->schema;
     size_t width = schema->element_size;
+    uint64_t row = chunk * schema->chunk_rows;
     uint64_t budget = divide_up(SAMPLED_ROW_SIZE, width) * width;
     for (uint64_t column = 0; column < schema->columns && budget > 0; column++) {
         uint64_t used = last_element(schema, column) + width;
         uint64_t size = MIN(used, budget);
-        const char *bytes = try_read(adoption, member, (struct place){row, column, {0, size}});
+        const char *bytes = try_read(member, (struct place){row, column, {0, size}});
         if (bytes == NULL || memcmp(bytes, element, width) != 0)
             return false;
         /* A tile at the edge has fill between the runs of its elements. */
@@ -99,12 +183,10 @@ bool member_row_holds(struct adoption *adoption, struct member *member, uint64_t
 }
 
 /* Judges the part of a row that one column holds, and is negative if that cannot be read. */
-typedef int part_test(struct adoption *adoption, struct member *member, uint64_t row,
-                      uint64_t column);
+typedef int part_test(struct member *member, uint64_t row, uint64_t column);
 
 /* The rows of which any stored part passes. It goes tile by tile, to decode each once. */
-static struct ranges select_rows(struct adoption *adoption, struct member *member,
-                                 const struct ranges *rows, part_test *test)
+static struct ranges select_rows(struct member *member, const struct ranges *rows, part_test *test)
 {
     const struct schema *schema = member->schema;
     struct ranges found = {0};
@@ -116,7 +198,7 @@ static struct ranges select_rows(struct adoption *adoption, struct member *membe
              i < rows->count && rows->items[i].start < band.stop; i++) {
             struct range run = range_overlap(rows->items[i], band);
             for (uint64_t row = run.start; row < run.stop; row++) {
-                int verdict = readable ? test(adoption, member, row, number % schema->columns) : -1;
+                int verdict = readable ? test(member, row, number % schema->columns) : -1;
                 readable = verdict >= 0;
                 if (verdict != 0)
                     ranges_add(&found, (struct range){row, row + 1});
@@ -126,39 +208,35 @@ static struct ranges select_rows(struct adoption *adoption, struct member *membe
     return found;
 }
 
-static int holds_data(struct adoption *adoption, struct member *member, uint64_t row,
-                      uint64_t column)
+static int holds_data(struct member *member, uint64_t row, uint64_t column)
 {
     const struct schema *schema = member->schema;
     size_t width = schema->element_size;
     uint64_t size = last_element(schema, column) + width;
-    const char *bytes = try_read(adoption, member, (struct place){row, column, {0, size}});
+    const char *bytes = try_read(member, (struct place){row, column, {0, size}});
     if (bytes == NULL)
         return -1;
     return memcmp(bytes, schema->fill.items, width) != 0 ||
            memcmp(bytes, bytes + width, size - width) != 0;
 }
 
-static int ends_blank(struct adoption *adoption, struct member *member, uint64_t row,
-                      uint64_t column)
+static int ends_blank(struct member *member, uint64_t row, uint64_t column)
 {
     const struct schema *schema = member->schema;
     size_t width = schema->element_size;
     uint64_t at = last_element(schema, column);
-    const char *last = try_read(adoption, member, (struct place){row, column, {at, at + width}});
+    const char *last = try_read(member, (struct place){row, column, {at, at + width}});
     if (last == NULL)
         return -1;
     return is_zero(last, width) || memcmp(last, schema->fill.items, width) == 0;
 }
 
-struct ranges member_rows_with_data(struct adoption *adoption, struct member *member,
-                                    const struct ranges *rows)
+struct ranges member_rows_with_data(struct member *member, const struct ranges *rows)
 {
-    return select_rows(adoption, member, rows, holds_data);
+    return select_rows(member, rows, holds_data);
 }
 
-struct ranges member_rows_ending_blank(struct adoption *adoption, struct member *member,
-                                       const struct ranges *rows)
+struct ranges member_rows_ending_blank(struct member *member, const struct ranges *rows)
 {
-    return select_rows(adoption, member, rows, ends_blank);
+    return select_rows(member, rows, ends_blank);
 }
