@@ -49,18 +49,6 @@ void os_name_thread(const char *name)
     (void)prctl(PR_SET_NAME, name);
 }
 
-void os_cond_init(pthread_cond_t *cond)
-{
-    pthread_cond_init(cond, NULL);
-}
-
-void os_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, double deadline)
-{
-    time_t seconds = (time_t)deadline;
-    struct timespec until = {seconds, (long)((deadline - (double)seconds) * 1e9)};
-    (void)pthread_cond_clockwait(cond, mutex, CLOCK_MONOTONIC, &until);
-}
-
 double os_coarse_now(void)
 {
     struct timespec now;

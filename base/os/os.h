@@ -11,7 +11,6 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/stat.h>
@@ -148,11 +147,6 @@ const char *os_program_name(void);
 void os_program_path(char path[PATH_MAX]);
 /* Names the calling thread for ps and debuggers, in at most 15 bytes. */
 void os_name_thread(const char *name);
-
-/* A condition, and a wait on it that ends no later than `deadline`, in seconds of CLOCK_MONOTONIC.
- * Setting the date thus changes no wait. */
-void os_cond_init(pthread_cond_t *cond);
-void os_cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, double deadline);
 
 /* The machine */
 
