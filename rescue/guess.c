@@ -2,6 +2,8 @@
 
 #include "daemon/format/zeros.h"
 
+#include <assert.h>
+
 /* libhdf5 packs smaller pieces of array data into blocks of this size. */
 #define SMALL_DATA_BLOCK 2048
 
@@ -22,6 +24,7 @@ static bool starts_like_metadata(struct draft *draft, uint64_t address)
  * number of tiles: otherwise something else lies in it, and no place in it can be trusted. */
 static struct range next_gap(const struct index *index, const struct ranges *taken, uint64_t from)
 {
+    assert(index->array->tile_size > 0);
     size_t next = ranges_seek(taken, from);
     if (next < taken->count && taken->items[next].start <= from)
         from = taken->items[next++].stop;
