@@ -44,15 +44,18 @@ libproto_la_SOURCES = \
 	proto/token.c proto/token.h
 
 libcatalog_la_SOURCES = \
+	daemon/catalog/apply.c \
+	daemon/catalog/audit.c \
 	daemon/catalog/catalog.c daemon/catalog/catalog.h \
 	daemon/catalog/chunks.c \
 	daemon/catalog/dataset.c daemon/catalog/dataset.h \
+	daemon/catalog/drops.c \
+	daemon/catalog/dump.c \
 	daemon/catalog/packed.c daemon/catalog/packed.h \
 	daemon/catalog/plan.c \
 	daemon/catalog/progress.c \
-	daemon/catalog/record.h \
-	daemon/catalog/record_apply.c \
-	daemon/catalog/record_write.c \
+	daemon/catalog/record.c daemon/catalog/record.h \
+	daemon/catalog/remedy.h \
 	daemon/catalog/schema.c daemon/catalog/schema.h \
 	daemon/catalog/serials.c daemon/catalog/serials.h \
 	daemon/catalog/snapshot.c daemon/catalog/snapshot.h \
@@ -104,43 +107,55 @@ libh5_la_SOURCES = \
 libh5_la_LIBADD = $(HDF5_LIBS) $(CODEC_LIBS)
 
 libstore_la_SOURCES = \
-	daemon/store/advice.c \
 	daemon/store/build.c daemon/store/build.h \
 	daemon/store/check.c daemon/store/check.h \
-	daemon/store/commit.c \
+	daemon/store/committer.c daemon/store/committer.h \
 	daemon/store/create.c daemon/store/create.h \
-	daemon/store/define.c \
 	daemon/store/diagnose.c daemon/store/diagnose.h \
-	daemon/store/examine.c daemon/store/examine.h \
+	daemon/store/failure.c daemon/store/failure.h \
+	daemon/store/files.c daemon/store/files.h \
 	daemon/store/history.c daemon/store/history.h \
-	daemon/store/lanes.c \
+	daemon/store/length.c daemon/store/length.h \
 	daemon/store/line.h \
-	daemon/store/losses.c \
+	daemon/store/loop.c daemon/store/loop.h \
+	daemon/store/losses.c daemon/store/losses.h \
 	daemon/store/manifest.c daemon/store/manifest.h \
-	daemon/store/objects.c \
-	daemon/store/once.c \
+	daemon/store/once.c daemon/store/once.h \
+	daemon/store/options.h \
 	daemon/store/part.c daemon/store/part.h \
-	daemon/store/pieces.h \
-	daemon/store/publish.c daemon/store/publish.h \
-	daemon/store/put.c \
-	daemon/store/read.c \
-	daemon/store/replay.c \
-	daemon/store/requests.c daemon/store/requests.h \
-	daemon/store/room.c \
-	daemon/store/run.c \
-	daemon/store/shared.c \
+	daemon/store/pool.c daemon/store/pool.h \
+	daemon/store/publisher.c daemon/store/publisher.h \
+	daemon/store/put.c daemon/store/put.h \
+	daemon/store/readers.c daemon/store/readers.h \
+	daemon/store/reads.c daemon/store/reads.h \
+	daemon/store/room.c daemon/store/room.h \
+	daemon/store/scan.c daemon/store/scan.h \
+	daemon/store/shared_tiles.c daemon/store/shared_tiles.h \
 	daemon/store/space.c daemon/store/space.h \
-	daemon/store/start.c \
-	daemon/store/state.h \
-	daemon/store/status.c \
-	daemon/store/stop.c \
-	daemon/store/store.h \
+	daemon/store/start.c daemon/store/start.h \
+	daemon/store/store.c daemon/store/store.h \
 	daemon/store/tile_cache.c daemon/store/tile_cache.h \
-	daemon/store/upload.c daemon/store/upload.h
+	daemon/store/trim.c daemon/store/trim.h \
+	daemon/store/upload.c daemon/store/upload.h \
+	daemon/store/waiters.c daemon/store/waiters.h \
+	daemon/store/waker.c daemon/store/waker.h \
+	daemon/store/workers.c daemon/store/workers.h
 libstore_la_LIBADD = $(UV_LIBS)
 
 libapi_la_SOURCES = \
-	daemon/api/api.c daemon/api/api.h
+	daemon/api/advice.c daemon/api/advice.h \
+	daemon/api/api.c daemon/api/api.h \
+	daemon/api/arguments.c daemon/api/arguments.h \
+	daemon/api/arrays.c \
+	daemon/api/datasets.c \
+	daemon/api/dispatch.c daemon/api/dispatch.h \
+	daemon/api/handlers.h \
+	daemon/api/notes.c daemon/api/notes.h \
+	daemon/api/objects.c \
+	daemon/api/opening.c \
+	daemon/api/reading.c \
+	daemon/api/status.c \
+	daemon/api/taking_back.c
 
 libadopt_la_SOURCES = \
 	daemon/adopt/adopt.c daemon/adopt/adopt.h \
@@ -315,9 +330,12 @@ TESTS = \
 	tests/client/c/test_dial \
 	tests/daemon/adopt/test_child \
 	tests/daemon/catalog/test_catalog \
+	tests/daemon/catalog/test_record \
 	tests/daemon/h5/test_header \
 	tests/daemon/store/test_crash \
 	tests/daemon/store/test_manifest_damage \
+	tests/daemon/store/test_publisher \
+	tests/daemon/store/test_space \
 	tests/proto/test_address \
 	tests/proto/test_proto \
 	tests/proto/test_token
@@ -357,6 +375,10 @@ tests_base_test_io_system_LDFLAGS = -Wl,--wrap=fcntl,--wrap=pwrite,--wrap=pread,
 tests_daemon_store_test_manifest_damage_LDADD = libsim.la $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_daemon_store_test_manifest_damage_SOURCES = \
 	tests/daemon/store/test_manifest_damage.c $(SIM_TRACE)
+tests_daemon_catalog_test_record_LDADD = libcatalog.la $(PROTO_LIBS) $(CMOCKA_LIBS)
+tests_daemon_store_test_publisher_LDADD = libsim.la $(STORE_LIBS) $(CMOCKA_LIBS)
+tests_daemon_store_test_publisher_SOURCES = tests/daemon/store/test_publisher.c $(SIM_TRACE)
+tests_daemon_store_test_space_LDADD = $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_proto_test_proto_LDADD = $(PROTO_LIBS) $(CMOCKA_LIBS)
 tests_proto_test_token_LDADD = $(PROTO_LIBS) $(CMOCKA_LIBS)
 

@@ -30,6 +30,13 @@ void error_format(struct error *err, enum error_code code, const char *format, .
     replace_message(err, text_vformat(format, args));
     va_end(args);
     err->code = code;
+    err->remedy = 0;
+}
+
+void error_assign(struct error *to, const struct error *from)
+{
+    *to = (struct error){from->code, to->message, from->remedy};
+    replace_message(to, memory_string(from->message));
 }
 
 void error_prefix(struct error *err, const char *format, ...)
@@ -54,8 +61,8 @@ void error_suffix(struct error *err, const char *format, ...)
 
 void error_clear(struct error *err)
 {
-    replace_message(err, NULL);
-    err->code = ERROR_NONE;
+    free(err->message);
+    *err = (struct error){0};
 }
 
 const char *error_name(enum error_code code)

@@ -36,6 +36,7 @@ enum error_code {
 struct error {
     enum error_code code;
     char *message;
+    unsigned remedy; /* a next step that is yet to be put into words, or 0 */
 };
 
 #define PRINTF_LIKE(string, first) __attribute__((format(printf, string, first)))
@@ -44,6 +45,7 @@ void error_format(struct error *err, enum error_code code, const char *format, .
     PRINTF_LIKE(3, 4);
 void error_prefix(struct error *err, const char *format, ...) PRINTF_LIKE(2, 3);
 void error_suffix(struct error *err, const char *format, ...) PRINTF_LIKE(2, 3);
+void error_assign(struct error *to, const struct error *from);
 
 static inline int error_failed(void)
 {
@@ -55,7 +57,7 @@ static inline int error_failed(void)
 #define error_set(...) (error_format(__VA_ARGS__), error_failed())
 #define error_wrap(...) (error_prefix(__VA_ARGS__), error_failed())
 #define error_advise(...) (error_suffix(__VA_ARGS__), error_failed())
-#define error_copy(to, from) error_set(to, (from)->code, "%s", (from)->message)
+#define error_copy(...) (error_assign(__VA_ARGS__), error_failed())
 
 void error_clear(struct error *err);
 

@@ -7,16 +7,13 @@
 /* For all datasets together, so that a repair stays quick. */
 #define READING_BUDGET (8 * MIB)
 
-static struct ranges chunks_dropped(const struct dataset *dataset, const json_t *drops)
+static struct ranges chunks_dropped(const struct dataset *dataset, const struct records *drops)
 {
     struct ranges chunks = {0};
-    size_t i;
-    const json_t *drop;
-    json_array_foreach (drops, i, drop) {
-        const json_t *id = json_array_get(drop, 1);
-        if (json_is_null(id) ? dataset_has_chunks(dataset) : json_integer_value(id) == dataset->id)
-            ranges_from_json(json_array_get(drop, 2), &chunks);
-    }
+    vec_foreach (drop, drops)
+        if (drop->dataset == dataset->id ||
+            (drop->dataset == ALL_DATASETS && dataset_has_chunks(dataset)))
+            ranges_add_all(&chunks, &drop->ranges);
     return chunks;
 }
 
@@ -49,7 +46,7 @@ static struct ranges find_damaged(struct file *data, const struct dataset *datas
 
 /* `data` is NULL if the dataset is not to be read. */
 static void report_one(struct file *data, const struct dataset *dataset, uint64_t length,
-                       const json_t *drops, json_t *report)
+                       const struct records *drops, json_t *report)
 {
     char *path = text_format("/%s", dataset->schema->name);
     struct ranges lost = chunks_dropped(dataset, drops);
@@ -86,7 +83,7 @@ static void report_one(struct file *data, const struct dataset *dataset, uint64_
     free(path);
 }
 
-int store_rows_report(const char *path, const struct catalog *catalog, const json_t *drops,
+int store_rows_report(const char *path, const struct catalog *catalog, const struct records *drops,
                       bool read_all, json_t *report, struct error *err)
 {
     struct file data = {0};

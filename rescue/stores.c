@@ -60,21 +60,21 @@ static int examine(const char *path, const struct rescue_options *options, json_
 {
     struct store_options start = options_for(path, options);
     struct catalog *catalog;
-    json_t *drops = json_array();
-    int result =
-        api_examine(&start, adopt_check, &catalog, json_object_get(report, "problems"), drops, err);
+    struct records drops = {0};
+    int result = api_examine(&start, adopt_check, &catalog, json_object_get(report, "problems"),
+                             &drops, err);
     if (result == 0 && report_count(report, "problems") > 0) {
         report_add(report, "fixes", "Bring the header and the manifest up to date.");
         report_next_repair(report, path, options);
     }
     if (result == 0 && catalog != NULL)
-        result = store_rows_report(path, catalog, drops, options->read_all, report, err);
+        result = store_rows_report(path, catalog, &drops, options->read_all, report, err);
     else if (result == 0)
         report_add(report, "notes",
                    "Another program has edited it, so its data was not read. Its next start adopts "
                    "it as it is.");
     catalog_free(catalog);
-    json_decref(drops);
+    records_free(&drops);
     return result;
 }
 

@@ -5,7 +5,7 @@
 #include "client/ctl/output.h"
 #include "daemon/adopt/adopt.h"
 #include "daemon/adopt/undo.h"
-#include "daemon/api/api.h"
+#include "daemon/api/advice.h"
 #include "daemon/store/manifest.h"
 
 #include <errno.h>
@@ -162,8 +162,10 @@ static int rehearse(const char *path, struct attempt *attempt, struct error *err
 
 static int take_back(const char *path, struct attempt *attempt, struct error *err)
 {
-    if (adopt_undo(path, attempt->decisions, err) != 0)
+    if (adopt_undo(path, attempt->decisions, err) != 0) {
+        advice_add(err, path, NULL);
         return -1;
+    }
     print_verdict(path, attempt, "is as it was before its adoption");
     return 0;
 }

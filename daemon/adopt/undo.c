@@ -17,7 +17,7 @@ struct undoing {
     char *path;
     char *undoing_path;
     bool resumed; /* the manifest has that name already */
-    struct manifest manifest;
+    struct manifest *manifest;
     struct history history;
     struct file data;
     uint64_t old_length;
@@ -91,10 +91,10 @@ static int lock_manifest(struct undoing *undoing, struct error *err)
     if (undoing->resumed && io->stat_path(io, undoing->undoing_path, &found) == -ENOENT)
         result = refuse(undoing, "has no manifest, so there is no adoption to take back", err);
     else
-        result = manifest_lock(&undoing->manifest, io,
+        result = manifest_lock(undoing->manifest, io,
                                undoing->resumed ? undoing->undoing_path : path, false, err);
     free(path);
-    if (result == 0 && undoing->manifest.file.opened.size == 0)
+    if (result == 0 && manifest_file(undoing->manifest)->opened.size == 0)
         return refuse(undoing, "was not adopted: the attempt broke off before its data changed",
                       err);
     return result;
@@ -194,7 +194,7 @@ static int make_writable(struct undoing *undoing, struct error *err)
 
 static int put_back(struct undoing *undoing, struct error *err)
 {
-    struct file *manifest = &undoing->manifest.file;
+    struct file *manifest = manifest_file(undoing->manifest);
     struct file *data = &undoing->data;
     if (!undoing->resumed && file_rename(manifest, undoing->undoing_path, true, err) != 0)
         return -1;
@@ -217,13 +217,14 @@ int adopt_undo(const char *path, json_t *notices, struct error *err)
     if (result != 0)
         return file_error(path, "find it", result, err);
     undoing.undoing_path = text_format("%s" UNDOING_SUFFIX, undoing.path);
+    undoing.manifest = manifest_new();
     bool done = lock_manifest(&undoing, err) == 0 &&
-                history_read(&undoing.manifest, &undoing.history, err) == 0 &&
+                history_read(undoing.manifest, &undoing.history, err) == 0 &&
                 read_origin(&undoing, err) == 0 && lock_data(&undoing, err) == 0 &&
                 check_unedited(&undoing, notices, err) == 0 && make_writable(&undoing, err) == 0 &&
                 put_back(&undoing, err) == 0;
     file_close(&undoing.data);
-    file_close(&undoing.manifest.file);
+    manifest_free(undoing.manifest);
     history_free(&undoing.history);
     vec_free(&undoing.old_superblock);
     free(undoing.undoing_path);

@@ -1,49 +1,123 @@
 #include "daemon/api/api.h"
 
+#include "base/log.h"
+#include "base/text.h"
+#include "daemon/api/advice.h"
+#include "daemon/api/dispatch.h"
+#include "daemon/api/notes.h"
+#include "daemon/store/start.h"
+
+/* Who hears of the notices of a start. */
+struct audience {
+    const char *path;
+    json_t *notices;
+    bool logs;
+};
+
+static void hear(void *context, const struct error *notice)
+{
+    const struct audience *audience = context;
+    struct error advised = {0};
+    error_assign(&advised, notice);
+    advice_add(&advised, audience->path, NULL);
+    if (audience->logs)
+        log_line("%s", advised.message);
+    json_array_append_new(audience->notices, text_json(advised.message));
+    error_clear(&advised);
+}
+
+/* Advice names the file as the store's messages do. The caller frees it. */
+static char *resolved_path(const struct store_options *options)
+{
+    char *path = NULL;
+    return options->io->resolve(options->io, options->path, &path) == 0 ? path
+                                                                        : memory_string(options->path);
+}
+
 int api_open(const struct store_options *options, adoption_check *would_adopt, struct store **store,
              struct error *err)
 {
-    struct store_options all = *options;
-    all.would_adopt = would_adopt;
-    return store_open(&all, store, err);
+    char *path = resolved_path(options);
+    struct audience audience = {path, json_array(), true};
+    struct store_options heard = *options;
+    heard.notice = hear;
+    heard.notice_context = &audience;
+    int result = store_open(&heard, store, err);
+    if (result == 0)
+        store_set_context(*store, notes_new(audience.notices));
+    advice_add(err, path, would_adopt);
+    json_decref(audience.notices);
+    free(path);
+    return result;
 }
 
 int api_examine(const struct store_options *options, adoption_check *would_adopt,
-                struct catalog **catalog, json_t *problems, json_t *drops, struct error *err)
+                struct catalog **catalog, json_t *problems, struct records *drops,
+                struct error *err)
 {
-    struct store_options all = *options;
-    all.would_adopt = would_adopt;
-    return store_examine(&all, catalog, problems, drops, err);
-}
-
-static void append_chain(struct link *list, struct request *chain)
-{
-    for (; list != NULL && chain != NULL; chain = chain->next) {
-        list_init(&chain->link);
-        list_append(list, &chain->link);
-    }
+    char *path = resolved_path(options);
+    struct store_options heard = *options;
+    heard.notice = hear;
+    heard.notice_context = &(struct audience){path, problems, false};
+    int result = start_examine(&heard, catalog, drops, err);
+    advice_add(err, path, would_adopt);
+    free(path);
+    return result;
 }
 
 int api_close(struct store *store, struct link *finished, struct error *err)
 {
-    struct request *chain = NULL;
-    int result = store_close(store, &chain, err);
-    append_chain(finished, chain);
+    int result = store_stop(store, err);
+    advice_add(err, store_path(store), NULL);
+    if (finished != NULL)
+        api_collect(store, finished);
+    notes_free(store_context(store));
+    store_free(store);
     return result;
 }
 
 void api_submit(struct store *store, struct request *request)
 {
-    store_submit(store, request);
+    dispatch_prepare(store, request);
+    loop_submit(store_loop(store), &request->private.call);
+}
+
+/* An error names the file and the next step, and comes without a reply. */
+static void finish_error(const char *path, struct request *request)
+{
+    advice_add(&request->error, path, NULL);
+    if (strncmp(request->error.message, path, strlen(path)) != 0)
+        error_prefix(&request->error, "%s", path);
+    json_decref(request->reply);
+    request->reply = NULL;
 }
 
 void api_collect(struct store *store, struct link *finished)
 {
-    append_chain(finished, store_collect(store));
+    struct link calls;
+    list_init(&calls);
+    loop_collect(store_loop(store), &calls);
+    for (struct request *request; (request = api_next(&calls)) != NULL;) {
+        if (request->error.code != ERROR_NONE)
+            finish_error(store_path(store), request);
+        list_append(finished, &request->private.call.link);
+    }
 }
 
 struct request *api_next(struct link *finished)
 {
     struct link *first = list_take_first(finished);
-    return first != NULL ? MEMBER_OF(first, struct request, link) : NULL;
+    return first != NULL ? MEMBER_OF(first, struct request, private.call.link) : NULL;
+}
+
+void request_clear(struct request *request)
+{
+    json_decref(request->message);
+    json_decref(request->reply);
+    free(request->commit.parts);
+    free(request->payload);
+    error_clear(&request->error);
+    request->message = request->reply = NULL;
+    request->commit.parts = NULL;
+    request->payload = NULL;
 }

@@ -1,19 +1,58 @@
-/* A store as its owner uses it: requests of the protocol go in, and replies come out. */
+/* A store as its owner uses it: requests of docs/protocol.md go in, and replies come out.
+ *
+ * This layer alone knows the JSON of requests and replies, and the words of advice for users. It
+ * makes each request a call on the store's commit thread. There a handler reads the arguments,
+ * checks them against the catalog, and gives the store typed records. A request then waits for its
+ * group to be durable (I2), and perhaps for a publish or a read, before it is handed back.
+ *
+ * One thread, the owner, calls all of these functions. */
 #ifndef API_API_H
 #define API_API_H
 
-#include "daemon/store/examine.h"
+#include "daemon/store/store.h"
+#include "proto/operations.h"
+
+/* Zero it, fill the first part, and submit it. It must stay where it is until it is collected.
+ * Requests take effect in the order of submission.
+ *
+ * The store answers all but hello's checks, auth, discard, claim, release, ping, bye and stop. To
+ * "hello" it gives `epoch` and `notices`; to "stats" it gives `store` and all `datasets`; its
+ * status lacks `pid`. An "open" has to name any `other_writer` that stands in `overwrite`'s way,
+ * and a "flush" may say that its client is `leaving`. */
+struct request {
+    struct serial serial;  /* a client of 0 is not remembered */
+    uint64_t epoch;        /* which the connection writes under */
+    json_t *message;       /* or NULL for a commit; it is only read */
+    struct commit commit;  /* its `upload` and `floor` are not read here */
+    struct upload *upload; /* or NULL; the store takes it over */
+
+    struct error error;  /* on failure */
+    json_t *reply;       /* on the success of a message */
+    uint64_t chunk;      /* on the success of a commit */
+    void *payload;       /* for `read` */
+    size_t payload_size; /* at most READ_LIMIT */
+
+    struct request_private {
+        struct store *store;
+        enum operation operation;
+        struct store_call call;
+        bool awaits_publish;
+        struct waiter waiter;
+    } private;
+};
 
 /* Returns 0 if `h5writerctl adopt` would take the file. It is asked before that is advised. */
 typedef int adoption_check(const char *path, struct error *err);
 
-/* Opens the store. `would_adopt` may be NULL. */
+/* Opens the store. A notice is logged, and stays in the status. `would_adopt` may be NULL. */
 int api_open(const struct store_options *options, adoption_check *would_adopt, struct store **store,
              struct error *err);
-/* store_examine, with advice. */
+/* start_examine in daemon/store/start.h, which appends its notices to `problems`. */
 int api_examine(const struct store_options *options, adoption_check *would_adopt,
-                struct catalog **catalog, json_t *problems, json_t *drops, struct error *err);
-/* Closes the store. The list `finished`, unless NULL, gets the requests that were not collected. */
+                struct catalog **catalog, json_t *problems, struct records *drops,
+                struct error *err);
+/* Stops the store and frees it. Discard all uploads first. The list `finished`, unless NULL, gets
+ * the requests that were not yet collected. Fails if the store has. */
 int api_close(struct store *store, struct link *finished, struct error *err);
 
 void api_submit(struct store *store, struct request *request);
@@ -21,5 +60,7 @@ void api_submit(struct store *store, struct request *request);
 void api_collect(struct store *store, struct link *finished);
 /* Takes the first request off such a list, or gives NULL. */
 struct request *api_next(struct link *finished);
+/* Frees what a collected request points to: message, parts, error, reply and payload. */
+void request_clear(struct request *request);
 
 #endif

@@ -11,7 +11,6 @@ struct catalog *catalog_new(uint64_t store_id)
     catalog->store_id = store_id;
     catalog->declared_total = TOTAL_UNKNOWN;
     catalog->next_id = 1;
-    catalog->ids = json_object();
     catalog->groups = json_pack("{s{}}", "");
     catalog->serials = serials_new();
     return catalog;
@@ -25,7 +24,7 @@ void catalog_free(struct catalog *catalog)
         dataset_destroy(*dataset);
     vec_free(&catalog->datasets);
     vec_free(&catalog->released);
-    json_decref(catalog->ids);
+    map_clear(&catalog->datasets_by_name);
     json_decref(catalog->groups);
     json_decref(catalog->origin);
     serials_free(catalog->serials);
@@ -51,8 +50,7 @@ struct dataset *catalog_dataset(const struct catalog *catalog, uint64_t id)
 
 struct dataset *catalog_find(const struct catalog *catalog, const char *name)
 {
-    const json_t *id = json_object_get(catalog->ids, name);
-    return id != NULL ? catalog_dataset(catalog, (uint64_t)json_integer_value(id)) : NULL;
+    return map_get(&catalog->datasets_by_name, name, strlen(name));
 }
 
 struct dataset *catalog_spans_of(const struct catalog *catalog, const struct dataset *ragged)
@@ -90,7 +88,7 @@ int catalog_check_name(const struct catalog *catalog, const char *name, struct e
         return error_set(err, ERROR_MISMATCH, "the name \"%s\" is taken by a %s", name,
                          catalog_find(catalog, name) != NULL ? "dataset" : "group");
     for (const char *slash = strchr(name, '/'); slash != NULL; slash = strchr(slash + 1, '/'))
-        if (json_object_getn(catalog->ids, name, (size_t)(slash - name)) != NULL)
+        if (map_get(&catalog->datasets_by_name, name, (size_t)(slash - name)) != NULL)
             return error_set(err, ERROR_MISMATCH,
                              "\"%s\" cannot be made, since \"%.*s\" is a dataset and not a group",
                              name, (int)(slash - name), name);
@@ -120,9 +118,11 @@ struct dataset *catalog_add(struct catalog *catalog, uint32_t id, struct schema 
     size_t count = catalog->datasets.count;
     assert(count == 0 || catalog->datasets.items[count - 1]->id < id);
     add_parents(catalog, schema->name);
-    json_object_set_new(catalog->ids, schema->name, json_integer(id));
+    struct dataset *dataset = dataset_new(id, schema);
+    map_add(&catalog->datasets_by_name, schema->name, strlen(schema->name), dataset);
     catalog->next_id = MAX(catalog->next_id, id + 1);
-    return vec_push(&catalog->datasets, dataset_new(id, schema));
+    vec_push(&catalog->datasets, dataset);
+    return dataset;
 }
 
 void catalog_reshape(struct dataset *dataset, struct schema *schema)
@@ -141,7 +141,7 @@ void catalog_delete(struct catalog *catalog, const char *path)
         }
         catalog_drop_from(catalog, *dataset, (struct range){0, UINT64_MAX});
         catalog_drop_remnants(catalog, *dataset, &(*dataset)->remnant_rows);
-        json_object_del(catalog->ids, (*dataset)->schema->name);
+        map_remove(&catalog->datasets_by_name, (*dataset)->schema->name, strlen((*dataset)->schema->name));
         dataset_destroy(*dataset);
     }
     catalog->datasets.count = kept;

@@ -1,8 +1,19 @@
-/* The state of a store: what replaying its manifest gives. Plain data, with no I/O and no locks.
- * These functions assert what their callers must have checked; record.h takes untrusted input. */
+/* The catalog is the state of a store: what replaying its manifest gives. It is plain data, with no
+ * I/O and no locks, and one thread at a time owns it.
+ *
+ * It names groups and datasets. A dataset has a slot for each of its chunks, which says what rows
+ * the chunk has, and a table of the tiles in which those rows lie. A chunk is missing, committed, or
+ * shelved by a rollback until `undo` or `trim`. A tile lives for as long as a committed or shelved
+ * chunk has a row in it. Its blocks then go to `released`, and the store decides when they may be
+ * written again (I1).
+ *
+ * A store changes its catalog only through catalog_apply in record.h. The functions here that
+ * change one are the steps of that, and serve whoever builds a catalog from nothing. They assert
+ * what catalog_apply has checked. */
 #ifndef CATALOG_CATALOG_H
 #define CATALOG_CATALOG_H
 
+#include "base/map.h"
 #include "daemon/catalog/dataset.h"
 #include "daemon/catalog/serials.h"
 
@@ -18,7 +29,7 @@ struct catalog {
     uint32_t next_id;
     uint64_t foreign_end;           /* no space below this is ever reused */
     VEC(struct dataset *) datasets; /* by rising id */
-    json_t *ids;                    /* a dataset's name -> its id */
+    struct map datasets_by_name;
     json_t *groups;                 /* path -> attributes, parents first; "" is the root */
     struct serials *serials;
     json_t *origin;         /* what `adopt --undo` needs, which only rescue/ reads; or NULL */
@@ -89,5 +100,8 @@ struct ranges catalog_missing_chunks(const struct catalog *catalog);
 struct ranges catalog_used_space(const struct catalog *catalog);
 /* The chunks that are complete, or that `undo` could make so, as a new set. */
 struct ranges catalog_restorable_chunks(const struct catalog *catalog);
+
+/* Aborts unless the whole catalog is consistent. It is slow, and meant for tests. */
+void catalog_audit(const struct catalog *catalog);
 
 #endif

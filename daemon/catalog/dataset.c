@@ -1,5 +1,7 @@
 #include "daemon/catalog/dataset.h"
 
+#include "daemon/catalog/remedy.h"
+
 #include <inttypes.h>
 
 struct dataset *dataset_new(uint32_t id, struct schema *schema)
@@ -55,16 +57,16 @@ static int check_only_last_is_short(const struct dataset *dataset, uint64_t chun
     uint64_t full = dataset->schema->chunk_rows;
     uint64_t end = ranges_end(&dataset->chunks);
     bool last_is_short = end > 0 && dataset_chunk(dataset, end - 1)->rows < full;
-    if (rows < full && chunk + 1 < end)
-        return error_set(err, ERROR_MISMATCH,
-                         "%" PRIu64 " rows are fewer than %" PRIu64
-                         ", and only the last chunk may be short. Pass pad=True to fill it up",
-                         rows, full);
-    if (last_is_short && chunk >= end)
-        return error_set(err, ERROR_MISMATCH,
-                         "chunk %" PRIu64 " is short, so it must stay the last. Put it again with "
-                         "replace=True, in full or with pad=True",
-                         end - 1);
+    if (rows < full && chunk + 1 < end) {
+        error_format(err, ERROR_MISMATCH,
+                     "%" PRIu64 " rows are fewer than %" PRIu64 ", and only the last chunk may be short",
+                     rows, full);
+        return remedy_set(err, REMEDY_PAD);
+    }
+    if (last_is_short && chunk >= end) {
+        error_format(err, ERROR_MISMATCH, "chunk %" PRIu64 " is short, so it must stay the last", end - 1);
+        return remedy_set(err, REMEDY_REPLACE_SHORT_CHUNK);
+    }
     return 0;
 }
 
@@ -84,9 +86,10 @@ int dataset_check_rows(const struct dataset *dataset, uint64_t chunk, uint64_t r
     uint64_t full = schema->chunk_rows;
     if (!schema->grows)
         full = MIN(full, schema->shape[0] - chunk * full);
-    if (rows > full || rows == 0 || (rows < full && !schema->grows))
-        return error_set(err, ERROR_MISMATCH, "it needs %" PRIu64 " rows, not %" PRIu64 "%s", full,
-                         rows, rows < full ? ". Pass pad=True to fill it up" : "");
+    if (rows > full || rows == 0 || (rows < full && !schema->grows)) {
+        error_format(err, ERROR_MISMATCH, "it needs %" PRIu64 " rows, not %" PRIu64, full, rows);
+        return remedy_set(err, rows < full ? REMEDY_PAD : REMEDY_NONE);
+    }
     return schema->grows ? check_only_last_is_short(dataset, chunk, rows, err) : 0;
 }
 

@@ -2,6 +2,7 @@
 #include "daemon/catalog/schema.h"
 
 #include "base/text.h"
+#include "daemon/catalog/remedy.h"
 
 #include <inttypes.h>
 
@@ -176,12 +177,11 @@ static int differs(const struct schema *have, const struct schema *wanted, const
     char *is = property_text(have, key, brief);
     char *asked = property_text(wanted, key, brief);
     error_format(err, ERROR_MISMATCH,
-                 "dataset \"%s\" exists with %s %s, not %s. Declare it as it is, or start afresh "
-                 "with overwrite=True",
+                 "dataset \"%s\" exists with %s %s, not %s",
                  have->name, strcmp(key, "type") == 0 ? "dtype" : key, is, asked);
     free(is);
     free(asked);
-    return -1;
+    return remedy_set(err, REMEDY_DECLARE_AS_IT_IS);
 }
 
 int schema_check_same(const struct schema *have, const struct schema *wanted,
@@ -197,9 +197,9 @@ int schema_check_same(const struct schema *have, const struct schema *wanted,
         const json_t *given = json_object_get(definition, key);
         if (properties[i].optional && (given == NULL || json_is_null(given)))
             continue;
+        /* Its first writer chose the fill, and missing rows must go on reading the same. */
         if (have->adopted && strcmp(key, "fill") == 0)
-            continue; /* its first writer chose that, and missing rows must go on reading the same
-                       */
+            continue;
         if (!json_equal(json_object_get(have->json, key), json_object_get(wanted->json, key)))
             return differs(have, wanted, key, err);
     }

@@ -1,10 +1,10 @@
 #include "daemon/catalog/serials.h"
 
+#include "base/list.h"
+#include "base/map.h"
 #include "base/memory.h"
 
 #include <assert.h>
-#include <search.h>
-#include <sys/queue.h>
 
 /* For the messages of all rejections together. Past it, only their codes are kept. */
 #define MESSAGE_BUDGET (4 * MIB)
@@ -18,29 +18,21 @@ struct kept_result {
 struct client {
     uint64_t id;
     uint64_t floor;
-    VEC(struct kept_result)
-    entries;                  /* by rising number; those below the floor linger for a while */
+    /* By rising number. Those below the floor linger for a while. */
+    VEC(struct kept_result) entries;
     uint64_t unrecorded_from; /* the manifest may lack the entries from this number on */
-    TAILQ_ENTRY(client) link;
+    struct link link;
 };
 
 struct serials {
-    void *tree;
-    TAILQ_HEAD(, client) clients;
+    struct map clients_by_id;
+    struct link clients;
     size_t message_bytes;
 };
 
-static int compare_clients(const void *a, const void *b)
-{
-    uint64_t x = ((const struct client *)a)->id;
-    uint64_t y = ((const struct client *)b)->id;
-    return (x > y) - (x < y);
-}
-
 static struct client *find_client(const struct serials *serials, uint64_t id)
 {
-    struct client **node = tfind(&(struct client){.id = id}, &serials->tree, compare_clients);
-    return node != NULL ? *node : NULL;
+    return map_get(&serials->clients_by_id, &id, sizeof id);
 }
 
 static struct client *require_client(struct serials *serials, uint64_t id)
@@ -51,9 +43,9 @@ static struct client *require_client(struct serials *serials, uint64_t id)
     client = memory_zeroed(sizeof *client);
     client->id = id;
     client->unrecorded_from = UINT64_MAX;
-    if (tsearch(client, &serials->tree, compare_clients) == NULL)
-        memory_exhausted();
-    TAILQ_INSERT_TAIL(&serials->clients, client, link);
+    map_add(&serials->clients_by_id, &id, sizeof id, client);
+    list_init(&client->link);
+    list_append(&serials->clients, &client->link);
     return client;
 }
 
@@ -70,7 +62,7 @@ static void erase_oldest_entries(struct serials *serials, struct client *client,
 struct serials *serials_new(void)
 {
     struct serials *serials = memory_zeroed(sizeof *serials);
-    TAILQ_INIT(&serials->clients);
+    list_init(&serials->clients);
     return serials;
 }
 
@@ -79,8 +71,8 @@ bool serials_forget(struct serials *serials, uint64_t client)
     struct client *gone = find_client(serials, client);
     if (gone == NULL)
         return false;
-    TAILQ_REMOVE(&serials->clients, gone, link);
-    tdelete(gone, &serials->tree, compare_clients);
+    list_leave(&gone->link);
+    map_remove(&serials->clients_by_id, &client, sizeof client);
     erase_oldest_entries(serials, gone, gone->entries.count);
     vec_free(&gone->entries);
     free(gone);
@@ -89,8 +81,8 @@ bool serials_forget(struct serials *serials, uint64_t client)
 
 void serials_free(struct serials *serials)
 {
-    while (!TAILQ_EMPTY(&serials->clients))
-        serials_forget(serials, TAILQ_FIRST(&serials->clients)->id);
+    while (!list_empty(&serials->clients))
+        serials_forget(serials, MEMBER_OF(serials->clients.next, struct client, link)->id);
     assert(serials->message_bytes == 0);
     free(serials);
 }
@@ -181,9 +173,8 @@ static void visit_from(const struct client *client, uint64_t number, serials_vis
 
 void serials_visit(const struct serials *serials, serials_visitor *visit, void *context)
 {
-    for (const struct client *client = TAILQ_FIRST(&serials->clients); client != NULL;
-         client = TAILQ_NEXT(client, link))
-        visit_from(client, 0, visit, context);
+    for (struct link *link = serials->clients.next; link != &serials->clients; link = link->next)
+        visit_from(MEMBER_OF(link, struct client, link), 0, visit, context);
 }
 
 size_t serials_count_unrecorded(const struct serials *serials, uint64_t client)
@@ -198,7 +189,8 @@ void serials_take_unrecorded(struct serials *serials, uint64_t client, serials_v
                              void *context)
 {
     struct client *found = find_client(serials, client);
-    assert(found != NULL);
+    if (found == NULL)
+        return;
     visit_from(found, found->unrecorded_from, visit, context);
     found->unrecorded_from = UINT64_MAX;
 }

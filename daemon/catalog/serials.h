@@ -47,7 +47,8 @@ typedef void serials_visitor(void *context, struct serial serial, struct result 
 void serials_visit(const struct serials *serials, serials_visitor *visit, void *context);
 /* At least as many as serials_take_unrecorded would visit. */
 size_t serials_count_unrecorded(const struct serials *serials, uint64_t client);
-/* Visits a client's unrecorded results, which from then on count as recorded. */
+/* Visits a client's unrecorded results, which from then on count as recorded. The visitor may add
+ * them again, which changes nothing. */
 void serials_take_unrecorded(struct serials *serials, uint64_t client, serials_visitor *visit,
                              void *context);
 

@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 
-#include <endian.h>
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
@@ -235,7 +234,7 @@ static void write_nan(uint8_t *element, uint64_t size, bool big_endian, bool bfl
 {
     if (size == 16) {
         static const long double nan = NAN; /* static, so that its padding is zero */
-        bool swapped = big_endian != (BYTE_ORDER == BIG_ENDIAN);
+        bool swapped = big_endian != (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__);
         for (size_t i = 0; i < MIN(sizeof nan, size); i++)
             element[swapped ? size - 1 - i : i] = ((const uint8_t *)&nan)[i];
         return;

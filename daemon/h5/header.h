@@ -9,9 +9,8 @@
 #ifndef H5_HEADER_H
 #define H5_HEADER_H
 
+#include "daemon/catalog/record.h"
 #include "daemon/catalog/snapshot.h"
-
-#define SUPERBLOCK_SIZE 48
 
 struct h5_header {
     uint8_t superblock[SUPERBLOCK_SIZE];

@@ -8,7 +8,7 @@
 
 #include "daemon/server/budget.h"
 #include "daemon/server/loop.h"
-#include "daemon/store/upload.h"
+#include "daemon/store/store.h"
 
 /* One for each store. Release it with free(), once the loop has ended. */
 struct upload_pool *upload_pool_new(uv_loop_t *loop, struct store *store, struct budget *budget);

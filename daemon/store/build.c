@@ -1,7 +1,10 @@
 #include "daemon/store/build.h"
 
 #include "base/hash.h"
-#include "daemon/store/tile_cache.h"
+#include "daemon/catalog/remedy.h"
+#include "daemon/store/workers.h"
+
+#include <assert.h>
 
 /* I4: a tile with rows that are not committed is shown through a copy, with fill in those rows. */
 struct view {
@@ -43,7 +46,7 @@ static void fill_gaps(const struct view *view, char *plain)
     vec_free(&gaps);
 }
 
-static int write_view(struct store *store, const struct view *view, uint64_t address,
+static int write_view(const struct resources *resources, const struct view *view, uint64_t address,
                       XXH3_state_t *hash, struct error *err)
 {
     const struct schema *schema = view->dataset->schema;
@@ -51,7 +54,7 @@ static int write_view(struct store *store, const struct view *view, uint64_t add
         .address = view->stored.address, .size = view->stored.size, .mask = view->stored.mask};
     uint64_t size = block_ceil(schema->tile_size);
     char *plain = memset(memory_blocks(size), 0, size);
-    int result = tile_load(&store->data, schema, &tile, plain, err);
+    int result = tile_load(resources->data, schema, &tile, plain, err);
     *view->link = view->stored;
     if (result == 0) {
         fill_gaps(view, plain);
@@ -63,36 +66,36 @@ static int write_view(struct store *store, const struct view *view, uint64_t add
         result = 0;
     } else {
         err->code = ERROR_CORRUPT;
-        error_suffix(err, "Run `h5writerctl verify --drop-bad`");
+        remedy_set(err, REMEDY_DROP_BAD_CHUNKS);
     }
     if (result == 0)
-        result = file_write(&store->data, plain, size, address, err);
+        result = file_write(resources->data, plain, size, address, err);
     XXH3_64bits_update(hash, plain, size);
     free(plain);
     return result;
 }
 
-static int ensure_room(struct store *store, struct build *build, uint64_t size, struct error *err)
+static int ensure_room(const struct resources *resources, struct build *build, uint64_t size, struct error *err)
 {
     uint64_t address = 0;
     if (range_size(build->room) >= size)
         return 0;
-    if (space_take(store->space, size, &address, err) != 0)
+    if (room_take(resources->room, size, &address, err) != 0)
         return -1;
-    space_return(store->space, build->room.start, range_size(build->room));
+    room_return(resources->room, build->room.start, range_size(build->room));
     build->room = (struct range){address, address + size};
     return 0;
 }
 
 /* Builds into the room that there is. Leaves `header` empty if the metadata does not fit. */
-static int try_build(struct store *store, struct build *build, const struct layout_plan *plan,
+static int try_build(const struct resources *resources, struct build *build, const struct layout_plan *plan,
                      struct error *err)
 {
     XXH3_state_t *hash = hash_begin();
     uint64_t address = build->room.start;
     int result = 0;
     for (size_t i = 0; result == 0 && i < plan->views.count; i++) {
-        result = write_view(store, &plan->views.items[i], address, hash, err);
+        result = write_view(resources, &plan->views.items[i], address, hash, err);
         address += block_ceil(plan->views.items[i].dataset->schema->tile_size);
     }
     struct h5_header built = {0};
@@ -103,7 +106,7 @@ static int try_build(struct store *store, struct build *build, const struct layo
     build->metadata_size = result == 0 ? built.size : build->metadata_size;
     bool fits = result == 0 && address + built.size <= build->room.stop;
     if (fits) {
-        result = file_write(&store->data, built.bytes, built.size, address, err);
+        result = file_write(resources->data, built.bytes, built.size, address, err);
         XXH3_64bits_update(hash, built.bytes, built.size);
         build->header = (struct header){.blocks = {build->room.start, address + built.size},
                                         .end = built.end,
@@ -115,26 +118,30 @@ static int try_build(struct store *store, struct build *build, const struct layo
     return result;
 }
 
-void build_header(struct store *store, struct build *build)
+void build_header(const struct resources *resources, struct build *build)
 {
+    assert(worker_is(WORKER_BUILD));
     struct error *err = &build->error;
-    double start = store_now(store);
+    struct io *io = resources->data->io;
+    double start = io->now(io);
     struct layout_plan plan = plan_layout(build);
-    int result = ensure_room(store, build, plan.view_size + plan.metadata_size, err);
+    int result = ensure_room(resources, build, plan.view_size + plan.metadata_size, err);
     if (result != 0 && range_size(build->room) > plan.view_size) {
         error_clear(err); /* the estimate is generous, so the spare may still do */
         result = 0;
     }
     if (result == 0)
         result =
-            room_check(store, plan.view_size + plan.metadata_size + 2 * URGENT_ROOM_MARGIN, err);
-    while (result == 0 && (result = try_build(store, build, &plan, err)) == 0 &&
-           build->header.end == 0)
-        result = ensure_room(store, build, plan.view_size + build->metadata_size, err);
+            room_check(resources->room, plan.view_size + plan.metadata_size + 2 * URGENT_ROOM_MARGIN, err);
+    while (result == 0 && build->header.end == 0) {
+        result = try_build(resources, build, &plan, err);
+        if (result == 0 && build->header.end == 0)
+            result = ensure_room(resources, build, plan.view_size + build->metadata_size, err);
+    }
     vec_free(&plan.views);
-    build->seconds += store_now(store) - start;
+    build->seconds += io->now(io) - start;
     if (result == 0)
-        space_await_length(store->space, build->header.end);
+        room_await_length(resources->room, build->header.end);
     else if (err->code == ERROR_STORAGE)
-        store_fail(store, err);
+        failure_set(resources->failure, err);
 }

@@ -3,32 +3,31 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "daemon/catalog/record.h"
+#include "daemon/h5/header.h"
 
 #include <sys/stat.h>
 
 /* I8: only the manifest of a store that never held anything is written over. */
-static int set_manifest_aside(struct store *store, struct error *err)
+static int set_manifest_aside(const struct store_options *options, struct store_files *files,
+                              struct error *err)
 {
-    struct manifest *manifest = &store->manifest;
-    if (manifest->file.opened.size == 0)
+    struct file *manifest = manifest_file(files->manifest);
+    if (manifest->opened.size == 0)
         return 0;
     struct history history;
-    bool unused = history_read(manifest, &history, err) == 0 && history.catalog->commit == 0;
+    bool unused = history_read(files->manifest, &history, err) == 0 && history.catalog->commit == 0;
     history_free(&history);
     error_clear(err);
     if (unused)
         return 0;
-    char *path = memory_string(manifest->file.path);
-    char *aside = file_unused_path(&manifest->file, "old");
-    int result = file_rename(&manifest->file, aside, false, err);
+    char *aside = file_unused_path(manifest, "old");
+    int result = file_rename(manifest, aside, false, err);
     if (result == 0) {
-        store_notice(store, "%s was deleted, so this is a fresh store. Its old manifest is now %s",
-                     store->path, aside);
-        result = manifest_lock(manifest, store->io, path, true, err);
+        files_notice(options, REMEDY_NONE, "%s was deleted, so this is a fresh store. Its old manifest is now %s",
+                     files->path, aside);
+        result = manifest_lock(files->manifest, files->io, files->manifest_path, true, err);
     }
     free(aside);
-    free(path);
     return result;
 }
 
@@ -55,25 +54,24 @@ static int write_empty_file(struct file *file, const struct catalog *catalog, st
 }
 
 /* The file gets its name last, so that it is never seen incomplete or without its manifest. */
-static int create_files(struct store *store, struct file *file, struct error *err)
+static int create_files(struct store_files *files, struct file *file, struct error *err)
 {
-    struct catalog *catalog = catalog_new(store->io->random(store->io));
     struct header header;
-    struct buffer last = {0};
+    struct io_stat written;
+    struct catalog *catalog = catalog_new(files->io->random(files->io));
     int result = write_empty_file(file, catalog, &header, err);
-    if (result == 0 && (result = store->io->stat(store->io, file->fd, &file->opened)) != 0)
-        result = file_error(file->path, "find it", result, err);
     if (result == 0) {
-        history_write_header(&last, &header);
-        history_write_stop(&last, &file->opened);
-        store->manifest.next_line = 1;
-        if (manifest_rewrite(&store->manifest, catalog, header.commit, &last, err) != 0 ||
-            file_rename(file, store->path, false, err) != 0)
-            result = -1;
+        result = files->io->stat(files->io, file->fd, &written);
+        if (result != 0)
+            result = file_error(file->path, "find it", result, err);
     }
-    vec_free(&last);
+    if (result == 0) {
+        struct record last[] = {{RECORD_HEADER, .header = header},
+                                {RECORD_STOP, .file = {.size = written.size, .modified = written.modified}}};
+        result = manifest_rewrite(files->manifest, catalog, header.commit, last, COUNT_OF(last), err);
+    }
     catalog_free(catalog);
-    return result;
+    return result == 0 ? file_rename(file, files->path, false, err) : -1;
 }
 
 /* A kill leaves a store without the permission to write, which a new file is not to inherit. */
@@ -84,59 +82,63 @@ static void inherit_access(struct file *file, struct io_stat like)
 }
 
 /* `like` is the file that it stands in for, or NULL. */
-static int create_under_other_name(struct store *store, const struct io_stat *like,
+static int create_under_other_name(struct store_files *files, const struct io_stat *like,
                                    struct error *err)
 {
-    char *temporary = text_format("%s.creating", store->path);
+    char *temporary = text_format("%s.creating", files->path);
     struct file file = {0};
-    int result = file_create(&file, store->io, temporary, IO_DIRECT, err);
+    int result = file_create(&file, files->io, temporary, IO_DIRECT, err);
     if (result == 0 && like != NULL)
         inherit_access(&file, *like);
-    if (result == 0 && (result = create_files(store, &file, err)) != 0)
-        (void)store->io->remove(store->io, temporary);
+    if (result == 0 && create_files(files, &file, err) != 0) {
+        (void)files->io->remove(files->io, temporary);
+        result = -1;
+    }
     file_close(&file);
     free(temporary);
     return result;
 }
 
-int create_store(struct store *store, struct error *err)
+int create_store(const struct store_options *options, struct store_files *files, struct error *err)
 {
-    if (set_manifest_aside(store, err) != 0)
+    if (set_manifest_aside(options, files, err) != 0)
         return -1;
     struct io_stat found;
-    if (store->io->stat_path(store->io, store->path, &found) == 0)
+    if (files->io->stat_path(files->io, files->path, &found) == 0)
         return 0; /* another daemon came and went while the manifest was set aside */
-    return create_under_other_name(store, NULL, err);
+    return create_under_other_name(files, NULL, err);
 }
 
 /* A manifest names the data, so a new one for an old file is as private as that file. */
-static void match_new_manifest_to_data(struct store *store)
+static void match_new_manifest_to_data(struct store_files *files)
 {
-    if (store->manifest.file.opened.size == 0)
-        inherit_access(&store->manifest.file, store->data.opened);
+    struct file *manifest = manifest_file(files->manifest);
+    if (manifest->opened.size == 0)
+        inherit_access(manifest, files->data.opened);
 }
 
-int create_replacement(struct store *store, struct error *err)
+int create_replacement(struct store_files *files, struct error *err)
 {
-    if (!store->data.writable || !store->manifest.file.writable)
-        return error_set(err, ERROR_REFUSED,
-                         "%s is read-only, so it was not overwritten. Make it writable first",
-                         store->data.writable ? store->manifest.file.path : store->path);
-    struct io_stat old = store->data.opened;
-    int result = store->io->remove(store->io, store->path);
+    if (!files_are_writable(files)) {
+        error_format(err, ERROR_REFUSED, "%s is read-only, so it was not overwritten",
+                     files->data.writable ? files->manifest_path : files->path);
+        return remedy_set(err, REMEDY_MAKE_WRITABLE);
+    }
+    struct io_stat old = files->data.opened;
+    int result = files->io->remove(files->io, files->path);
     if (result != 0)
-        return error_set(err, ERROR_REFUSED, "%s: cannot overwrite it: %s", store->path,
+        return error_set(err, ERROR_REFUSED, "%s: cannot overwrite it: %s", files->path,
                          strerror(-result));
-    match_new_manifest_to_data(store);
-    file_close(&store->data); /* which frees its room */
-    log_line("%s was not a sound store, and is overwritten", store->path);
-    return create_under_other_name(store, &old, err);
+    match_new_manifest_to_data(files);
+    file_close(&files->data); /* which frees its room */
+    log_line("%s was not a sound store, and is overwritten", files->path);
+    return create_under_other_name(files, &old, err);
 }
 
-static int install_adopted(struct store *store, struct catalog *catalog, uint32_t mode,
+static int install_adopted(struct store_files *files, struct catalog *catalog, uint32_t mode,
                            struct error *err)
 {
-    struct file *data = &store->data;
+    struct file *data = &files->data;
     struct ranges used = catalog_used_space(catalog);
     catalog->foreign_end = block_ceil(MAX(ranges_end(&used), data->opened.size));
     vec_free(&used);
@@ -147,13 +149,10 @@ static int install_adopted(struct store *store, struct catalog *catalog, uint32_
         file_read_any(data, header.superblock, SUPERBLOCK_SIZE, 0, err) != 0 ||
         file_set_length(data, catalog->foreign_end, err) != 0 || file_sync(data, err) != 0)
         return -1;
-    struct buffer last = {0};
-    history_write_open(&last, mode, data->opened.inode);
-    history_write_header(&last, &header);
-    match_new_manifest_to_data(store);
-    int result = manifest_rewrite(&store->manifest, catalog, header.commit, &last, err);
-    vec_free(&last);
-    return result;
+    struct record last[] = {{RECORD_OPEN, .file = {.mode = mode, .inode = data->opened.inode}},
+                            {RECORD_HEADER, .header = header}};
+    match_new_manifest_to_data(files);
+    return manifest_rewrite(files->manifest, catalog, header.commit, last, COUNT_OF(last), err);
 }
 
 static void keep_protection(struct catalog *catalog, const struct catalog *old)
@@ -167,34 +166,35 @@ static void keep_protection(struct catalog *catalog, const struct catalog *old)
     }
 }
 
-int create_adopted(struct store *store, const struct store_options *options,
+int create_adopted(const struct store_options *options, struct store_files *files,
                    const struct history *history, struct error *err)
 {
     const struct catalog *old = history != NULL ? history->catalog : NULL;
     bool crashed = history != NULL && !history->stopped;
-    uint32_t mode = crashed ? history->mode : store->data.opened.mode & 07777;
-    if (!store->data.writable || !store->manifest.file.writable)
-        return error_set(
-            err, ERROR_REFUSED, "%s %s, but it is read-only. Make it writable first", store->path,
-            old != NULL ? "was edited, and must be adopted again" : "is to be adopted");
+    uint32_t mode = crashed ? history->mode : files->data.opened.mode & 07777;
+    if (!files_are_writable(files)) {
+        error_format(err, ERROR_REFUSED, "%s %s, but it is read-only", files->path,
+                     old != NULL ? "was edited, and must be adopted again" : "is to be adopted");
+        return remedy_set(err, REMEDY_MAKE_WRITABLE);
+    }
     struct catalog *catalog = NULL;
     json_t *notices = json_array();
-    int result = options->adopt(options->adopt_context, store->path, old, &catalog, notices, err);
+    int result = options->adopt(options->adopt_context, files->path, old, &catalog, notices, err);
     if (result == 0) {
-        catalog->store_id = old != NULL ? old->store_id : store->io->random(store->io);
+        catalog->store_id = old != NULL ? old->store_id : files->io->random(files->io);
         catalog->commit = old != NULL ? old->commit + 1 : 1;
         catalog->epoch = old != NULL ? old->epoch + 1 : 0;
         if (old != NULL)
             keep_protection(catalog, old);
-        result = install_adopted(store, catalog, mode, err);
+        result = install_adopted(files, catalog, mode, err);
         catalog_free(catalog);
     }
     if (result == 0 && old != NULL)
-        store_notice(store, "%s was edited since its %s, and is adopted as it is now%s",
-                     store->path, crashed ? "daemon died" : "last clean stop",
+        files_notice(options, REMEDY_NONE, "%s was edited since its %s, and is adopted as it is now%s",
+                     files->path, crashed ? "daemon died" : "last clean stop",
                      old->shelves > 0 ? ". What `undo` could restore is gone" : "");
     for (size_t i = 0; result == 0 && i < json_array_size(notices); i++)
-        store_notice(store, "%s", json_string_value(json_array_get(notices, i)));
+        files_notice(options, REMEDY_NONE, "%s", json_string_value(json_array_get(notices, i)));
     json_decref(notices);
     return result;
 }

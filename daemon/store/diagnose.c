@@ -2,6 +2,7 @@
 
 #include "base/endian.h"
 #include "base/text.h"
+#include "daemon/store/losses.h"
 
 #include <inttypes.h>
 
@@ -15,46 +16,44 @@ enum {
     FLAG_SWMR = 4,
 };
 
-struct patient {
+struct inquiry {
     const struct store_options *options;
     struct file *data;
-    const struct manifest *manifest;
+    const char *manifest_path;
+    bool manifest_is_torn;
     const struct history *history;
     struct diagnosis *diagnosis;
-    char *word; /* the path, for commands */
     uint8_t superblock[SUPERBLOCK_SIZE];
 };
 
-static PRINTF_LIKE(2, 3) void note(struct patient *patient, const char *format, ...)
+static PRINTF_LIKE(3, 4) void note(struct inquiry *inquiry, enum remedy remedy, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    char *text = text_vformat(format, args);
+    struct error notice = {.message = text_vformat(format, args), .remedy = remedy};
     va_end(args);
-    char *line = text_format("%s: %s", patient->data->path, text);
-    json_array_append_new(patient->diagnosis->notices, text_json(line));
-    free(line);
-    free(text);
+    error_prefix(&notice, "%s", inquiry->data->path);
+    vec_push(&inquiry->diagnosis->notices, notice);
 }
 
-static bool superblock_agrees(const struct patient *patient, const struct header *header,
+static bool superblock_agrees(const struct inquiry *inquiry, const struct header *header,
                               struct range fields)
 {
-    return memcmp(header->superblock + fields.start, patient->superblock + fields.start,
+    return memcmp(header->superblock + fields.start, inquiry->superblock + fields.start,
                   range_size(fields)) == 0;
 }
 
 /* Finds the latest recorded header whose superblock has the same `fields` as the file's, and that
  * is intact or else has been cut off. */
-static int find_header(struct patient *patient, struct range fields, const struct header **found,
+static int find_header(struct inquiry *inquiry, struct range fields, const struct header **found,
                        bool *cut, struct error *err)
 {
-    struct file *data = patient->data;
+    struct file *data = inquiry->data;
     struct range hashed = {1, 0};
     uint64_t hash = 0;
-    for (size_t i = patient->history->headers.count; i-- > 0 && *found == NULL;) {
-        const struct header *header = &patient->history->headers.items[i];
-        if (!superblock_agrees(patient, header, fields))
+    for (size_t i = inquiry->history->headers.count; i-- > 0 && *found == NULL;) {
+        const struct header *header = &inquiry->history->headers.items[i];
+        if (!superblock_agrees(inquiry, header, fields))
             continue;
         *cut = header->blocks.stop > data->opened.size;
         if (!*cut && memcmp(&hashed, &header->blocks, sizeof hashed) != 0) {
@@ -62,81 +61,78 @@ static int find_header(struct patient *patient, struct range fields, const struc
             if (file_hash(data, hashed.start, range_size(hashed), &hash, err) != 0)
                 return -1;
         }
-        if (*cut || hash == header->hash || patient->history->doubted)
+        if (*cut || hash == header->hash || inquiry->history->cut_while_served)
             *found = header;
     }
     return 0;
 }
 
-static bool changed_since_stop(const struct patient *patient)
+static bool changed_since_stop(const struct inquiry *inquiry)
 {
-    const struct history *history = patient->history;
-    const struct io_stat *now = &patient->data->opened;
+    const struct history *history = inquiry->history;
+    const struct io_stat *now = &inquiry->data->opened;
     return history->stopped &&
            (now->size != history->stop_size || now->modified != history->stop_time);
 }
 
 /* Checks what was written after the commit `since`. `why` says what happened to the file. */
-static int note_losses(struct patient *patient, uint64_t since, const char *why, struct error *err)
+static int note_losses(struct inquiry *inquiry, uint64_t since, const char *why, struct error *err)
 {
     char *lost = NULL;
-    int result = losses_find(patient->data, patient->history->catalog, since,
-                             patient->diagnosis->drops, &lost, err);
+    int result = losses_find(inquiry->data, inquiry->history->catalog, since,
+                             &inquiry->diagnosis->drops, &lost, err);
     if (result == 0 && lost != NULL)
-        note(patient, "%s. Lost: %s. The rest is kept; send what is missing again", why, lost);
+        note(inquiry, REMEDY_NONE, "%s. Lost: %s. The rest is kept; send what is missing again", why, lost);
     free(lost);
     return result;
 }
 
-static char *explain_losses(const struct patient *patient, bool older, bool short_file)
+static char *explain_losses(const struct inquiry *inquiry, bool older, bool short_file)
 {
     if (older)
         return text_format("the file is an older copy than its manifest");
-    if (patient->history->doubted)
+    if (inquiry->history->cut_while_served)
         return text_format("the file was cut short while it was served");
     if (short_file)
         return text_format("the file was cut short, to %s",
-                           text_size(patient->data->opened.size).text);
+                           text_size(inquiry->data->opened.size).text);
     return text_format("the file lacks some of its latest commits, as one does that was copied "
                        "while it was served");
 }
 
-static int diagnose_ours(struct patient *patient, const struct header *header, bool cut,
+static int diagnose_ours(struct inquiry *inquiry, const struct header *header, bool cut,
                          struct error *err)
 {
-    const struct history *history = patient->history;
+    const struct history *history = inquiry->history;
     bool older = header < history->headers.items + history->went_live;
-    bool short_file = cut || history->doubted || patient->data->opened.size < header->end;
-    char *why = explain_losses(patient, older, short_file);
+    bool short_file = cut || history->cut_while_served || inquiry->data->opened.size < header->end;
+    char *why = explain_losses(inquiry, older, short_file);
     /* A copy that was made while the daemon wrote may lack whatever its header does not show. Put
      * back over the store, it looks just like the original after a crash, so both are checked. */
-    int result = note_losses(patient, history->doubted ? 0 : header->commit, why, err);
-    bool lost = json_array_size(patient->diagnosis->drops) > 0;
+    int result = note_losses(inquiry, history->cut_while_served ? 0 : header->commit, why, err);
+    bool lost = inquiry->diagnosis->drops.count > 0;
     if (!lost && (older || short_file))
-        note(patient, "%s, but no chunk is lost", why);
-    else if (!lost && changed_since_stop(patient))
-        note(patient,
-             "the file was touched or copied since its last clean stop. If its data may have "
-             "changed, run `h5writerctl verify --store %s`",
-             patient->word);
+        note(inquiry, REMEDY_NONE, "%s, but no chunk is lost", why);
+    else if (!lost && changed_since_stop(inquiry))
+        note(inquiry, REMEDY_VERIFY, "the file was touched or copied since its last clean stop");
     free(why);
-    patient->diagnosis->live = older || short_file || lost ? NULL : header;
+    inquiry->diagnosis->live = older || short_file || lost ? NULL : header;
     return result;
 }
 
-static int refuse_stranger(struct patient *patient, const struct file_identity *identity,
+static int refuse_other_file(struct inquiry *inquiry, const struct file_identity *identity,
                            struct error *err)
 {
-    const char *path = patient->data->path;
-    const struct catalog *catalog = patient->history->catalog;
+    const char *path = inquiry->data->path;
+    const struct catalog *catalog = inquiry->history->catalog;
     if (!identity->marked)
         error_format(err, ERROR_CORRUPT,
                      "%s was replaced by an HDF5 file that is not the store of %s", path,
-                     patient->manifest->file.path);
+                     inquiry->manifest_path);
     else if (identity->store_id != catalog->store_id)
         error_format(err, ERROR_CORRUPT,
                      "%s belongs to another store than %s (its id is %s, and the file's is %s)",
-                     patient->manifest->file.path, path, text_hex(catalog->store_id).text,
+                     inquiry->manifest_path, path, text_hex(catalog->store_id).text,
                      text_hex(identity->store_id).text);
     else if (identity->commit < catalog->commit)
         error_format(err, ERROR_CORRUPT,
@@ -146,146 +142,149 @@ static int refuse_stranger(struct patient *patient, const struct file_identity *
     else
         error_format(err, ERROR_CORRUPT,
                      "%s is %s: it ends at commit %" PRIu64 ", but the file shows commit %" PRIu64,
-                     patient->manifest->file.path,
-                     patient->manifest->torn_size > 0 ? "cut short or damaged at its end"
+                     inquiry->manifest_path,
+                     inquiry->manifest_is_torn ? "cut short or damaged at its end"
                                                       : "stale, older than the file",
                      catalog->commit, identity->commit);
-    return advise_on_wrong_manifest(patient->options, path, err);
+    return remedy_set(err, REMEDY_RESTORE_MANIFEST);
 }
 
-static int diagnose_damaged(struct patient *patient, const struct file_identity *identity,
+static int diagnose_damaged(struct inquiry *inquiry, const struct file_identity *identity,
                             struct error *err)
 {
-    const struct history *history = patient->history;
-    const char *path = patient->data->path;
-    const char *what = patient->data->opened.size == 0 ? "the file is empty"
-                       : identity->readable ? "its header is not one that the manifest records"
-                                            : "its header is damaged";
-    if (!patient->options->repair)
-        return error_set(err, ERROR_CORRUPT,
-                         "%s: %s. Nothing was changed. Run `h5writerctl repair %s` to rebuild the "
-                         "header from the manifest",
-                         path, what, patient->word);
+    const struct history *history = inquiry->history;
+    const char *path = inquiry->data->path;
+    const char *what = "its header is damaged";
+    if (inquiry->data->opened.size == 0)
+        what = "the file is empty";
+    else if (identity->readable)
+        what = "its header is not one that the manifest records";
+    if (!inquiry->options->repair) {
+        error_format(err, ERROR_CORRUPT, "%s: %s", path, what);
+        return remedy_set(err, REMEDY_REPAIR);
+    }
     bool ours = true;
-    if (!history->doubted && !patient->options->examined &&
-        losses_sample(patient->data, history->catalog, &ours, err) != 0)
+    if (!history->cut_while_served && !inquiry->options->examined &&
+        losses_sample(inquiry->data, history->catalog, &ours, err) != 0)
         return -1;
     if (!ours) {
         error_format(err, ERROR_CORRUPT, "%s: %s, and its data is not what %s describes", path,
-                     what, patient->manifest->file.path);
-        return advise_on_wrong_manifest(patient->options, path, err);
+                     what, inquiry->manifest_path);
+        return remedy_set(err, REMEDY_RESTORE_MANIFEST);
     }
     uint64_t since =
         identity->marked ? identity->commit : history->headers.items[history->went_live].commit;
-    note(patient, "%s, so it is rebuilt from the manifest", what);
-    return note_losses(patient, history->doubted ? 0 : since, "data is missing or damaged too",
+    note(inquiry, REMEDY_NONE, "%s, so it is rebuilt from the manifest", what);
+    return note_losses(inquiry, history->cut_while_served ? 0 : since, "data is missing or damaged too",
                        err);
 }
 
 /* Whether libhdf5 opened the file for writing and never closed it. It then set a flag, and unlike
  * a damaged bit that gave the superblock a new checksum. */
-static bool was_left_open(const struct patient *patient)
+static bool was_left_open(const struct inquiry *inquiry)
 {
-    if ((patient->superblock[SUPERBLOCK_FLAGS] & ~FLAG_SWMR) != FLAG_WRITER)
+    if ((inquiry->superblock[SUPERBLOCK_FLAGS] & ~FLAG_SWMR) != FLAG_WRITER)
         return false;
     bool has_our_start = false;
-    vec_foreach (header, &patient->history->headers) {
-        if (superblock_agrees(patient, header,
+    vec_foreach (header, &inquiry->history->headers) {
+        if (superblock_agrees(inquiry, header,
                               (struct range){SUPERBLOCK_CHECKSUM, SUPERBLOCK_SIZE}))
             return false;
         has_our_start = has_our_start ||
-                        superblock_agrees(patient, header, (struct range){0, SUPERBLOCK_FLAGS});
+                        superblock_agrees(inquiry, header, (struct range){0, SUPERBLOCK_FLAGS});
     }
     return has_our_start;
 }
 
 /* Tells another program's edit from damage, in a file whose header is none of ours. */
-static int find_edit(struct patient *patient, const struct file_identity *identity, bool *edited,
+static int find_edit(struct inquiry *inquiry, const struct file_identity *identity, bool *edited,
                      struct error *err)
 {
-    if (identity->readable && patient->history->stopped) {
-        *edited = changed_since_stop(patient);
+    if (identity->readable && inquiry->history->stopped) {
+        *edited = changed_since_stop(inquiry);
         return 0;
     }
-    if (was_left_open(patient)) {
+    if (was_left_open(inquiry)) {
         const struct header *unchanged = NULL;
         bool cut = false;
-        int result = find_header(patient, (struct range){SUPERBLOCK_ADDRESSES, SUPERBLOCK_CHECKSUM},
+        int result = find_header(inquiry, (struct range){SUPERBLOCK_ADDRESSES, SUPERBLOCK_CHECKSUM},
                                  &unchanged, &cut, err);
         *edited = unchanged == NULL;
         return result;
     }
     /* A crash leaves the file longer than its header says, and libhdf5 cuts it to that length.
      * A start that failed while it took the edit in may have rounded that up. */
-    uint64_t end = load64(patient->superblock + SUPERBLOCK_END);
-    uint64_t size = patient->data->opened.size;
+    uint64_t end = load64(inquiry->superblock + SUPERBLOCK_END);
+    uint64_t size = inquiry->data->opened.size;
     bool closed_by_libhdf5 = size == end || size == block_ceil(end);
     *edited = identity->readable && closed_by_libhdf5;
     return 0;
 }
 
-static int diagnose_edited(struct patient *patient, const struct file_identity *identity,
+static int diagnose_edited(struct inquiry *inquiry, const struct file_identity *identity,
                            struct error *err)
 {
-    const struct history *history = patient->history;
-    const char *path = patient->data->path;
-    if (patient->options->discard_edits) {
-        note(patient, "another program edited it, and that edit is discarded");
-        return note_losses(patient, 0, "the edit has changed stored data", err);
+    const struct history *history = inquiry->history;
+    const char *path = inquiry->data->path;
+    if (inquiry->options->discard_edits) {
+        note(inquiry, REMEDY_NONE, "another program edited it, and that edit is discarded");
+        return note_losses(inquiry, 0, "the edit has changed stored data", err);
     }
     bool shows_all = history->stopped || (identity->commit == history->catalog->commit &&
-                                          patient->manifest->torn_size == 0 && !history->doubted);
-    patient->diagnosis->edited = identity->readable && shows_all;
-    if (patient->diagnosis->edited)
+                                          !inquiry->manifest_is_torn && !history->cut_while_served);
+    inquiry->diagnosis->edited = identity->readable && shows_all;
+    if (inquiry->diagnosis->edited)
         return 0;
     error_format(err, ERROR_CORRUPT, "%s was edited by another program, %s", path,
                  identity->readable ? "after a crash had left it behind its manifest"
                                     : "which did not close it");
-    return advise_on_edit(patient->options, path, err);
+    return remedy_set(err, REMEDY_CHOOSE_EDIT_OR_COMMITS);
 }
 
-static int diagnose_unrecorded(struct patient *patient, struct error *err)
+static int diagnose_unrecorded(struct inquiry *inquiry, struct error *err)
 {
-    const struct catalog *catalog = patient->history->catalog;
+    const struct catalog *catalog = inquiry->history->catalog;
     struct file_identity identity = {0};
-    if (patient->options->identify != NULL)
-        patient->options->identify(patient->data->path, &identity);
-    const struct history *history = patient->history;
+    if (inquiry->options->identify != NULL)
+        inquiry->options->identify(inquiry->data->path, &identity);
+    const struct history *history = inquiry->history;
     bool older =
         identity.readable && identity.commit < history->headers.items[history->went_live].commit;
-    if (identity.marked
-            ? identity.store_id != catalog->store_id || identity.commit > catalog->commit || older
-            : identity.readable)
-        return refuse_stranger(patient, &identity, err);
+    bool matches = identity.store_id == catalog->store_id && identity.commit <= catalog->commit && !older;
+    if (identity.marked ? !matches : identity.readable)
+        return refuse_other_file(inquiry, &identity, err);
     bool edited = false;
-    if (patient->options->adopt != NULL && find_edit(patient, &identity, &edited, err) != 0)
+    if (inquiry->options->adopt != NULL && find_edit(inquiry, &identity, &edited, err) != 0)
         return -1;
-    return edited ? diagnose_edited(patient, &identity, err)
-                  : diagnose_damaged(patient, &identity, err);
+    return edited ? diagnose_edited(inquiry, &identity, err)
+                  : diagnose_damaged(inquiry, &identity, err);
 }
 
-int diagnose(const struct store_options *options, struct file *data,
-             const struct manifest *manifest, const struct history *history,
-             struct diagnosis *diagnosis, struct error *err)
+int diagnose(const struct store_options *options, struct store_files *files,
+             const struct history *history, struct diagnosis *diagnosis, struct error *err)
 {
-    *diagnosis = (struct diagnosis){.drops = json_array(), .notices = json_array()};
-    struct patient patient = {
-        options, data, manifest, history, diagnosis, text_shell_word(data->path), {0}};
+    struct inquiry inquiry = {.options = options,
+                              .data = &files->data,
+                              .manifest_path = files->manifest_path,
+                              .manifest_is_torn = manifest_lines(files->manifest)->torn_size > 0,
+                              .history = history,
+                              .diagnosis = diagnosis};
     const struct header *header = NULL;
     bool cut = false;
-    int result = file_read_any(data, patient.superblock, SUPERBLOCK_SIZE, 0, err);
+    int result = file_read_any(&files->data, inquiry.superblock, SUPERBLOCK_SIZE, 0, err);
     if (result == 0)
-        result = find_header(&patient, (struct range){0, SUPERBLOCK_SIZE}, &header, &cut, err);
+        result = find_header(&inquiry, (struct range){0, SUPERBLOCK_SIZE}, &header, &cut, err);
     if (result == 0)
-        result = header != NULL ? diagnose_ours(&patient, header, cut, err)
-                                : diagnose_unrecorded(&patient, err);
-    free(patient.word);
+        result = header != NULL ? diagnose_ours(&inquiry, header, cut, err)
+                                : diagnose_unrecorded(&inquiry, err);
     return result;
 }
 
 void diagnosis_free(struct diagnosis *diagnosis)
 {
-    json_decref(diagnosis->drops);
-    json_decref(diagnosis->notices);
+    records_free(&diagnosis->drops);
+    vec_foreach (notice, &diagnosis->notices)
+        error_clear(notice);
+    vec_free(&diagnosis->notices);
     *diagnosis = (struct diagnosis){0};
 }

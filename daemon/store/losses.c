@@ -1,7 +1,6 @@
-/* Finds the chunks that a file has lost: by being cut, or by being an older copy. */
-#include "daemon/store/diagnose.h"
+#include "daemon/store/losses.h"
 
-#include "daemon/catalog/record.h"
+#include "daemon/catalog/remedy.h"
 #include "daemon/store/check.h"
 
 /* A sample is enough to tell our file from another, and small enough for a quick repair. */
@@ -26,11 +25,8 @@ static int refuse_unreadable(const struct verdict *verdict, struct error *err)
 {
     if (verdict->unreadable.code == ERROR_NONE)
         return 0;
-    return error_set(err, ERROR_STORAGE,
-                     "%s. Nothing was changed. Try again. If the error stays, copy the file and "
-                     "its manifest to a sound disk with ddrescue; a start there names the chunks "
-                     "that are lost",
-                     verdict->unreadable.message);
+    error_assign(err, &verdict->unreadable);
+    return remedy_set(err, REMEDY_COPY_TO_SOUND_DISK);
 }
 
 /* A put moves a shared tile, with the adopted rows in it. Those have no checksums, so only the bad
@@ -90,7 +86,7 @@ static struct ranges find_lost_chunks(struct file *data, struct dataset *dataset
     return remnants;
 }
 
-int losses_find(struct file *data, struct catalog *catalog, uint64_t since, json_t *drops,
+int losses_find(struct file *data, struct catalog *catalog, uint64_t since, struct records *drops,
                 char **description, struct error *err)
 {
     struct ranges started = catalog_started_chunks(catalog);
@@ -103,8 +99,8 @@ int losses_find(struct file *data, struct catalog *catalog, uint64_t since, json
         struct ranges remnants = find_lost_chunks(data, dataset, since, &verdict);
         result = refuse_unreadable(&verdict, err);
         struct ranges *lost = &verdict.bad;
-        record_drop(drops, dataset, lost);
-        record_drop(drops, dataset, &remnants);
+        records_add_drop(drops, dataset->id, lost);
+        records_add_drop(drops, dataset->id, &remnants);
         if (remnants.count > 0)
             buffer_printf(&text, "unfinished rows of \"%s\", ", dataset->schema->name);
         if (!dataset_has_chunks(dataset) && lost->count > 0)
@@ -114,7 +110,7 @@ int losses_find(struct file *data, struct catalog *catalog, uint64_t since, json
         ranges_remove_all(&others, &dataset->chunks);
         ranges_remove_all(lost, &others);
         if (dataset_has_chunks(dataset) && lost->count > 0) {
-            record_drop_damaged(drops, catalog, dataset, lost);
+            records_add_drop_of_damaged(drops, catalog, dataset, lost);
             ranges_add_all(&anywhere, lost);
         }
         vec_free(&others);

@@ -1,37 +1,28 @@
-/* The manifest as a file of checksummed JSON lines: see docs/format.md. What the operations in the
- * lines mean is not known here. For the commit thread. */
+/* The manifest as a file of checksummed JSON lines: see docs/format.md. One thread at a time.
+ *
+ * Each line is synced before the next is written, so a crash can tear only the last. Its lock makes
+ * the daemon the store's one owner, and goes with it when it is rewritten under the same name. */
 #ifndef STORE_MANIFEST_H
 #define STORE_MANIFEST_H
 
-#include "base/file.h"
-#include "daemon/catalog/catalog.h"
+#include "daemon/catalog/record.h"
+#include "daemon/store/scan.h"
 
-#define FORMAT_VERSION 1
 #define MANIFEST_SUFFIX ".manifest"
 
-struct manifest {
-    struct file file;
-    uint64_t store_id;
-    uint64_t next_line;  /* its sequence number */
-    uint64_t size;       /* of the valid lines */
-    uint64_t torn_size;  /* of the bad bytes after them */
-    uint64_t base_size;  /* of what the last rewrite wrote */
-    uint64_t reserved;   /* blocks are set aside up to here */
-    uint64_t modified;   /* the file's time after our own last change */
-    bool cannot_reserve; /* the file system sets no blocks aside: see room.c */
-    uint64_t dropped;    /* the page cache was last dropped at this size */
-};
+/* Its file is closed at first. */
+struct manifest *manifest_new(void);
+void manifest_free(struct manifest *manifest);
 
-/* Opens and locks the manifest. A second daemon gets ERROR_BUSY. */
+struct file *manifest_file(struct manifest *manifest);
+/* As the last scan found them, and later writes have made them. */
+const struct manifest_lines *manifest_lines(const struct manifest *manifest);
+
+/* Opens and locks the file. A second daemon gets ERROR_BUSY. */
 int manifest_lock(struct manifest *manifest, struct io *io, const char *path, bool create,
                   struct error *err);
-
-/* Gives `apply` each line in order. It stops at bad bytes that may be a torn tail, and fails at any
- * others. */
-typedef int manifest_apply(void *context, uint64_t commit, const json_t *operations,
-                           struct error *err);
-int manifest_replay(struct manifest *manifest, manifest_apply *apply, void *context,
-                    struct error *err);
+/* scan_manifest, of the file as it is now. */
+int manifest_scan(struct manifest *manifest, line_visitor *visit, void *context, struct error *err);
 /* Copies the torn tail to a new file, whose path the caller frees, and cuts it off. The path is
  * NULL if the disk has no room for the copy. */
 int manifest_cut_tail(struct manifest *manifest, char **saved, struct error *err);
@@ -41,13 +32,15 @@ int manifest_check(struct manifest *manifest, struct error *err);
 /* Sets room aside for a line with `size` bytes of operations. On a full disk, a margin is left for
  * the `urgent` lines that free space, publish and stop. */
 int manifest_reserve(struct manifest *manifest, uint64_t size, bool urgent, struct error *err);
+/* False once that has shown that the file system sets no blocks aside: see room.h. */
+bool manifest_can_reserve(const struct manifest *manifest);
 /* Durably appends a line. Each of the `operations` is followed by a comma. */
 int manifest_append(struct manifest *manifest, uint64_t commit, const struct buffer *operations,
                     struct error *err);
-/* Atomically replaces the manifest with a short one: the catalog, and then the `last` operations.
+/* Atomically replaces the manifest with a short one: the catalog, and then the `last` records.
  * `shown` is the last commit that the file shows. After ERROR_NO_SPACE the old one is still in use.
  */
 int manifest_rewrite(struct manifest *manifest, const struct catalog *catalog, uint64_t shown,
-                     const struct buffer *last, struct error *err);
+                     const struct record *last, size_t last_count, struct error *err);
 
 #endif

@@ -1,7 +1,7 @@
 #include "daemon/store/part.h"
 
 #include "base/endian.h"
-#include "daemon/catalog/record.h"
+#include "base/hash.h"
 
 #include <inttypes.h>
 
@@ -35,7 +35,7 @@ static uint64_t own_digest(const struct part *part)
     return hash_end(state);
 }
 
-int part_check(struct store *store, struct part *part, struct error *err)
+int part_check(struct committer *committer, struct part *part, struct error *err)
 {
     const struct schema *schema = part->dataset->schema;
     vec_foreach (piece, &part->pieces) {
@@ -52,64 +52,58 @@ int part_check(struct store *store, struct part *part, struct error *err)
         return error_set(err, ERROR_MISMATCH, "it needs %" PRIu64 " %s, not %" PRIu64, needed,
                          schema->shared ? "bytes" : "tiles", sent);
     if (schema->shared)
-        return shared_digest(store, part, err);
+        return shared_digest(committer, &part->pieces, part->size, &part->slot.digest, err);
     part->slot.digest = own_digest(part);
     return 0;
 }
 
-uint64_t part_record_size(const struct part *part)
+uint64_t part_record_size(const struct schema *schema, const struct slot *slot)
 {
-    return (1 + range_size(tiles_of(part))) * RECORD_SIZE_LIMIT;
+    return (1 + range_size(schema_tiles(schema, slot_rows(slot)))) * RECORD_SIZE_LIMIT;
 }
 
-int part_prepare(struct store *store, struct part *part, struct error *err)
+int part_prepare(struct committer *committer, struct part *part, struct error *err)
 {
-    return part->dataset->schema->shared ? shared_prepare(store, part, err) : 0;
-}
-
-void part_set_tile(struct store *store, struct dataset *dataset, uint64_t number, struct tile tile)
-{
-    catalog_set_tile(store->catalog, dataset, number, tile);
-    record_write_tile(&store->group.operations, dataset->id, number, &tile);
+    if (!part->dataset->schema->shared)
+        return 0;
+    return shared_prepare(committer, part->dataset, slot_rows(&part->slot), &part->moves, err);
 }
 
 /* Own tiles already lie in their final place. */
-static void link_own_tiles(struct store *store, struct part *part)
+static void link_own_tiles(struct committer *committer, struct part *part)
 {
     uint16_t plain = schema_plain_mask(part->dataset->schema);
     uint64_t number = tiles_of(part).start;
     vec_foreach (at, &part->pieces) {
         struct stored_piece *piece = *at;
-        part_set_tile(store, part->dataset, number++,
-                      (struct tile){.address = piece->address,
-                                    .hash = piece->hash,
-                                    .size = piece->size,
-                                    .mask = piece->label.kind == PIECE_TILE ? plain : 0});
+        struct tile tile = {.address = piece->address,
+                            .hash = piece->hash,
+                            .size = piece->size,
+                            .mask = piece->label.kind == PIECE_TILE ? plain : 0};
+        committer_add(committer, (struct record){RECORD_TILE, part->dataset->id, number++, .tile = tile});
         piece->address = 0;
     }
 }
 
-int part_store(struct store *store, struct part *part, uint64_t chunk, struct error *err)
+int part_store(struct committer *committer, struct part *part, uint64_t chunk, struct error *err)
 {
     struct dataset *dataset = part->dataset;
-    catalog_set_slot(store->catalog, dataset, chunk, part->slot);
-    record_write_slot(&store->group.operations, dataset->id, chunk, &part->slot);
-    store->group.wrote_data = true;
+    committer_add(committer, (struct record){RECORD_CHUNK, dataset->id, chunk, .slot = part->slot});
+    committer_note_data(committer, part->size);
     dataset->counted.bytes += part->size;
     dataset->counted.commits++;
-    store->counted.bytes += part->size;
     if (!dataset->schema->shared)
-        link_own_tiles(store, part);
-    else if (shared_store(store, part, err) != 0)
-        return store_fail(store, err);
+        link_own_tiles(committer, part);
+    else if (shared_store(committer, dataset, slot_rows(&part->slot), &part->pieces, &part->moves, err) != 0)
+        return failure_set(committer_resources(committer)->failure, err);
     return 0;
 }
 
-void part_free(struct store *store, struct part *part)
+void part_free(struct committer *committer, struct part *part)
 {
     vec_foreach (address, &part->moves)
         if (*address != 0)
-            space_return(store->space, *address, part->dataset->schema->tile_size);
+            room_return(committer_resources(committer)->room, *address, part->dataset->schema->tile_size);
     vec_free(&part->moves);
     vec_free(&part->pieces);
 }

@@ -1,8 +1,8 @@
-/* A commit of one chunk: all of its parts are checked before any is stored. */
-#include "daemon/store/requests.h"
+#include "daemon/store/put.h"
 
 #include "base/endian.h"
-#include "base/text.h"
+#include "base/hash.h"
+#include "daemon/catalog/remedy.h"
 #include "daemon/store/part.h"
 
 #include <inttypes.h>
@@ -13,6 +13,8 @@ struct span {
 };
 
 struct put {
+    struct committer *committer;
+    const struct catalog *catalog;
     uint64_t chunk;
     VEC(struct part) parts; /* the client's by rising id, and then the spans of its ragged ones */
     size_t sent;            /* how many are the client's */
@@ -26,33 +28,41 @@ static int compare_parts(const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
-static int add_part(struct store *store, struct put *put, struct commit_part sent, uint64_t total,
-                    struct error *err)
+static int check_rows(const struct put *put, const struct dataset *dataset, uint64_t rows,
+                      uint64_t total, struct error *err)
 {
-    struct dataset *dataset = catalog_dataset(store->catalog, sent.dataset);
-    if (dataset == NULL)
-        return error_set(err, ERROR_NOT_FOUND, "one of its datasets was deleted");
     const struct schema *schema = dataset->schema;
     if (put->parts.count > 0 && put->parts.items[put->parts.count - 1].dataset == dataset)
-        error_format(err, ERROR_MISMATCH, "it is named twice");
-    else if (schema->spans)
-        error_format(err, ERROR_MISMATCH, "the daemon writes it, for its ragged dataset");
-    else if (!dataset_has_chunks(dataset))
-        error_format(err, ERROR_MISMATCH, "it is a whole array, which has no chunks");
-    else if (dataset_check_rows(dataset, put->chunk, sent.rows, err) == 0 && schema->grows &&
-             sent.rows < schema->chunk_rows && total != TOTAL_UNKNOWN && put->chunk + 1 < total)
-        error_format(err, ERROR_MISMATCH,
-                     "only the last chunk may be short. Pass pad=True to fill it up");
-    if (err->code != ERROR_NONE)
-        return error_wrap(err, "dataset \"%s\"", schema->name);
+        return error_set(err, ERROR_MISMATCH, "it is named twice");
+    if (schema->spans)
+        return error_set(err, ERROR_MISMATCH, "the daemon writes it, for its ragged dataset");
+    if (!dataset_has_chunks(dataset))
+        return error_set(err, ERROR_MISMATCH, "it is a whole array, which has no chunks");
+    if (dataset_check_rows(dataset, put->chunk, rows, err) != 0)
+        return -1;
+    bool is_short = schema->grows && rows < schema->chunk_rows;
+    if (is_short && total != TOTAL_UNKNOWN && put->chunk + 1 < total) {
+        error_format(err, ERROR_MISMATCH, "only the last chunk may be short");
+        return remedy_set(err, REMEDY_PAD);
+    }
+    return 0;
+}
+
+static int add_part(struct put *put, struct commit_part sent, uint64_t total, struct error *err)
+{
+    struct dataset *dataset = catalog_dataset(put->catalog, sent.dataset);
+    if (dataset == NULL)
+        return error_set(err, ERROR_NOT_FOUND, "one of its datasets was deleted");
+    if (check_rows(put, dataset, sent.rows, total, err) != 0)
+        return error_wrap(err, "dataset \"%s\"", dataset->schema->name);
     vec_push(&put->parts, (struct part){.dataset = dataset,
                                         .slot = dataset_place(dataset, put->chunk, sent.rows)});
     return 0;
 }
 
-static int add_parts(struct store *store, struct put *put, struct commit *commit, struct error *err)
+static int add_parts(struct put *put, struct commit *commit, struct error *err)
 {
-    uint64_t total = catalog_total(store->catalog);
+    uint64_t total = catalog_total(put->catalog);
     if (commit->part_count == 0)
         return error_set(err, ERROR_MISMATCH, "it has no arrays");
     if (total != TOTAL_UNKNOWN && put->chunk >= total)
@@ -60,18 +70,17 @@ static int add_parts(struct store *store, struct put *put, struct commit *commit
                          "it is out of range, since the run has %" PRIu64 " chunks, from 0", total);
     qsort(commit->parts, commit->part_count, sizeof *commit->parts, compare_parts);
     for (uint32_t i = 0; i < commit->part_count; i++)
-        if (add_part(store, put, commit->parts[i], total, err) != 0)
+        if (add_part(put, commit->parts[i], total, err) != 0)
             return -1;
     put->sent = put->parts.count;
     return 0;
 }
 
-static int hand_out_pieces(struct put *put, const struct request *request, struct error *err)
+static int hand_out_pieces(struct put *put, const struct commit *commit, struct upload *upload,
+                           struct error *err)
 {
-    if (request->upload == NULL)
-        return 0;
-    const struct commit *commit = &request->commit;
-    vec_foreach (piece, &request->upload->pieces) {
+    struct stored_piece *piece;
+    for (size_t i = 0; (piece = upload_piece(upload, i)) != NULL; i++) {
         const struct commit_part *sent =
             bsearch(&(struct commit_part){.dataset = piece->label.dataset}, commit->parts,
                     commit->part_count, sizeof *commit->parts, compare_parts);
@@ -82,10 +91,10 @@ static int hand_out_pieces(struct put *put, const struct request *request, struc
     return 0;
 }
 
-static int add_spans(struct store *store, struct put *put, struct error *err)
+static int add_spans(struct put *put, struct error *err)
 {
     for (size_t i = 0; i < put->sent; i++) {
-        struct dataset *spans = catalog_spans_of(store->catalog, put->parts.items[i].dataset);
+        struct dataset *spans = catalog_spans_of(put->catalog, put->parts.items[i].dataset);
         if (spans == NULL)
             continue;
         if (dataset_check_rows(spans, put->chunk, 1, err) != 0)
@@ -123,106 +132,91 @@ static int check_protected(const struct catalog *catalog, const struct put *put,
             continue;
         }
         bool unchecked = (stored->flags & SLOT_UNCHECKED) != 0;
-        if (unchecked || stored->rows != part->slot.rows || stored->digest != part->slot.digest)
-            return error_set(
-                err, ERROR_CONFLICT, "it %s, with %s in \"%s\". %s replace=True to replace it",
-                complete ? "is already complete" : "was complete before another dataset was added",
-                unchecked ? "adopted values that have no checksum yet" : "other values",
-                part->dataset->schema->name, complete ? "Pass" : "Leave that dataset out, or pass");
+        if (!unchecked && stored->rows == part->slot.rows && stored->digest == part->slot.digest)
+            continue;
+        error_format(err, ERROR_CONFLICT, "it %s, with %s in \"%s\"",
+                     complete ? "is already complete" : "was complete before another dataset was added",
+                     unchecked ? "adopted values that have no checksum yet" : "other values",
+                     part->dataset->schema->name);
+        return remedy_set(err, complete ? REMEDY_REPLACE : REMEDY_REPLACE_OR_LEAVE_OUT);
     }
     return 0;
 }
 
-/* Shared tiles are written with the group, when it is too late to reject the put. */
-static int check_room_for_tiles(struct store *store, const struct put *put, struct error *err)
-{
-    if (!store->cannot_reserve)
-        return 0;
-    uint64_t size = ranges_size(&store->group.new_tiles);
-    vec_foreach (part, &put->parts)
-        size += part->moves.count * part->dataset->schema->tile_size;
-    return room_check(store, size + ROOM_MARGIN, err);
-}
-
-static int store_parts(struct store *store, struct put *put, struct error *err)
+/* Shared tiles are written with the group, when it is too late to reject the put. So their room is
+ * made sure of here, with that of the records. */
+static int prepare_parts(struct put *put, struct error *err)
 {
     uint64_t record_size = 0;
     vec_foreach (part, &put->parts)
-        record_size += part_record_size(part);
-    if (commit_prepare(store, record_size, false, err) != 0)
+        record_size += part_record_size(part->dataset->schema, &part->slot);
+    if (committer_prepare(put->committer, record_size, ORDINARY, err) != 0)
+        return -1;
+    uint64_t tile_size = 0;
+    vec_foreach (part, &put->parts) {
+        if (part_prepare(put->committer, part, err) != 0)
+            return -1;
+        tile_size += part->moves.count * part->dataset->schema->tile_size;
+    }
+    return committer_prepare_tiles(put->committer, tile_size, err);
+}
+
+static int commit_chunk(struct put *put, struct commit *commit, struct upload *upload,
+                        struct error *err)
+{
+    if (add_parts(put, commit, err) != 0 || upload_check(upload, err) != 0 ||
+        hand_out_pieces(put, commit, upload, err) != 0 || add_spans(put, err) != 0)
         return -1;
     vec_foreach (part, &put->parts)
-        if (part_prepare(store, part, err) != 0)
-            return -1;
-    if (check_room_for_tiles(store, put, err) != 0)
+        if (part_check(put->committer, part, err) != 0)
+            return error_wrap(err, "dataset \"%s\"", part->dataset->schema->name);
+    bool is_repeat = false;
+    if ((commit->flags & COMMIT_REPLACE) == 0 &&
+        check_protected(put->catalog, put, &is_repeat, err) != 0)
         return -1;
-    store->catalog->commit++;
+    if (is_repeat)
+        return committer_prepare(put->committer, 0, ORDINARY, err); /* for its result */
+    if (prepare_parts(put, err) != 0)
+        return -1;
+
+    committer_begin_commit(put->committer);
     vec_foreach (part, &put->parts)
-        if (part_store(store, part, put->chunk, err) != 0)
+        if (part_store(put->committer, part, put->chunk, err) != 0)
             return -1;
-    commit_release(store);
+    committer_end_commit(put->committer);
     return 0;
 }
 
-static int commit_chunk(struct store *store, struct request *request, struct put *put,
-                        struct error *err)
+int put_chunk(struct committer *committer, struct commit *commit, uint64_t chunk,
+              struct upload *upload, struct error *err)
 {
-    if (request_check_epoch(store, request, err) != 0 ||
-        add_parts(store, put, &request->commit, err) != 0 ||
-        upload_check(request->upload, err) != 0 || hand_out_pieces(put, request, err) != 0 ||
-        add_spans(store, put, err) != 0)
-        return -1;
-    vec_foreach (part, &put->parts)
-        if (part_check(store, part, err) != 0)
-            return error_wrap(err, "dataset \"%s\"", part->dataset->schema->name);
-    bool is_repeat = false;
-    if ((request->commit.flags & COMMIT_REPLACE) == 0 &&
-        check_protected(store->catalog, put, &is_repeat, err) != 0)
-        return -1;
-    return is_repeat ? commit_prepare(store, 0, false, err) : store_parts(store, put, err);
-}
-
-static void explain_no_space(struct store *store, const struct request *request, uint64_t chunk,
-                             struct error *err)
-{
-    struct io_disk disk = {0};
-    (void)store->io->stat_disk(store->io, store->data.fd, &disk);
-    struct ranges complete = catalog_complete_chunks(store->catalog);
-    char *safe = ranges_text(&complete);
-    error_format(err, ERROR_NO_SPACE,
-                 "no space for chunk %" PRIu64 " (needs %s, %s free). Safe chunks: %s. %s, and "
-                 "send it again",
-                 chunk, text_size(request->upload != NULL ? request->upload->size : 0).text,
-                 text_size(disk.free_bytes).text, safe, err->message);
-    free(safe);
-    vec_free(&complete);
-}
-
-static void count_rejection(struct store *store, const struct commit *commit)
-{
-    store->counted.rejections++;
-    for (uint32_t i = 0; i < commit->part_count; i++) {
-        struct dataset *dataset = catalog_dataset(store->catalog, commit->parts[i].dataset);
-        if (dataset != NULL)
-            dataset->counted.rejections++;
-    }
-}
-
-int serve_commit(struct store *store, struct request *request, struct error *err)
-{
-    bool appends = (request->commit.flags & COMMIT_APPEND) != 0;
-    struct put put = {.chunk = appends ? catalog_chunk_end(store->catalog) : request->commit.chunk};
-    int result = commit_chunk(store, request, &put, err);
+    struct put put = {committer, committer_catalog(committer), .chunk = chunk};
+    int result = commit_chunk(&put, commit, upload, err);
     vec_foreach (part, &put.parts)
-        part_free(store, part);
+        part_free(committer, part);
     vec_free(&put.parts);
     free(put.spans);
-    request->chunk = put.chunk;
+    return result;
+}
+
+int put_whole(struct committer *committer, const struct records *records, struct dataset *planned,
+              struct upload *upload, struct error *err)
+{
+    const struct schema *schema = planned->schema;
+    if (schema->value != NULL)
+        return committer_change(committer, records, 0, ORDINARY, err);
+    if (upload_check(upload, err) != 0)
+        return -1;
+    struct part part = {planned, .slot = dataset_place(planned, 0, schema->chunk_rows)};
+    for (size_t i = 0; upload_piece(upload, i) != NULL; i++)
+        vec_push(&part.pieces, upload_piece(upload, i));
+    int result = part_check(committer, &part, err);
     if (result == 0)
-        return 0;
-    count_rejection(store, &request->commit);
-    if (err->code != ERROR_NO_SPACE)
-        return error_wrap(err, "chunk %" PRIu64, put.chunk);
-    explain_no_space(store, request, put.chunk, err);
-    return -1;
+        result = committer_change(committer, records, part_record_size(schema, &part.slot), ORDINARY, err);
+    if (result == 0) {
+        part.dataset = catalog_dataset(committer_catalog(committer), planned->id);
+        result = part_store(committer, &part, 0, err);
+    }
+    part_free(committer, &part);
+    return result;
 }

@@ -1,51 +1,48 @@
-/* Which blocks of the file may be written (I1). Any thread may call these.
+/* The allocator: which blocks of the file may be written (I1). It is plain data, which makes no
+ * system call and has no lock. room.h puts disk behind it, and lets threads share it.
  *
- * Space that a commit releases is *dying* while the live header or a read in flight may name it,
- * then *dead* while a reader may hold an older header, and *free* once a probe finds no reader. */
+ * A block is *free*, or *used* by whoever took it. When a commit releases it, it is *dying* for as
+ * long as the live header or a read in flight may name it. It is then *dead*, since another process
+ * may still hold an older header, and free again once it is known that none does. */
 #ifndef STORE_SPACE_H
 #define STORE_SPACE_H
 
 #include "base/ranges.h"
-#include "daemon/store/history.h"
 
 struct space_report {
     uint64_t used, dying, dead;
-    uint64_t dead_headers;
-    bool full;  /* the last attempt to grow failed */
-    bool blind; /* the file system cannot tell whether there are readers */
+    uint64_t dead_headers; /* a part of `dead` */
 };
 
-/* `live` is the header that the file shows, or NULL if it may show anything. */
-struct space *space_new(struct file *file, const struct catalog *catalog,
-                        const struct header *live);
+/* All from `top` on is free, and all below it used. No block below `floor` is ever released.
+ * `shown` is the last commit that the live header shows. */
+struct space *space_new(uint64_t floor, uint64_t top, uint64_t shown);
 void space_free(struct space *space);
 
-/* Gives whole blocks, with disk set aside for them. */
-int space_take(struct space *space, uint64_t size, uint64_t *address, struct error *err);
+/* The free blocks. The last range has no end. */
+const struct ranges *space_free_blocks(const struct space *space);
+/* The lowest run of at least `size` bytes in a set, or an empty one. */
+struct range space_first_fit(const struct ranges *set, uint64_t size);
+void space_take(struct space *space, struct range blocks);
 /* Takes back blocks that no record ever named. */
-void space_return(struct space *space, uint64_t address, uint64_t size);
-/* Takes what the catalog has released. */
-void space_release(struct space *space, struct catalog *catalog);
-/* Says that a header is durably live, in place of `old`. */
-void space_published(struct space *space, const struct header *live, struct range old);
-/* Keeps what `commit` named from dying, until space_unpin. */
+void space_return(struct space *space, struct range blocks);
+
+/* Commits must not fall from one call to the next. The second returns the blocks it has released. */
+void space_release(struct space *space, uint64_t commit, struct range blocks);
+struct range space_lower_floor(struct space *space, uint64_t commit, uint64_t floor);
+/* Says that a header which shows `commit` is durably live, in place of the one in `old_header`. */
+void space_published(struct space *space, uint64_t commit, struct range old_header);
+/* Keeps alive what `commit` named, until space_unpin. */
 void space_pin(struct space *space, uint64_t commit);
 void space_unpin(struct space *space, uint64_t commit);
 
-/* Both say how things stand. The second first frees dead space, if there is no reader. */
-struct space_report space_report(struct space *space);
-struct space_report space_reclaim(struct space *space);
-/* Whether `size` bytes are free below `address`. */
-bool space_has_room_below(struct space *space, uint64_t size, uint64_t address);
-/* Gives the disk blocks of free space back to the file system. */
-void space_punch(struct space *space);
-/* Cuts free space off the end of the file. */
-int space_cut(struct space *space, struct error *err);
+/* Lets die what nothing of ours names any more, and returns whether any space is dead. */
+bool space_age(struct space *space);
+/* For when no other process has the file open. */
+void space_reuse_dead(struct space *space);
 
-/* How long the file must be. */
-uint64_t space_length(struct space *space);
-/* A reader takes the file's length before it reads the superblock. Waits until none can be left
- * that took a length below `end`. */
-void space_await_length(struct space *space, uint64_t end);
+struct space_report space_report(const struct space *space);
+/* Aborts unless every block has one state, and those of `named` are used. It is slow. */
+void space_audit(const struct space *space, const struct ranges *named);
 
 #endif

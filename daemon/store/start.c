@@ -1,94 +1,56 @@
-/* Opening a store: finding and locking it, and recovery (I7), which is a replay and a publish. */
-#include "daemon/store/state.h"
+#include "daemon/store/start.h"
 
-#include "base/log.h"
-#include "base/text.h"
 #include "daemon/store/create.h"
-#include "daemon/store/diagnose.h"
-#include "daemon/store/publish.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <sys/stat.h>
 
 /* Gives `*found` a mode of 0 if the path is absent. */
-static int look_for(struct store *store, const char *path, struct io_stat *found, struct error *err)
+static int look_for(struct io *io, const char *path, struct io_stat *found, struct error *err)
 {
-    int result = store->io->stat_path(store->io, path, found);
-    if (result == -ENOENT)
+    int result = io->stat_path(io, path, found);
+    if (result == -ENOENT) {
         *found = (struct io_stat){0};
-    else if (result == -ENAMETOOLONG || result == -EACCES)
+        return 0;
+    }
+    if (result == -ENAMETOOLONG || result == -EACCES)
         return error_set(err, ERROR_REFUSED, "%s: %s", path, strerror(-result));
-    else if (result != 0)
+    if (result != 0)
         return file_error(path, "find it", result, err);
-    else if (!S_ISREG(found->mode))
-        return error_set(err, ERROR_REFUSED, "%s is not a regular file. Choose another path", path);
-    return 0;
+    if (S_ISREG(found->mode))
+        return 0;
+    error_format(err, ERROR_REFUSED, "%s is not a regular file", path);
+    return remedy_set(err, REMEDY_CHOOSE_OTHER_PATH);
 }
 
-/* Locks the manifest, and creates the store if need be. A refusal leaves no file behind. */
-static int claim(struct store *store, const struct store_options *options,
-                 const char *manifest_path, struct error *err)
+static int refuse_foreign_file(const struct store_files *files, struct error *err)
+{
+    error_format(err, ERROR_REFUSED, "%s is not a store: it has no manifest", files->path);
+    return remedy_set(err, REMEDY_ADOPT);
+}
+
+/* Locks the manifest, and creates the store if need be. */
+static int claim(const struct store_options *options, struct store_files *files, struct error *err)
 {
     struct io_stat data;
     struct io_stat manifest;
-    if (look_for(store, store->path, &data, err) != 0 ||
-        look_for(store, manifest_path, &manifest, err) != 0)
+    if (look_for(files->io, files->path, &data, err) != 0 ||
+        look_for(files->io, files->manifest_path, &manifest, err) != 0)
         return -1;
     if (data.mode == 0 && !options->create)
-        return error_set(err, ERROR_UNAVAILABLE, "there is no store at %s", store->path);
+        return error_set(err, ERROR_UNAVAILABLE, "there is no store at %s", files->path);
     if (data.mode != 0 && manifest.mode == 0 && !options->take_foreign && !options->overwrite)
-        return advise_on_foreign_file(options, store->path, err);
-    if (manifest_lock(&store->manifest, store->io, manifest_path, true, err) != 0 ||
-        look_for(store, store->path, &data, err) != 0)
+        return refuse_foreign_file(files, err);
+    if (manifest_lock(files->manifest, files->io, files->manifest_path, true, err) != 0 ||
+        look_for(files->io, files->path, &data, err) != 0)
         return -1;
-    return data.mode == 0 && options->create ? create_store(store, err) : 0;
-}
-
-static int lock_data(struct store *store, struct error *err)
-{
-    struct io *io = store->io;
-    int fd = store->data.fd;
-    int result = io->lock(io, fd, false, &(pid_t){0});
-    if (result == -EWOULDBLOCK)
-        return error_set(err, ERROR_BUSY,
-                         "%s is open for writing in another process, such as h5py. Close it there",
-                         store->path);
-    if (result != 0)
-        return file_error(store->path, "lock it", result, err);
-    /* The manifest's lock misses a daemon that knows the file by another name. On a share, a
-     * byte-range lock would also keep libhdf5's readers out. */
-    struct io_disk disk = {0};
-    (void)io->stat_disk(io, fd, &disk);
-    if (!disk.remote && io->lock_range(io, fd) == -EWOULDBLOCK)
-        return error_set(err, ERROR_BUSY,
-                         "%s is already served under another name, such as a hard link. Use that "
-                         "name, or end its daemon with `h5writerctl stop`",
-                         store->path);
-    return 0;
-}
-
-static int open_and_lock_data(struct store *store, struct error *err)
-{
-    file_close(&store->data);
-    int result = file_open_best(&store->data, store->io, store->path, IO_DIRECT);
-    return result == 0 ? lock_data(store, err) : file_error(store->path, "open it", result, err);
-}
-
-/* After a kill the file is still without write permission; `mode` is what it had before. */
-static int open_data(struct store *store, uint32_t mode, struct error *err)
-{
-    if (open_and_lock_data(store, err) != 0)
-        return -1;
-    if (!store->data.writable && (mode & S_IWUSR) != 0 &&
-        store->io->set_mode(store->io, store->path, mode) == 0)
-        return open_and_lock_data(store, err);
-    return 0;
+    return data.mode == 0 && options->create ? create_store(options, files, err) : 0;
 }
 
 /* I7: what a killed daemon left only in the page cache must be durable before anything builds on
  * it, and what a failed sync left there must not be believed. */
-static int settle(struct file *file, struct error *err)
+static int sync_and_drop_cache(struct file *file, struct error *err)
 {
     if (file_sync(file, err) != 0)
         return -1;
@@ -96,172 +58,183 @@ static int settle(struct file *file, struct error *err)
     return 0;
 }
 
-static int read_state(struct store *store, const struct store_options *options,
-                      struct history *history, struct error *err)
+static int read_history(struct store_files *files, struct history *history, struct error *err)
 {
-    struct manifest *manifest = &store->manifest;
-    *manifest = (struct manifest){.file = manifest->file};
-    history_free(history);
-    if (settle(&manifest->file, err) != 0 ||
-        (manifest->file.writable && file_sync_folder(&manifest->file, err) != 0))
-        return -1;
-    int result = store->io->stat(store->io, manifest->file.fd, &manifest->file.opened);
-    if (result != 0)
-        return file_error(manifest->file.path, "find it", result, err);
-    manifest->modified = manifest->file.opened.modified;
-    if (history_read(manifest, history, err) != 0)
-        return err->code == ERROR_CORRUPT ? advise_on_wrong_manifest(options, store->path, err)
-                                          : -1;
-    if (open_data(store, history->stopped ? 0 : history->mode, err) != 0)
-        return -1;
-    return settle(&store->data, err);
+    if (history_read(files->manifest, history, err) == 0)
+        return 0;
+    return err->code == ERROR_CORRUPT ? remedy_set(err, REMEDY_RESTORE_MANIFEST) : -1;
 }
 
-static int cut_torn_tail(struct store *store, struct error *err)
+static int read_and_diagnose(const struct store_options *options, struct store_files *files,
+                             struct history *history, struct diagnosis *diagnosis, struct error *err)
 {
-    uint64_t size = store->manifest.torn_size;
-    if (size == 0 || !store->manifest.file.writable)
+    struct file *manifest = manifest_file(files->manifest);
+    diagnosis_free(diagnosis);
+    history_free(history);
+    if (sync_and_drop_cache(manifest, err) != 0 ||
+        (manifest->writable && file_sync_folder(manifest, err) != 0) ||
+        read_history(files, history, err) != 0 ||
+        files_open_data(files, history->stopped ? 0 : history->mode, err) != 0 ||
+        sync_and_drop_cache(&files->data, err) != 0)
+        return -1;
+    return diagnose(options, files, history, diagnosis, err);
+}
+
+static int adopt_foreign_file(const struct store_options *options, struct store_files *files,
+                              struct error *err)
+{
+    if (!options->take_foreign || options->adopt == NULL)
+        return refuse_foreign_file(files, err);
+    return files_open_data(files, 0, err) == 0 ? create_adopted(options, files, NULL, err) : -1;
+}
+
+static int load(const struct store_options *options, struct store_files *files,
+                struct history *history, struct diagnosis *diagnosis, struct error *err)
+{
+    bool has_manifest = manifest_lines(files->manifest)->size > 0 ||
+                        manifest_file(files->manifest)->opened.size > 0;
+    if (!has_manifest && adopt_foreign_file(options, files, err) != 0)
+        return -1;
+    do {
+        if (read_and_diagnose(options, files, history, diagnosis, err) != 0 ||
+            (diagnosis->edited && create_adopted(options, files, history, err) != 0))
+            return -1;
+    } while (diagnosis->edited);
+    return 0;
+}
+
+/* A sound store is kept, for its client to empty in one commit. */
+static int load_or_replace(const struct store_options *options, struct store_files *files,
+                           struct history *history, struct diagnosis *diagnosis, struct error *err)
+{
+    struct store_options plain = {.notice = options->notice, .notice_context = options->notice_context};
+    if (load(&plain, files, history, diagnosis, err) == 0)
+        return 0;
+    if (err->code != ERROR_CORRUPT && err->code != ERROR_REFUSED && err->code != ERROR_UNSUPPORTED)
+        return -1;
+    error_clear(err);
+    if (files_open_data(files, 0, err) != 0 || create_replacement(files, err) != 0)
+        return -1;
+    return load(&plain, files, history, diagnosis, err);
+}
+
+static int cut_torn_tail(const struct store_options *options, struct store_files *files,
+                         struct error *err)
+{
+    uint64_t size = manifest_lines(files->manifest)->torn_size;
+    if (size == 0 || !manifest_file(files->manifest)->writable)
         return 0;
     char *saved = NULL;
-    int result = manifest_cut_tail(&store->manifest, &saved, err);
+    int result = manifest_cut_tail(files->manifest, &saved, err);
     if (result == 0)
-        store_notice(store,
+        files_notice(options, REMEDY_NONE,
                      "%s ended in a torn line of %" PRIu64 " bytes, which was cut off and %s%s. "
                      "Any chunk that it held is listed as missing",
-                     store->manifest.file.path, size, saved != NULL ? "saved as " : "not saved, ",
+                     files->manifest_path, size, saved != NULL ? "saved as " : "not saved, ",
                      saved != NULL ? saved : "since the disk is full");
     free(saved);
     return result;
 }
 
-static void take_over(struct store *store, struct history *history, const struct header *live)
+static void give_notices(const struct store_options *options, const struct diagnosis *diagnosis)
 {
-    store->catalog = history->catalog;
-    history->catalog = NULL;
-    store->id = store->catalog->store_id;
-    store->mode = history->stopped ? store->data.opened.mode & 07777 : history->mode;
-    if (live != NULL)
-        store->publisher.live = *live;
-    else
-        store->publisher.live.commit = history->headers.items[history->went_live].commit;
-    store->publisher.stale = live == NULL;
-    store->space = space_new(&store->data, store->catalog, live);
+    vec_foreach (notice, &diagnosis->notices)
+        options->notice(options->notice_context, notice);
 }
 
-static int recover(struct store *store, struct history *history, struct diagnosis *diagnosis,
+static void warn_of_share(const struct store_options *options, const struct store_files *files)
+{
+    struct io_disk disk;
+    if (files->io->stat_disk(files->io, files->data.fd, &disk) == 0 && disk.remote)
+        files_notice(options, REMEDY_SERVE_AT_THE_DISK,
+                     "%s is on a network share, which may lose what it has acknowledged", files->path);
+}
+
+/* A refusal leaves no file behind. */
+static void remove_empty_manifest(const struct store_files *files)
+{
+    struct io_stat found;
+    if (manifest_file(files->manifest)->path != NULL &&
+        files->io->stat_path(files->io, files->manifest_path, &found) == 0 && found.size == 0)
+        (void)files->io->remove(files->io, files->manifest_path);
+}
+
+static int claim_and_load(const struct store_options *options, struct store_files *files,
+                          struct history *history, struct diagnosis *diagnosis, struct error *err)
+{
+    int result = claim(options, files, err);
+    bool manifest_is_ours = result == 0 || err->code != ERROR_BUSY;
+    if (result == 0 && options->overwrite)
+        result = load_or_replace(options, files, history, diagnosis, err);
+    else if (result == 0)
+        result = load(options, files, history, diagnosis, err);
+    if (result != 0 && manifest_is_ours && (options->create || options->take_foreign))
+        remove_empty_manifest(files);
+    return result;
+}
+
+int start_load(const struct store_options *options, struct store_files *files,
+               struct history *history, struct diagnosis *diagnosis, struct error *err)
+{
+    int result = files_locate(files, options->io, options->path);
+    if (result != 0)
+        error_format(err, options->create ? ERROR_REFUSED : ERROR_UNAVAILABLE,
+                     "%s: cannot reach its folder: %s", options->path, strerror(-result));
+    if (result != 0 || claim_and_load(options, files, history, diagnosis, err) != 0 ||
+        cut_torn_tail(options, files, err) != 0) {
+        files_close(files);
+        return -1;
+    }
+    give_notices(options, diagnosis);
+    warn_of_share(options, files);
+    return 0;
+}
+
+static int open_to_read(struct file *file, struct io *io, const char *path, unsigned flags,
+                        struct error *err)
+{
+    int result = file_open(file, io, path, flags);
+    return result == 0 ? 0 : file_error(path, "open it", result, err);
+}
+
+static int examine(const struct store_options *options, struct store_files *files,
+                   struct history *history, struct catalog **catalog, struct records *drops,
                    struct error *err)
 {
-    bool drops = json_array_size(diagnosis->drops) > 0;
-    take_over(store, history, diagnosis->live);
-    if (cut_torn_tail(store, err) != 0)
+    if (open_to_read(manifest_file(files->manifest), files->io, files->manifest_path, 0, err) != 0 ||
+        open_to_read(&files->data, files->io, files->path, IO_DIRECT, err) != 0 ||
+        read_history(files, history, err) != 0)
         return -1;
-    for (size_t i = 0; i < json_array_size(diagnosis->notices); i++)
-        store_notice(store, "%s", json_string_value(json_array_get(diagnosis->notices, i)));
-    bool behind = store->publisher.stale || store->publisher.live.commit < store->catalog->commit;
-    bool writable = store->data.writable && store->manifest.file.writable;
-    if (!drops && (!writable || (history->stopped && !behind)))
-        return 0;
-    /* The losses are durable before the file grows over them. */
-    if (drops && (commit_change(store, json_incref(diagnosis->drops), true, err) != 0 ||
-                  commit_group(store, err) != 0))
-        return -1;
-    if ((commit_begin_writing(store, err) != 0 || publish_now(store, err) != 0) &&
-        store_failure(store) != NULL)
-        return -1;
-    error_clear(err); /* a publish without room is tried again later */
-    return 0;
-}
-
-static int adopt_foreign(struct store *store, const struct store_options *options,
-                         struct error *err)
-{
-    if (!options->take_foreign || options->adopt == NULL)
-        return advise_on_foreign_file(options, store->path, err);
-    return open_data(store, 0, err) == 0 ? create_adopted(store, options, NULL, err) : -1;
-}
-
-static int load(struct store *store, const struct store_options *options, struct error *err)
-{
-    struct manifest *manifest = &store->manifest;
-    if (manifest->size == 0 && manifest->file.opened.size == 0 &&
-        adopt_foreign(store, options, err) != 0)
-        return -1;
-    struct history history = {0};
     struct diagnosis diagnosis = {0};
-    int result = 0;
-    do {
-        diagnosis_free(&diagnosis);
-        if (read_state(store, options, &history, err) != 0 ||
-            diagnose(options, &store->data, manifest, &history, &diagnosis, err) != 0 ||
-            (diagnosis.edited && create_adopted(store, options, &history, err) != 0))
-            result = -1;
-    } while (result == 0 && diagnosis.edited);
-    if (result == 0)
-        result = recover(store, &history, &diagnosis, err);
+    int result = diagnose(options, files, history, &diagnosis, err);
+    if (diagnosis.live == NULL)
+        give_notices(options, &diagnosis);
+    else if (diagnosis.live->commit < history->catalog->commit)
+        files_notice(options, REMEDY_NONE, "%s: the file does not show its latest commits yet", files->path);
+    if (manifest_lines(files->manifest)->torn_size > 0)
+        files_notice(options, REMEDY_NONE, "%s ends in a torn line", files->manifest_path);
+    vec_foreach (drop, &diagnosis.drops)
+        records_add(drops, *drop);
+    if (!diagnosis.edited) {
+        *catalog = history->catalog;
+        history->catalog = NULL;
+    }
     diagnosis_free(&diagnosis);
-    history_free(&history);
     return result;
 }
 
-/* A sound store is kept, for its client to empty in one commit. */
-static int load_or_replace(struct store *store, const struct store_options *options,
-                           struct error *err)
+int start_examine(const struct store_options *options, struct catalog **catalog,
+                  struct records *drops, struct error *err)
 {
-    struct store_options plain = {.path = options->path, .io = options->io};
-    if (load(store, &plain, err) == 0)
-        return 0;
-    bool unsound =
-        err->code == ERROR_CORRUPT || err->code == ERROR_REFUSED || err->code == ERROR_UNSUPPORTED;
-    if (!unsound || store->catalog != NULL)
-        return -1;
-    error_clear(err);
-    if (open_data(store, 0, err) != 0 || create_replacement(store, err) != 0)
-        return -1;
-    return load(store, &plain, err);
-}
-
-static int open_store(struct store *store, const struct store_options *options, struct error *err)
-{
-    struct io *io = store->io;
-    int result = io->resolve(io, options->path, &store->path);
-    if (result != 0)
-        return error_set(err, options->create ? ERROR_REFUSED : ERROR_UNAVAILABLE,
-                         "%s: cannot reach its folder: %s", options->path, strerror(-result));
-    char *manifest_path = text_format("%s" MANIFEST_SUFFIX, store->path);
-    bool claimed = claim(store, options, manifest_path, err) == 0;
-    if (claimed)
-        result =
-            options->overwrite ? load_or_replace(store, options, err) : load(store, options, err);
+    *catalog = NULL;
+    struct store_files files;
+    struct history history = {0};
+    int result = files_locate(&files, options->io, options->path);
+    if (result == 0)
+        result = examine(options, &files, &history, catalog, drops, err);
     else
-        result = -1;
-    struct io_stat left;
-    if (result != 0 && (claimed || err->code != ERROR_BUSY) &&
-        (options->create || options->take_foreign) && store->manifest.file.path != NULL &&
-        io->stat_path(io, manifest_path, &left) == 0 && left.size == 0)
-        (void)io->remove(io, manifest_path);
-    free(manifest_path);
-    struct io_disk disk;
-    if (result == 0 && io->stat_disk(io, store->data.fd, &disk) == 0 && disk.remote)
-        store_notice(store,
-                     "%s is on a network share, which may lose what it has acknowledged. Run the "
-                     "daemon where the disk is, and connect with tcp://",
-                     store->path);
+        result = file_error(options->path, "find it", result, err);
+    history_free(&history);
+    files_close(&files);
     return result;
-}
-
-int store_open(const struct store_options *options, struct store **out, struct error *err)
-{
-    struct store *store = store_new(options);
-    if (open_store(store, options, err) != 0) {
-        store_free(store);
-        return -1;
-    }
-    if (!options->stepped && lanes_start(store, err) != 0) {
-        struct error ignored = {0};
-        (void)store_close(store, &(struct request *){NULL}, &ignored);
-        error_clear(&ignored);
-        return -1;
-    }
-    *out = store;
-    return 0;
 }

@@ -1,65 +1,54 @@
-#include "daemon/store/pieces.h"
+#include "daemon/store/upload.h"
 
-#include "daemon/store/state.h"
+#include "base/hash.h"
+#include "daemon/catalog/remedy.h"
+#include "daemon/store/workers.h"
 
 #include <assert.h>
+#include <pthread.h>
 
-#define BUFFER_SIZE MIB
 /* A small piece is written in parts of this size, so that its receiving and writing overlap. */
 #define SMALLEST_WRITE (256 * KIB)
 #define LARGEST_HELD_PIECE MIB
 /* Enough for a chunk of 4 TiB in compressed tiles; it bounds the memory of the list itself. */
 #define PIECE_LIMIT (UINT32_C(1) << 22)
 
-struct write_job {
+struct upload {
+    struct committer *committer;
+    const struct resources *resources;
+    struct pool *pool;
+    VEC(struct stored_piece) pieces;
+    uint64_t size, held_size;
+    struct error error;
+
+    /* The last piece's progress: the owner's. */
+    uint32_t piece_size, received, written;
+    char *buffer;    /* of the pool. It holds the bytes that are received but not written, */
+    char *remainder; /* or this does, after a yield */
+    XXH3_state_t *hash;
+
+    pthread_mutex_t lock; /* for the rest */
+    unsigned jobs;        /* in flight */
+    bool submitted, discarded;
+    struct error job_error;
+};
+
+struct upload_job {
     struct job job;
     struct upload *upload;
-    char *bytes;
+    char *buffer;
     uint64_t address;
     size_t size;
 };
 
-struct pool {
-    VEC(struct write_job *) idle;
-    char *arena;
-    uint64_t made, most; /* buffers cut from it */
-    uint64_t held_limit, held, held_by_submitted;
-    bool starved;
-    char sink[64 * KIB]; /* for the bytes of an upload that has failed */
-};
-
-struct pool *pool_new(uint64_t buffer_bytes, uint64_t held_bytes)
+struct upload *upload_begin(struct committer *committer, struct pool *pool)
 {
-    struct pool *pool = memory_zeroed(sizeof *pool);
-    pool->most = buffer_bytes / BUFFER_SIZE;
-    pool->arena = memory_huge_pages(buffer_bytes);
-    pool->held_limit = held_bytes;
-    return pool;
-}
-
-void pool_free(struct pool *pool)
-{
-    vec_foreach (buffer, &pool->idle)
-        free(*buffer);
-    free(pool->arena);
-    vec_free(&pool->idle);
-    free(pool);
-}
-
-/* Unlocks the store after something went back to the pool. */
-static void unlock_and_feed(struct store *store)
-{
-    bool starved = store->pool->starved;
-    store->pool->starved = false;
-    pthread_mutex_unlock(&store->lock);
-    if (starved)
-        store_wake(store);
-}
-
-struct upload *upload_new(struct store *store)
-{
+    assert(worker_is(WORKER_NONE));
     struct upload *upload = memory_zeroed(sizeof *upload);
-    upload->store = store;
+    upload->committer = committer;
+    upload->resources = committer_resources(committer);
+    upload->pool = pool;
+    pthread_mutex_init(&upload->lock, NULL);
     return upload;
 }
 
@@ -67,26 +56,36 @@ void upload_note_submitted(struct upload *upload)
 {
     if (upload == NULL)
         return;
+    pool_note_submitted(upload->pool, upload->held_size);
+    pthread_mutex_lock(&upload->lock);
     upload->submitted = true;
-    upload->store->pool->held_by_submitted += upload->held_size;
+    pthread_mutex_unlock(&upload->lock);
+}
+
+bool upload_is_written(struct upload *upload)
+{
+    if (upload == NULL)
+        return true;
+    pthread_mutex_lock(&upload->lock);
+    bool is_written = upload->jobs == 0;
+    pthread_mutex_unlock(&upload->lock);
+    return is_written;
 }
 
 void upload_free(struct upload *upload)
 {
     if (upload == NULL)
         return;
-    struct store *store = upload->store;
+    assert(upload->jobs == 0 && "I1: its space may be handed out again only after its writes");
     vec_foreach (piece, &upload->pieces) {
         free(piece->memory);
         if (piece->address != 0)
-            space_return(store->space, piece->address, piece->size);
+            room_return(upload->resources->room, piece->address, piece->size);
     }
-    pthread_mutex_lock(&store->lock);
-    store->pool->held -= upload->held_size;
-    store->pool->held_by_submitted -= upload->submitted ? upload->held_size : 0;
+    pool_release(upload->pool, upload->held_size, upload->submitted);
     if (upload->buffer != NULL)
-        vec_push(&store->pool->idle, upload->buffer);
-    unlock_and_feed(store);
+        pool_return_buffer(upload->pool, upload->buffer);
+    pthread_mutex_destroy(&upload->lock);
     vec_free(&upload->pieces);
     error_clear(&upload->error);
     error_clear(&upload->job_error);
@@ -97,12 +96,23 @@ void upload_free(struct upload *upload)
 
 void upload_discard(struct upload *upload)
 {
-    pthread_mutex_lock(&upload->store->lock);
+    pthread_mutex_lock(&upload->lock);
+    assert(!upload->submitted);
     upload->discarded = true;
     bool idle = upload->jobs == 0;
-    pthread_mutex_unlock(&upload->store->lock);
-    if (idle)
+    pthread_mutex_unlock(&upload->lock);
+    if (idle) /* or else its last job frees it */
         upload_free(upload);
+}
+
+struct stored_piece *upload_piece(const struct upload *upload, size_t index)
+{
+    return upload != NULL && index < upload->pieces.count ? &upload->pieces.items[index] : NULL;
+}
+
+uint64_t upload_size(const struct upload *upload)
+{
+    return upload != NULL ? upload->size : 0;
 }
 
 static struct stored_piece *last_piece(const struct upload *upload)
@@ -123,134 +133,116 @@ int upload_check(const struct upload *upload, struct error *err)
     return 0;
 }
 
-static void start_job(struct upload *upload, enum store_lane lane, struct job *job)
+static void start_job(enum worker worker, struct upload_job wanted)
 {
-    pthread_mutex_lock(&upload->store->lock);
+    struct upload *upload = wanted.upload;
+    pthread_mutex_lock(&upload->lock);
     upload->jobs++;
-    pthread_mutex_unlock(&upload->store->lock);
-    lanes_push(upload->store, lane, job);
+    pthread_mutex_unlock(&upload->lock);
+    workers_push(upload->resources->workers, worker, memory_copy(&wanted, sizeof wanted));
 }
 
-static void end_job(struct upload *upload, struct write_job *buffer, struct error *err)
+/* Once the lock is let go, another thread may free the upload. */
+static void end_job(struct upload_job *job, struct error *err)
 {
-    struct store *store = upload->store;
-    pthread_mutex_lock(&store->lock);
+    struct upload *upload = job->upload;
+    struct workers *workers = upload->resources->workers;
+    free(job);
+    pthread_mutex_lock(&upload->lock);
     if (err->code != ERROR_NONE && upload->job_error.code == ERROR_NONE)
-        error_format(&upload->job_error, err->code, "%s", err->message);
-    if (buffer != NULL)
-        vec_push(&store->pool->idle, buffer);
+        error_assign(&upload->job_error, err);
     bool idle = --upload->jobs == 0;
     bool abandoned = idle && upload->discarded;
     bool awaited = idle && upload->submitted;
-    unlock_and_feed(store);
+    pthread_mutex_unlock(&upload->lock);
     error_clear(err);
     if (abandoned)
         upload_free(upload);
     if (awaited)
-        pthread_cond_signal(&store->lanes[LANE_COMMIT].ready);
+        workers_nudge_commit(workers);
 }
 
-static void run_write(struct store *store, struct job *job)
+static void run_write(struct job *started)
 {
-    struct write_job *write = (struct write_job *)job;
+    struct upload_job *job = (struct upload_job *)started;
+    const struct resources *resources = job->upload->resources;
+    assert(committer_is_writing(job->upload->committer));
     struct error err = {0};
-    if (room_check(store, WRITER_THREADS * BUFFER_SIZE + ROOM_MARGIN, &err) == 0 &&
-        file_write(&store->data, write->bytes, write->size, write->address, &err) != 0 &&
+    if (room_check(resources->room, WRITER_THREADS * POOL_BUFFER_SIZE + ROOM_MARGIN, &err) == 0 &&
+        file_write(resources->data, job->buffer, job->size, job->address, &err) != 0 &&
         err.code != ERROR_NO_SPACE)
-        store_fail(store, &err);
-    end_job(write->upload, write, &err);
+        failure_set(resources->failure, &err);
+    pool_return_buffer(job->upload->pool, job->buffer);
+    end_job(job, &err);
 }
 
 /* Hands the buffer to a writer, for its first `size` bytes. */
 static void write_buffer(struct upload *upload, uint32_t size)
 {
-    struct write_job *write = upload->buffer;
+    struct upload_job job = {.job.run = run_write,
+                             .upload = upload,
+                             .buffer = upload->buffer,
+                             .address = last_piece(upload)->address + upload->written,
+                             .size = block_ceil(size)};
+    memset(job.buffer + size, 0, job.size - size);
     upload->buffer = NULL;
-    write->job.run = run_write;
-    write->upload = upload;
-    write->address = last_piece(upload)->address + upload->written;
-    write->size = block_ceil(size);
-    memset(write->bytes + size, 0, write->size - size);
     upload->written += size;
-    start_job(upload, LANE_WRITE, &write->job);
+    start_job(WORKER_WRITE, job);
 }
 
-static void run_begin_writing(struct store *store, struct job *job)
+static void run_begin_writing(struct job *started)
 {
+    struct upload_job *job = (struct upload_job *)started;
+    struct waker *waker = job->upload->resources->waker;
     struct error err = {0};
-    (void)commit_begin_writing(store, &err);
-    end_job(((struct write_job *)job)->upload, NULL, &err);
-    free(job);
-    store_wake(store);
+    (void)committer_begin_writing(job->upload->committer, &err);
+    end_job(job, &err);
+    waker_wake(waker);
 }
 
-/* The manifest must say that the file is being written before it is. */
+/* The manifest must say that the file is being written before it is. True once it does, or once
+ * the upload has the reason why it cannot. */
 static bool await_writing(struct upload *upload)
 {
-    struct store *store = upload->store;
-    if (atomic_load(&store->writing))
+    if (committer_is_writing(upload->committer))
         return true;
-    pthread_mutex_lock(&store->lock);
+    pthread_mutex_lock(&upload->lock);
     bool asked = upload->jobs > 0;
     bool refused = upload->job_error.code != ERROR_NONE;
     if (refused)
-        error_format(&upload->error, upload->job_error.code, "%s", upload->job_error.message);
-    pthread_mutex_unlock(&store->lock);
-    if (!asked && !refused) {
-        struct write_job job = {.job.run = run_begin_writing, .upload = upload};
-        start_job(upload, LANE_COMMIT, memory_copy(&job, sizeof job));
-    }
+        error_assign(&upload->error, &upload->job_error);
+    pthread_mutex_unlock(&upload->lock);
+    if (!asked && !refused)
+        start_job(WORKER_COMMIT,
+                  (struct upload_job){.job.run = run_begin_writing, .upload = upload});
     return refused;
 }
 
 /* Gives the piece its place: in memory if it is small rows and there is room, and else on the disk.
- * Waits for memory only if commits will free some, so unfinished uploads cannot block each other.
- */
+ * False if it has to wait. */
 static bool place_piece(struct upload *upload, struct stored_piece *piece)
 {
-    struct store *store = upload->store;
-    struct pool *pool = store->pool;
-    if (piece->label.kind == PIECE_ROWS && piece->size <= LARGEST_HELD_PIECE) {
-        pthread_mutex_lock(&store->lock);
-        bool fits = pool->held + piece->size <= pool->held_limit;
-        bool waits = !fits && pool->held_by_submitted >= pool->held_limit / 4;
-        pool->held += fits ? piece->size : 0;
-        pool->starved = pool->starved || waits;
-        pthread_mutex_unlock(&store->lock);
-        if (fits) {
-            upload->held_size += piece->size;
-            piece->memory = memory_resize(NULL, piece->size);
-        }
-        if (fits || waits)
-            return fits;
+    bool is_small = piece->label.kind == PIECE_ROWS && piece->size <= LARGEST_HELD_PIECE;
+    enum hold hold = is_small ? pool_hold(upload->pool, piece->size) : HOLD_REFUSED;
+    if (hold == HOLD_GRANTED) {
+        upload->held_size += piece->size;
+        piece->memory = memory_resize(NULL, piece->size);
+        return true;
     }
-    if (!await_writing(upload))
+    if (hold == HOLD_LATER || !await_writing(upload))
         return false;
     uint64_t address = 0;
     if (upload->error.code == ERROR_NONE &&
-        space_take(store->space, piece->size, &address, &upload->error) == 0)
+        room_take(upload->resources->room, piece->size, &address, &upload->error) == 0)
         piece->address = address;
     return true;
 }
 
 static bool take_buffer(struct upload *upload)
 {
-    struct store *store = upload->store;
-    struct pool *pool = store->pool;
-    pthread_mutex_lock(&store->lock);
-
-    if (pool->idle.count > 0)
-        upload->buffer = pool->idle.items[--pool->idle.count];
-    else if (pool->made < pool->most)
-        upload->buffer =
-            memory_copy(&(struct write_job){.bytes = pool->arena + pool->made++ * BUFFER_SIZE},
-                        sizeof(struct write_job));
-    else
-        pool->starved = true;
-    pthread_mutex_unlock(&store->lock);
-
+    upload->buffer = pool_take_buffer(upload->pool);
     if (upload->buffer != NULL && upload->remainder != NULL) {
-        memcpy(upload->buffer->bytes, upload->remainder, upload->received - upload->written);
+        memcpy(upload->buffer, upload->remainder, upload->received - upload->written);
         free(upload->remainder);
         upload->remainder = NULL;
     }
@@ -275,7 +267,7 @@ void upload_begin_piece(struct upload *upload, const struct piece *piece, uint32
 /* Where the buffer that begins at `written` ends. */
 static uint32_t buffer_end(const struct upload *upload)
 {
-    uint64_t step = MIN(MAX(block_ceil(upload->size / 4), SMALLEST_WRITE), BUFFER_SIZE);
+    uint64_t step = MIN(MAX(block_ceil(upload->size / 4), SMALLEST_WRITE), POOL_BUFFER_SIZE);
     return (uint32_t)MIN(upload->written + step, upload->piece_size);
 }
 
@@ -287,12 +279,12 @@ bool upload_window(struct upload *upload, void **bytes, size_t *size)
         return false;
     *size = upload->piece_size - upload->received;
     if (piece == NULL || upload->error.code != ERROR_NONE) {
-        *bytes = upload->store->pool->sink;
-        *size = MIN(*size, sizeof upload->store->pool->sink);
+        *bytes = pool_sink(upload->pool);
+        *size = MIN(*size, POOL_SINK_SIZE);
     } else if (piece->memory != NULL) {
         *bytes = piece->memory + upload->received;
     } else if (upload->buffer != NULL || take_buffer(upload)) {
-        *bytes = upload->buffer->bytes + (upload->received - upload->written);
+        *bytes = upload->buffer + (upload->received - upload->written);
         *size = buffer_end(upload) - upload->received;
     } else {
         return false;
@@ -302,10 +294,12 @@ bool upload_window(struct upload *upload, void **bytes, size_t *size)
 
 static void check_hash(struct upload *upload, uint64_t hash)
 {
-    if (hash != last_piece(upload)->hash)
-        error_format(&upload->error, ERROR_REFUSED,
-                     "its bytes do not match their checksum: they changed while they were sent, or "
-                     "were damaged on the way. Send it again");
+    if (hash == last_piece(upload)->hash)
+        return;
+    error_format(&upload->error, ERROR_REFUSED,
+                 "its bytes do not match their checksum: they changed while they were sent, or "
+                 "were damaged on the way");
+    remedy_set(&upload->error, REMEDY_SEND_AGAIN);
 }
 
 void upload_received(struct upload *upload, size_t size)
@@ -324,7 +318,7 @@ void upload_received(struct upload *upload, size_t size)
     /* Hashed now, while the bytes are in this core's cache. */
     if (upload->hash == NULL)
         upload->hash = hash_begin();
-    XXH3_64bits_update(upload->hash, upload->buffer->bytes + (start - upload->written), size);
+    XXH3_64bits_update(upload->hash, upload->buffer + (start - upload->written), size);
     if (upload->received == buffer_end(upload))
         write_buffer(upload, upload->received - upload->written);
     if (whole) {
@@ -339,6 +333,6 @@ void upload_yield(struct upload *upload)
         return;
     uint32_t filled = upload->received - upload->written;
     uint32_t blocks = (uint32_t)block_floor(filled);
-    upload->remainder = memory_copy(upload->buffer->bytes + blocks, filled - blocks);
+    upload->remainder = memory_copy(upload->buffer + blocks, filled - blocks);
     write_buffer(upload, blocks);
 }

@@ -1,4 +1,5 @@
 /* The calls of `struct io` on a simulated disk. */
+#include "daemon/store/workers.h"
 #include "tests/sim/dice.h"
 #include "tests/sim/disk.h"
 #include "tests/sim/tally.h"
@@ -56,8 +57,11 @@ static bool fails(struct io *io, unsigned kind, const char *name)
 {
     struct disk *disk = disk_of(io);
     count_call(disk);
-    if (disk->watch != NULL && kind != CALL_READ && !disk->dead)
+    if (disk->watch != NULL && kind != CALL_READ && !disk->dead) {
+        enum worker caller = worker_become(WORKER_NONE); /* the watch may own another store */
         disk->watch(disk->watch_context, name);
+        worker_become(caller);
+    }
     disk->clock += 1e-4 + disk->delay;
     if (disk->dead)
         return true;

@@ -43,17 +43,20 @@ void driver_abandon(struct disk *disk, struct store *store)
     error_clear(&err);
 }
 
-bool driver_step_lane(struct disk *disk, struct store *store, enum store_lane lane)
+bool driver_step_worker(struct disk *disk, struct store *store, enum worker worker)
 {
     disk->calls = 0;
-    return store_step(store, lane);
+    bool worked = store_step(store, worker);
+    if (worked)
+        store_audit(store);
+    return worked;
 }
 
 bool driver_step(struct disk *disk, struct store *store)
 {
     bool worked = false;
-    for (enum store_lane lane = 0; lane < LANE_COUNT; lane++)
-        worked |= driver_step_lane(disk, store, lane);
+    for (enum worker worker = 0; worker < WORKER_KINDS; worker++)
+        worked |= driver_step_worker(disk, store, worker);
     return worked;
 }
 

@@ -15,8 +15,8 @@ int driver_close(struct disk *disk, struct store *store, struct error *err);
  * their owner unanswered. */
 void driver_abandon(struct disk *disk, struct store *store);
 
-/* Steps one lane, or each lane once. False if there was no work. */
-bool driver_step_lane(struct disk *disk, struct store *store, enum store_lane lane);
+/* Steps one worker, or each worker once. False if there was no work. */
+bool driver_step_worker(struct disk *disk, struct store *store, enum worker worker);
 bool driver_step(struct disk *disk, struct store *store);
 /* Submits a request and steps until it has its answer. No other may be outstanding. */
 void driver_call(struct disk *disk, struct store *store, struct request *request);

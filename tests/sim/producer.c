@@ -138,7 +138,8 @@ static void send_array(struct producer *producer, struct upload *upload, uint32_
         else
             send_tile(producer, upload, id, schema, bytes.items + done, stride);
         if (dice_one_in(dice, 3))
-            (void)driver_step_lane(producer->disk, producer->store, dice_below(dice, LANE_COUNT));
+            (void)driver_step_worker(producer->disk, producer->store,
+                                     dice_below(dice, WORKER_KINDS));
     }
     vec_free(&bytes);
     schema_release(schema);

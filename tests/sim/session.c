@@ -284,12 +284,12 @@ void session_send(struct session *session, struct op op)
 bool session_step(struct session *session)
 {
     bool worked = false;
-    unsigned first = dice_below(&session->dice, LANE_COUNT);
+    unsigned first = dice_below(&session->dice, WORKER_KINDS);
     session->stepping = true;
-    for (unsigned i = 0; i < LANE_COUNT && !worked; i++) {
-        enum store_lane lane = (first + i) % LANE_COUNT;
-        if (lane != LANE_BUILD || !session->builder_stalls)
-            worked = driver_step_lane(session->disk, session->producer.store, lane);
+    for (unsigned i = 0; i < WORKER_KINDS && !worked; i++) {
+        enum worker worker = (first + i) % WORKER_KINDS;
+        if (worker != WORKER_BUILD || !session->builder_stalls)
+            worked = driver_step_worker(session->disk, session->producer.store, worker);
     }
     session->stepping = false;
     collect(session);

@@ -43,7 +43,7 @@ void session_stop(struct session *session);
 void session_kill(struct session *session);
 
 void session_send(struct session *session, struct op op);
-/* Lets one lane, or the clock, go on. False if nothing had work. */
+/* Lets one worker, or the clock, go on. False if nothing had work. */
 bool session_step(struct session *session);
 /* Steps until at most `open` operations lack an answer. */
 void session_wait(struct session *session, size_t open);

@@ -123,7 +123,8 @@ static void i2_holds_for_a_file_that_is_adopted(void **state)
     struct error err = {0};
     struct catalog *catalog;
     json_t *findings = json_array();
-    assert_int_equal(api_examine(&options, NULL, &catalog, findings, findings, &err), 0);
+    assert_int_equal(api_examine(&options, NULL, &catalog, findings, &(struct records){0}, &err),
+                     0);
     json_decref(findings);
 
     struct disk *disk = unsynced_copy(&disk_find(session->disk, DISK_STORE)->seen);

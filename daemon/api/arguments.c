@@ -1,0 +1,81 @@
+#include "daemon/api/arguments.h"
+
+#include "daemon/h5/header.h"
+
+int request_number(const struct request *request, const char *key, uint64_t *number,
+                   struct error *err)
+{
+    if (number_parse(json_object_get(request->message, key), number))
+        return 0;
+    return error_set(err, ERROR_MISMATCH, "\"%s\" must be a whole number from 0 to 2^62", key);
+}
+
+int request_path(const struct request *request, const char *key, char **path, struct error *err)
+{
+    return schema_normal_path(json_string_value(json_object_get(request->message, key)), path, err);
+}
+
+int request_dataset(struct store *store, const struct request *request, struct dataset **dataset,
+                    struct error *err)
+{
+    uint64_t id = 0;
+    if (request_number(request, "dataset", &id, err) != 0)
+        return -1;
+    *dataset = catalog_dataset(catalog_of(store), id);
+    return *dataset != NULL ? 0 : error_set(err, ERROR_NOT_FOUND, "the dataset was deleted");
+}
+
+int request_check_epoch(const struct store *store, const struct request *request, struct error *err)
+{
+    if (request->epoch == catalog_of(store)->epoch)
+        return 0;
+    return error_set(err, ERROR_STALE,
+                     "the store was rolled back, restored or started afresh after this producer "
+                     "opened it. Open it again, and ask what is missing");
+}
+
+int request_change(struct store *store, const struct request *request, struct records *records,
+                   enum urgency urgency, struct error *err)
+{
+    int result = 0;
+    if (records->count > 0)
+        result = request_check_epoch(store, request, err) == 0
+                     ? committer_change(store_committer(store), records, 0, urgency, err)
+                     : -1;
+    records_free(records);
+    return result;
+}
+
+int request_change_one(struct store *store, const struct request *request, struct record record,
+                       enum urgency urgency, struct error *err)
+{
+    struct records records = {0};
+    records_add(&records, record);
+    return request_change(store, request, &records, urgency, err);
+}
+
+void request_await_publish(struct store *store, struct request *request, enum trim_step trim)
+{
+    request->private.awaits_publish = true;
+    request->private.waiter.commit = catalog_of(store)->commit;
+    request->private.waiter.trim = trim;
+}
+
+/* A type that libhdf5 refuses would stop every later publish, so any but the plainest is tried. */
+int check_buildable(struct schema *schema, json_t *attrs, struct error *err)
+{
+    bool plain = schema == NULL || json_is_string(schema->type);
+    bool encoded = schema != NULL && type_is_encoded(schema->type);
+    const char *name;
+    json_t *value;
+    json_object_foreach (attrs, name, value) {
+        plain = plain && json_is_string(json_object_get(value, "type"));
+        encoded = encoded || type_is_encoded(json_object_get(value, "type"));
+    }
+    if (encoded) /* H5Tdecode trusts its bytes */
+        return error_set(err, ERROR_UNSUPPORTED, "only an adopted file can bring this type");
+    if (plain)
+        return 0;
+    return schema != NULL ? h5_check_schema(schema, err) : h5_check_attrs(attrs, err);
+}
+

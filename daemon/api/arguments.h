@@ -1,0 +1,38 @@
+/* What the handlers of requests have in common. Commit thread only. */
+#ifndef API_ARGUMENTS_H
+#define API_ARGUMENTS_H
+
+#include "daemon/api/api.h"
+
+static inline const struct catalog *catalog_of(const struct store *store)
+{
+    return committer_catalog(store_committer(store));
+}
+
+static inline struct room *room_of(const struct store *store)
+{
+    return committer_resources(store_committer(store))->room;
+}
+
+/* These read an argument of the message. The caller frees a path. */
+int request_number(const struct request *request, const char *key, uint64_t *number,
+                   struct error *err);
+int request_path(const struct request *request, const char *key, char **path, struct error *err);
+int request_dataset(struct store *store, const struct request *request, struct dataset **dataset,
+                    struct error *err);
+
+/* Fails unless the request is of the store's current epoch. */
+int request_check_epoch(const struct store *store, const struct request *request,
+                        struct error *err);
+/* Makes one commit of the records, if there are any and the epoch is right, and frees them. */
+int request_change(struct store *store, const struct request *request, struct records *records,
+                   enum urgency urgency, struct error *err);
+int request_change_one(struct store *store, const struct request *request, struct record record,
+                       enum urgency urgency, struct error *err);
+/* Holds the reply back until the file shows all commits so far, and has been trimmed if asked. */
+void request_await_publish(struct store *store, struct request *request, enum trim_step trim);
+
+/* Fails unless libhdf5 can build this dataset, or else these attributes. */
+int check_buildable(struct schema *schema, json_t *attrs, struct error *err);
+
+#endif

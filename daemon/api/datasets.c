@@ -1,0 +1,266 @@
+/* Requests that declare and describe datasets. */
+#include "daemon/api/handlers.h"
+
+#include "base/log.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+
+/* What one `define` would do. */
+struct declaration {
+    struct catalog *added; /* only to check the new names against each other */
+    struct records records;
+    uint32_t next_id;
+    uint64_t total;
+    uint64_t plain_bytes; /* of the new fixed shapes without compression */
+};
+
+static int check_total(struct store *store, struct declaration *declaration,
+                       const struct schema *schema, struct error *err)
+{
+    if (schema->grows)
+        return 0;
+    uint64_t count = schema_chunk_count(schema);
+    uint64_t end = catalog_chunk_end(catalog_of(store));
+    if (declaration->total != TOTAL_UNKNOWN && count != declaration->total)
+        return error_set(err, ERROR_MISMATCH,
+                         "dataset \"%s\" would have %" PRIu64 " chunks, but the run has %" PRIu64
+                         ". Store an array without chunks with store[name] = array",
+                         schema->name, count, declaration->total);
+    if (count < end)
+        return error_set(err, ERROR_MISMATCH,
+                         "dataset \"%s\" would have %" PRIu64 " chunks, but chunk %" PRIu64
+                         " is already stored",
+                         schema->name, count, end - 1);
+    declaration->total = count;
+    return 0;
+}
+
+/* Takes over the reference to `schema`. */
+static int declare_new(struct store *store, struct declaration *declaration, struct schema *schema,
+                       struct error *err)
+{
+    if (catalog_check_name(catalog_of(store), schema->name, err) != 0 ||
+        catalog_check_name(declaration->added, schema->name, err) != 0 ||
+        check_total(store, declaration, schema, err) != 0 ||
+        check_buildable(schema, NULL, err) != 0) {
+        schema_release(schema);
+        return -1;
+    }
+    uint32_t id = declaration->next_id++;
+    catalog_add(declaration->added, id, schema);
+    records_add(&declaration->records, (struct record){RECORD_DEFINE, id, .schema = schema});
+    if (schema_plain_mask(schema) == 0)
+        declaration->plain_bytes += schema->shape[0] * schema->row_size * schema->columns;
+    return 0;
+}
+
+/* A foreign file does not say how long its writer meant axis 0 to become, so a producer may. */
+static bool may_reshape(const struct schema *have, const struct schema *wanted)
+{
+    const json_t *most = json_object_get(json_object_get(have->json, "hdf5"), "max_shape");
+    return have->adopted && have->layout == wanted->layout &&
+           (have->grows != wanted->grows ||
+            (have->shape[0] != wanted->shape[0] && json_is_null(json_array_get(most, 0))));
+}
+
+/* Fixed shapes must agree, so the adopted ones that end where the run does are left to grow until
+ * they are declared too. The run's total is the new one. */
+static void change_total(struct store *store, struct declaration *declaration,
+                         const struct dataset *changed, const struct schema *reshaped)
+{
+    uint64_t total = reshaped->grows ? TOTAL_UNKNOWN : schema_chunk_count(reshaped);
+    if (changed->schema->grows || total == declaration->total)
+        return;
+    vec_foreach (at, &catalog_of(store)->datasets)
+        if (dataset_has_chunks(*at) && !(*at)->schema->grows &&
+            !may_reshape((*at)->schema, reshaped))
+            return;
+    /* These come first, since the same request may go on to give one of them its length. */
+    vec_foreach (at, &catalog_of(store)->datasets)
+        if (dataset_has_chunks(*at) && !(*at)->schema->grows && *at != changed)
+            vec_insert(&declaration->records, 0, (struct record){RECORD_RESHAPE, (*at)->id, .number = NO_NUMBER});
+    records_add(&declaration->records, (struct record){RECORD_TOTAL, .number = NO_NUMBER});
+    declaration->total = TOTAL_UNKNOWN;
+}
+
+static int declare_reshaped(struct store *store, struct declaration *declaration,
+                            const struct dataset *dataset, const struct schema *wanted,
+                            const json_t *definition, struct error *err)
+{
+    json_t *length = json_array_get(json_object_get(wanted->json, "shape"), 0);
+    struct schema *reshaped = NULL;
+    if (schema_reshape(dataset->schema, length, &reshaped, err) != 0)
+        return -1;
+    uint64_t end = ranges_end(&dataset->live_rows);
+    bool holds = reshaped->grows || end == reshaped->shape[0] ||
+                 (end < reshaped->shape[0] && end % reshaped->chunk_rows == 0);
+    int result = schema_check_same(holds ? reshaped : dataset->schema, wanted, definition, err);
+    if (result == 0) {
+        change_total(store, declaration, dataset, reshaped);
+        result = check_total(store, declaration, reshaped, err);
+    }
+    if (result == 0)
+        records_add(&declaration->records, (struct record){RECORD_RESHAPE, dataset->id, .number = reshaped->grows ? NO_NUMBER : reshaped->shape[0]});
+    schema_release(reshaped);
+    return result;
+}
+
+static int declare(struct store *store, struct declaration *declaration, const json_t *definition,
+                   struct error *err)
+{
+    struct schema *schema = NULL;
+    if (schema_plan(definition, &schema, err) != 0)
+        return -1;
+    if (schema->layout == LAYOUT_WHOLE) {
+        error_format(err, ERROR_MISMATCH, "a whole array is stored, not declared");
+        return schema_abandon(&schema, err);
+    }
+    const struct dataset *have = catalog_find(catalog_of(store), schema->name);
+    if (have != NULL) {
+        int result = may_reshape(have->schema, schema)
+                         ? declare_reshaped(store, declaration, have, schema, definition, err)
+                         : schema_check_same(have->schema, schema, definition, err);
+        schema_release(schema);
+        return result;
+    }
+    if (declare_new(store, declaration, schema, err) != 0)
+        return -1;
+    struct schema *spans = NULL;
+    if (schema->layout == LAYOUT_RAGGED && (schema_plan_spans(schema, &spans, err) != 0 ||
+                                            declare_new(store, declaration, spans, err) != 0))
+        return error_wrap(err, "the spans of the ragged dataset \"%s\"", schema->name);
+    return 0;
+}
+
+static void warn_if_too_large(struct store *store, struct request *request, uint64_t size)
+{
+    uint64_t free_bytes = size > 0 ? room_free_disk(room_of(store)) : UINT64_MAX;
+    if (size <= free_bytes)
+        return;
+    char *text = text_format("%s: the declared shape needs %s, but the disk has only %s free. "
+                             "Chunks will be refused once it is full",
+                             store_path(store), text_size(size).text, text_size(free_bytes).text);
+    log_line("%s", text);
+    json_object_set_new(request->reply, "notices", json_pack("[o]", text_json(text)));
+    free(text);
+}
+
+static bool has_chunked_datasets(const struct catalog *catalog)
+{
+    vec_foreach (dataset, &catalog->datasets)
+        if (dataset_has_chunks(*dataset))
+            return true;
+    return false;
+}
+
+/* A new dataset makes every chunk incomplete, but must not lay finished values open to a put. */
+static void protect_complete_chunks(const struct catalog *catalog, struct records *records)
+{
+    struct ranges complete = catalog_restorable_chunks(catalog);
+    vec_foreach (dataset, &catalog->datasets)
+        if (complete.count > 0 && dataset_has_chunks(*dataset))
+            records_add(records, (struct record){RECORD_PROTECT, (*dataset)->id, .ranges = complete});
+    vec_free(&complete);
+}
+
+int serve_define(struct store *store, struct request *request, struct error *err)
+{
+    const json_t *definitions = json_object_get(request->message, "datasets");
+    if (!json_is_array(definitions))
+        return error_set(err, ERROR_MISMATCH, "\"datasets\" must be a list");
+    struct declaration declaration = {catalog_new(0), {0}, catalog_of(store)->next_id,
+                                      catalog_total(catalog_of(store)), 0};
+    int result = 0;
+    for (size_t i = 0; result == 0 && i < json_array_size(definitions); i++)
+        result = declare(store, &declaration, json_array_get(definitions, i), err);
+    if (result == 0 && declaration.added->datasets.count > 0 &&
+        json_is_true(json_object_get(request->message, "first")) &&
+        has_chunked_datasets(catalog_of(store)))
+        result = error_set(err, ERROR_MISMATCH,
+                           "there is no dataset \"%s\". Declare it with require_dataset",
+                           declaration.added->datasets.items[0]->schema->name);
+    if (declaration.added->datasets.count > 0)
+        protect_complete_chunks(catalog_of(store), &declaration.records);
+    catalog_free(declaration.added);
+    if (result == 0)
+        result = request_change(store, request, &declaration.records, ORDINARY, err);
+    records_free(&declaration.records);
+    if (result == 0)
+        warn_if_too_large(store, request, declaration.plain_bytes);
+    return result;
+}
+
+static json_t *describe(const struct dataset *dataset, uint64_t total)
+{
+    const struct schema *schema = dataset->schema;
+    json_t *description = json_deep_copy(schema->json); /* the reply goes to another thread */
+    char *dtype = type_name(schema->type);
+    json_object_del(description, "hdf5");
+    json_object_update_missing_new(
+        description,
+        json_pack("{sI ss sI sb sb sn so so}", "id", (json_int_t)dataset->id, "dtype", dtype,
+                  "length", (json_int_t)catalog_length(dataset, total), "shared", 0, "spans", 0,
+                  "compression", "type", json_deep_copy(schema->type), "shape",
+                  status_shape(dataset, total)));
+    free(dtype);
+    return description;
+}
+
+int reply_define(struct store *store, struct request *request, struct error *err)
+{
+    const json_t *definitions = json_object_get(request->message, "datasets");
+    json_t *descriptions = json_array();
+    json_object_set_new(request->reply, "datasets", descriptions);
+    json_object_update_missing_new(request->reply, json_pack("{s[]}", "notices"));
+    uint64_t total = catalog_total(catalog_of(store));
+    for (size_t i = 0; i < json_array_size(definitions); i++) {
+        char *name = NULL;
+        const json_t *given = json_object_get(json_array_get(definitions, i), "name");
+        if (schema_normal_path(json_string_value(given), &name, err) != 0)
+            return -1;
+        const struct dataset *dataset = catalog_find(catalog_of(store), name);
+        free(name);
+        if (dataset == NULL)
+            return error_set(err, ERROR_NOT_FOUND, "the dataset was deleted meanwhile");
+        json_array_append_new(descriptions, describe(dataset, total));
+    }
+    return 0;
+}
+
+int reply_plan(struct store *store, struct request *request, struct error *err)
+{
+    struct schema *schema = NULL;
+    if (schema_plan(json_object_get(request->message, "dataset"), &schema, err) != 0)
+        return -1;
+    struct dataset *dataset = dataset_new(0, schema);
+    json_object_set_new(request->reply, "dataset",
+                        describe(dataset, catalog_total(catalog_of(store))));
+    dataset_destroy(dataset);
+    return 0;
+}
+
+int reply_describe(struct store *store, struct request *request, struct error *err)
+{
+    char *name = NULL;
+    if (!json_is_string(json_object_get(request->message, "name")))
+        name = memory_string("");
+    else if (request_path(request, "name", &name, err) != 0)
+        return -1;
+    json_t *datasets = json_array();
+    json_t *groups = json_array();
+    uint64_t total = catalog_total(catalog_of(store));
+    vec_foreach (dataset, &catalog_of(store)->datasets)
+        if (path_is_within((*dataset)->schema->name, name))
+            json_array_append_new(datasets, describe(*dataset, total));
+    const char *path;
+    json_t *attrs;
+    json_object_foreach (catalog_of(store)->groups, path, attrs)
+        if (*path != '\0' && path_is_within(path, name))
+            json_array_append_new(groups, json_string(path));
+    json_object_set_new(request->reply, "datasets", datasets);
+    json_object_set_new(request->reply, "groups", groups);
+    free(name);
+    return 0;
+}
+

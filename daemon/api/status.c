@@ -1,0 +1,180 @@
+/* Requests that only report. */
+#include "daemon/api/handlers.h"
+
+#include "base/text.h"
+#include "daemon/api/advice.h"
+#include "daemon/api/notes.h"
+
+static json_t *total_json(uint64_t total)
+{
+    return total != TOTAL_UNKNOWN ? number_json(total) : json_null();
+}
+
+int reply_hello(struct store *store, struct request *request, struct error *err)
+{
+    (void)err;
+    return json_object_update_new(request->reply,
+                                  json_pack("{so so}", "epoch", number_json(catalog_of(store)->epoch),
+                                            "notices", notes_notices(store_context(store))));
+}
+
+json_t *status_shape(const struct dataset *dataset, uint64_t total)
+{
+    const struct schema *schema = dataset->schema;
+    json_t *shape = json_array();
+    for (unsigned axis = 0; axis < schema->rank; axis++)
+        json_array_append_new(
+            shape, number_json(axis == 0 ? catalog_length(dataset, total) : schema->shape[axis]));
+    return shape;
+}
+
+static uint64_t decoded_size(const json_t *base64)
+{
+    size_t digits = json_is_string(base64) ? strcspn(json_string_value(base64), "=") : 0;
+    return digits * 3 / 4;
+}
+
+/* In its tiles, or else in the header. */
+static uint64_t dataset_bytes(const struct dataset *dataset)
+{
+    const json_t *value = dataset->schema->value;
+    const json_t *items = json_object_get(value, "items");
+    uint64_t bytes = dataset->stored_bytes + decoded_size(json_object_get(value, "data"));
+    for (size_t i = 0; i < json_array_size(items); i++)
+        bytes += decoded_size(json_array_get(items, i));
+    return bytes;
+}
+
+static json_t *dataset_status(const struct dataset *dataset, uint64_t total)
+{
+    char *dtype = type_name(dataset->schema->type);
+    json_t *status = json_pack("{so so ss so so so}", "id", number_json(dataset->id), "shape",
+                               status_shape(dataset, total), "dtype", dtype, "rows",
+                               json_deep_copy(json_object_get(dataset->schema->json, "rows")),
+                               "committed", number_json(ranges_size(&dataset->chunks)), "bytes",
+                               number_json(dataset_bytes(dataset)));
+    free(dtype);
+    return status;
+}
+
+static json_t *progress(const struct catalog *catalog)
+{
+    uint64_t total = catalog_total(catalog);
+    struct ranges complete = catalog_complete_chunks(catalog);
+    struct ranges missing = ranges_gaps(&complete, catalog_known_chunks(catalog));
+    bool finished = total != TOTAL_UNKNOWN && missing.count == 0;
+    uint64_t next = missing.count > 0 ? missing.items[0].start : ranges_end(&complete);
+    json_t *json = json_pack("{so so so so sb}", "total", total_json(total), "committed",
+                             number_json(ranges_size(&complete)), "next",
+                             finished ? json_null() : number_json(next), "missing",
+                             ranges_to_json(&missing), "complete", finished);
+    vec_free(&complete);
+    vec_free(&missing);
+    return json;
+}
+
+static json_t *backlog(struct store *store)
+{
+    struct space_report space = room_reclaim(room_of(store)).space;
+    uint64_t shown = publisher_report(store_publisher(store))->live.commit;
+    return json_pack("{so so}", "unpublished", number_json(catalog_of(store)->commit - shown),
+                     "dead_bytes", number_json(space.dying + space.dead));
+}
+
+/* Adds a line to `notices` for whatever holds publishes or the reuse of space back. */
+static void explain_backlog(struct store *store, json_t *notices)
+{
+    struct room_report report = room_reclaim(room_of(store));
+    struct error setback = {0};
+    char *text = NULL;
+    if (publisher_check(store_publisher(store), &setback) != 0) {
+        advice_add(&setback, store_path(store), NULL);
+        text = setback.message;
+    } else if (report.readers_undetectable && report.space.dead > 0) {
+        text = text_format("%s: %s of dead space cannot be reused, because readers cannot be "
+                           "detected. That needs file leases, and the file must be this user's",
+                           store_path(store), text_size(report.space.dead).text);
+    } else if (publisher_is_pinned(&report)) {
+        text = text_format("%s: a reader that keeps the file open pins %s of old headers, so the "
+                           "file shows new chunks only every %.0f s. Close it to catch up",
+                           store_path(store), text_size(report.space.dead_headers).text, PINNED_PUBLISH_SECONDS);
+    }
+    if (text != NULL)
+        json_array_append_new(notices, text_json(text));
+    free(text);
+}
+
+int reply_status(struct store *store, struct request *request, struct error *err)
+{
+    (void)err;
+    const struct catalog *catalog = catalog_of(store);
+    uint64_t total = catalog_total(catalog);
+    uint64_t bytes = 0;
+    json_t *datasets = json_object();
+    vec_foreach (dataset, &catalog->datasets) {
+        json_object_set_new(datasets, (*dataset)->schema->name, dataset_status(*dataset, total));
+        bytes += dataset_bytes(*dataset);
+    }
+    json_t *notices = notes_notices(store_context(store));
+    explain_backlog(store, notices);
+    json_t *fingerprint = catalog->fingerprint != NULL
+                              ? json_loads(catalog->fingerprint, JSON_DECODE_ANY, NULL)
+                              : NULL;
+    if (fingerprint == NULL && catalog->fingerprint != NULL) /* such as an integer past 64 bits */
+        fingerprint = json_string(catalog->fingerprint);
+    json_object_set_new(request->reply, "store", text_json(store_path(store)));
+    json_object_update_new(request->reply, progress(catalog));
+    json_object_update_new(request->reply, backlog(store));
+    return json_object_update_new(
+        request->reply,
+        json_pack("{so so so so so? so}", "datasets", datasets, "bytes", number_json(bytes),
+                  "epoch", number_json(catalog->epoch), "undo", number_json(catalog->shelves),
+                  "fingerprint", fingerprint, "notices", notices));
+}
+
+int reply_chunks(struct store *store, struct request *request, struct error *err)
+{
+    struct dataset *dataset = NULL;
+    if (json_is_integer(json_object_get(request->message, "dataset")) &&
+        request_dataset(store, request, &dataset, err) != 0)
+        return -1;
+    struct ranges committed =
+        dataset != NULL ? ranges_copy(&dataset->chunks) : catalog_complete_chunks(catalog_of(store));
+    bool whole = dataset != NULL && !dataset_has_chunks(dataset);
+    struct ranges missing =
+        ranges_gaps(&committed, whole ? (struct range){0, dataset->schema->value == NULL}
+                                      : catalog_known_chunks(catalog_of(store)));
+    json_object_update_new(request->reply, json_pack("{so so so so}", "total",
+                                                     total_json(catalog_total(catalog_of(store))),
+                                                     "committed", ranges_to_json(&committed),
+                                                     "missing", ranges_to_json(&missing), "epoch",
+                                                     number_json(catalog_of(store)->epoch)));
+    vec_free(&committed);
+    vec_free(&missing);
+    return 0;
+}
+
+int reply_stats(struct store *store, struct request *request, struct error *err)
+{
+    (void)err;
+    json_t *datasets = json_object();
+    vec_foreach (at, &catalog_of(store)->datasets) {
+        const struct dataset *dataset = *at;
+        json_object_set_new(datasets, dataset->schema->name,
+                            json_pack("{so so so sf so}", "bytes",
+                                      number_json(dataset->counted.bytes), "commits",
+                                      number_json(dataset->counted.commits), "rejections",
+                                      number_json(dataset->counted.rejections), "commit_seconds",
+                                      dataset->counted.commit_seconds, "stored_bytes",
+                                      number_json(dataset->stored_bytes)));
+    }
+    const struct committer_counts *counts = committer_counts(store_committer(store));
+    json_t *whole = json_pack("{so so so so}", "bytes", number_json(counts->bytes), "groups",
+                              number_json(counts->groups), "publishes",
+                              number_json(publisher_report(store_publisher(store))->publishes),
+                              "sync_seconds", histogram_json(&counts->sync_seconds));
+    json_object_update_new(whole, notes_counts(store_context(store)));
+    json_object_update_new(whole, backlog(store));
+    return json_object_update_new(request->reply,
+                                  json_pack("{so so}", "store", whole, "datasets", datasets));
+}

@@ -1,0 +1,61 @@
+/* Asserts that all which a catalog keeps twice, for speed, agrees. */
+#include "daemon/catalog/record.h"
+
+#include <assert.h>
+
+static void assert_same(struct ranges *derived, const struct ranges *kept)
+{
+    assert(derived->count == kept->count);
+    assert(kept->count == 0 ||
+           memcmp(derived->items, kept->items, kept->count * sizeof *kept->items) == 0);
+    vec_free(derived);
+}
+
+static void audit_slots(const struct catalog *catalog, const struct dataset *dataset)
+{
+    struct ranges chunks = {0};
+    struct ranges kept_rows = ranges_copy(&dataset->remnant_rows);
+    struct ranges live_rows = ranges_copy(&dataset->remnant_rows);
+    ranges_remove_all(&live_rows, &dataset->shelved_remnant_rows);
+    const struct slot *slot;
+    table_foreach (slot, chunk, &dataset->slots, 0, UINT64_MAX) {
+        assert(slot->shelf <= catalog->shelves);
+        assert(!ranges_touch(&kept_rows, slot_rows(slot)) && "two chunks share a row");
+        ranges_add(&kept_rows, slot_rows(slot));
+        if (slot->shelf == 0) {
+            ranges_add(&live_rows, slot_rows(slot));
+            ranges_add(&chunks, (struct range){chunk, chunk + 1});
+        }
+    }
+    assert_same(&chunks, &dataset->chunks);
+    assert_same(&kept_rows, &dataset->kept_rows);
+    assert_same(&live_rows, &dataset->live_rows);
+}
+
+static void audit_tiles(const struct dataset *dataset, struct ranges *occupied)
+{
+    uint64_t size = 0;
+    const struct tile *tile;
+    table_foreach (tile, number, &dataset->tiles, 0, UINT64_MAX) {
+        struct range bytes = {tile->address, tile->address + tile->size};
+        assert(!ranges_touch(occupied, bytes) && "I1: two tiles share a byte");
+        assert(ranges_touch(&dataset->kept_rows, schema_tile_rows(dataset->schema, number)));
+        ranges_add(occupied, bytes);
+        size += tile->size;
+    }
+    assert(size == dataset->stored_bytes);
+}
+
+void catalog_audit(const struct catalog *catalog)
+{
+    struct ranges occupied = {0};
+    vec_foreach (dataset, &catalog->datasets) {
+        assert((*dataset)->id < catalog->next_id);
+        assert(catalog_dataset(catalog, (*dataset)->id) == *dataset);
+        assert(catalog_find(catalog, (*dataset)->schema->name) == *dataset);
+        audit_slots(catalog, *dataset);
+        audit_tiles(*dataset, &occupied);
+    }
+    assert(record_check(catalog, &(struct error){0}) == 0 && "I3: a chunk lacks a tile");
+    vec_free(&occupied);
+}

@@ -1,0 +1,93 @@
+/* The committer owns the catalog and the manifest, and makes changes durable. It is the commit
+ * thread's, unless a function says otherwise.
+ *
+ * Changes gather in a *group*, which shares one pair of syncs and one line of the manifest. A
+ * change first makes sure of its room, and may still be rejected. Then its records go to the
+ * catalog and into the group, and only the disk can fail it. So the catalog runs ahead of the disk
+ * until committer_sync has returned, and nobody may be told anything of it before then (I2). If
+ * that sync fails the catalog cannot be taken back, which is one reason why the store fails for
+ * good (I6). */
+#ifndef STORE_COMMITTER_H
+#define STORE_COMMITTER_H
+
+#include "base/histogram.h"
+#include "daemon/store/failure.h"
+#include "daemon/store/room.h"
+#include "daemon/store/tile_cache.h"
+
+struct history;
+struct manifest;
+
+/* What the parts of an open store have in common. None of these pointers ever changes. */
+struct resources {
+    struct file *data;
+    struct room *room;
+    struct workers *workers;
+    struct failure *failure;
+    struct waker *waker;
+};
+
+enum urgency {
+    ORDINARY,
+    URGENT, /* it frees space, publishes or stops, so it may use the margin of a full disk */
+};
+
+struct committer_counts {
+    uint64_t bytes, groups;
+    struct histogram sync_seconds;
+};
+
+/* Takes over the history's catalog. `tile_memory` is for the shared tiles that are being filled. */
+struct committer *committer_new(const struct resources *resources, struct manifest *manifest,
+                                struct history *history, uint64_t tile_memory,
+                                uint64_t compaction_floor);
+void committer_free(struct committer *committer);
+
+/* These two are for any thread. */
+const struct resources *committer_resources(const struct committer *committer);
+bool committer_is_writing(const struct committer *committer);
+
+const struct catalog *committer_catalog(const struct committer *committer);
+struct tile_cache *committer_tiles(struct committer *committer);
+const struct committer_counts *committer_counts(const struct committer *committer);
+
+/* Records that the file is being written, once. That must come before any write to it. */
+int committer_begin_writing(struct committer *committer, struct error *err);
+/* Makes sure that `size` more bytes of records, and a result, can join the group. */
+int committer_prepare(struct committer *committer, uint64_t size, enum urgency urgency,
+                      struct error *err);
+/* Has committer_prepare allow for so many more results, until it is told otherwise. */
+void committer_expect_results(struct committer *committer, size_t count);
+/* Fails unless the disk can take `size` more bytes of shared tiles with the group. */
+int committer_prepare_tiles(struct committer *committer, uint64_t size, struct error *err);
+
+/* A commit, once it is prepared, is the records between these two. */
+void committer_begin_commit(struct committer *committer);
+void committer_end_commit(struct committer *committer);
+/* Applies a record that is known to suit the catalog, and adds it to the group. */
+void committer_add(struct committer *committer, struct record record);
+/* All of those steps, for a list of records. `more` bytes of records will follow in that commit. */
+int committer_change(struct committer *committer, const struct records *records, uint64_t more,
+                     enum urgency urgency, struct error *err);
+/* How many records the group has. */
+size_t committer_group_size(const struct committer *committer);
+
+/* Says that the group's records name data that was written, of which users sent `bytes`. */
+void committer_note_data(struct committer *committer, uint64_t bytes);
+/* A shared tile is new until a durable record names it. I1 does not yet hold for its bytes. */
+void committer_note_new_tile(struct committer *committer, const struct tile *tile);
+bool committer_tile_is_new(const struct committer *committer, const struct tile *tile);
+
+/* Makes the group durable and begins the next, or fails the store. */
+int committer_sync(struct committer *committer, struct error *err);
+/* I6: fails the store if a file was deleted, replaced or cut, or the manifest changed. */
+int committer_check_files(struct committer *committer, struct error *err);
+/* Between groups: rewrites the manifest if it has outgrown its catalog. */
+void committer_compact(struct committer *committer, const struct header *live);
+/* The last group: gives the file its permissions back, and records the clean stop. */
+int committer_stop(struct committer *committer, struct error *err);
+
+/* Aborts unless the catalog is consistent. */
+void committer_audit(const struct committer *committer);
+
+#endif

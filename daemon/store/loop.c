@@ -1,0 +1,201 @@
+#include "daemon/store/loop.h"
+
+#include <assert.h>
+#include <pthread.h>
+
+/* A full window then spans several groups, so a producer sends on while one is synced. */
+#define GROUP_LIMIT 1024
+
+struct loop {
+    struct committer *committer;
+    struct publisher *publisher;
+    struct waiters *waiters;
+    const struct resources *resources;
+
+    /* The commit thread's. It hands calls back in batches, so as to wake the owner seldom. */
+    struct link in_group, batch;
+    double synced_at;
+
+    pthread_mutex_t lock; /* for the rest */
+    struct link submitted, returned;
+    double busy_since;
+};
+
+static double now(const struct loop *loop)
+{
+    struct io *io = loop->resources->data->io;
+    return io->now(io);
+}
+
+/* With the lock. */
+static bool next_is_ready(struct loop *loop)
+{
+    return !list_empty(&loop->submitted) &&
+           upload_is_written(((struct store_call *)loop->submitted.next)->upload);
+}
+
+void loop_submit(struct loop *loop, struct store_call *call)
+{
+    assert(worker_is(WORKER_NONE));
+    call->submitted_at = now(loop);
+    upload_note_submitted(call->upload);
+    list_init(&call->link);
+    pthread_mutex_lock(&loop->lock);
+    bool is_next = list_empty(&loop->submitted);
+    list_append(&loop->submitted, &call->link);
+    bool is_ready = is_next && next_is_ready(loop);
+    pthread_mutex_unlock(&loop->lock);
+    if (is_ready) /* or else the last write of its upload does this, or the step before it */
+        workers_nudge_commit(loop->resources->workers);
+}
+
+void loop_collect(struct loop *loop, struct link *calls)
+{
+    pthread_mutex_lock(&loop->lock);
+    list_append_all(calls, &loop->returned);
+    pthread_mutex_unlock(&loop->lock);
+}
+
+double loop_busy_seconds(struct loop *loop)
+{
+    pthread_mutex_lock(&loop->lock);
+    /* A call that waits for a hung write counts too. */
+    double since = loop->busy_since;
+    if (since == 0 && !list_empty(&loop->submitted))
+        since = ((struct store_call *)loop->submitted.next)->submitted_at;
+    pthread_mutex_unlock(&loop->lock);
+    return since > 0 ? now(loop) - since : 0;
+}
+
+void loop_join_group(struct loop *loop, struct store_call *call)
+{
+    assert(worker_is(WORKER_COMMIT));
+    list_append(&loop->in_group, &call->link);
+}
+
+double loop_seconds_since_submit(const struct loop *loop, const struct store_call *call)
+{
+    return loop->synced_at - call->submitted_at;
+}
+
+static void hand_back(struct loop *loop, struct link *calls)
+{
+    if (list_empty(calls))
+        return;
+    pthread_mutex_lock(&loop->lock);
+    list_append_all(&loop->returned, calls);
+    pthread_mutex_unlock(&loop->lock);
+    waker_wake(loop->resources->waker);
+}
+
+void loop_return(struct loop *loop, struct store_call *call)
+{
+    if (worker_is(WORKER_COMMIT)) {
+        list_append(&loop->batch, &call->link);
+        return;
+    }
+    struct link alone;
+    list_init(&alone);
+    list_append(&alone, &call->link);
+    hand_back(loop, &alone);
+}
+
+static void set_busy_since(struct loop *loop, double since)
+{
+    pthread_mutex_lock(&loop->lock);
+    loop->busy_since = since;
+    pthread_mutex_unlock(&loop->lock);
+}
+
+static void take_ready_calls(struct loop *loop, struct link *calls)
+{
+    pthread_mutex_lock(&loop->lock);
+    for (int count = 0; count < GROUP_LIMIT && next_is_ready(loop); count++)
+        list_append(calls, loop->submitted.next);
+    bool any_left = next_is_ready(loop);
+    pthread_mutex_unlock(&loop->lock);
+    if (any_left)
+        workers_nudge_commit(loop->resources->workers);
+}
+
+static void commit_group(struct loop *loop, struct link *calls)
+{
+    for (struct store_call *call; (call = (struct store_call *)list_take_first(calls)) != NULL;) {
+        call->serve(call);
+        upload_free(call->upload);
+        call->upload = NULL;
+        loop_join_group(loop, call);
+    }
+    struct error err = {0};
+    const struct error *failure = committer_sync(loop->committer, &err) == 0 ? NULL : &err;
+    loop->synced_at = now(loop);
+    for (struct store_call *call;
+         (call = (struct store_call *)list_take_first(&loop->in_group)) != NULL;)
+        call->conclude(call, failure);
+    error_clear(&err);
+    hand_back(loop, &loop->batch);
+}
+
+static void publish(struct loop *loop)
+{
+    publisher_switch(loop->publisher);
+    waiters_tell(loop->waiters);
+    hand_back(loop, &loop->batch);
+    publisher_start_if_due(loop->publisher, waiters_any(loop->waiters));
+    waiters_tell(loop->waiters); /* if it could not start */
+    hand_back(loop, &loop->batch);
+    const struct publisher_report *report = publisher_report(loop->publisher);
+    if (report->live_is_sound)
+        committer_compact(loop->committer, &report->live);
+}
+
+static double idle_seconds(void *context)
+{
+    struct loop *loop = context;
+    return publisher_due_at(loop->publisher, waiters_any(loop->waiters)) - now(loop);
+}
+
+static bool step(void *context)
+{
+    struct loop *loop = context;
+    struct link jobs;
+    struct link calls;
+    list_init(&jobs);
+    list_init(&calls);
+    workers_take_commit_jobs(loop->resources->workers, &jobs);
+    take_ready_calls(loop, &calls);
+    if (list_empty(&jobs) && list_empty(&calls) && idle_seconds(loop) > 0)
+        return false;
+
+    set_busy_since(loop, now(loop));
+    for (struct job *job; (job = (struct job *)list_take_first(&jobs)) != NULL;)
+        job->run(job);
+    waiters_tell(loop->waiters); /* of a failed build. The new calls deserve a new try. */
+    commit_group(loop, &calls);
+    publish(loop);
+    set_busy_since(loop, 0);
+    return true;
+}
+
+struct loop *loop_new(struct committer *committer, struct publisher *publisher,
+                      struct waiters *waiters)
+{
+    struct loop *loop = memory_zeroed(sizeof *loop);
+    *loop =
+        (struct loop){committer, publisher, waiters, .resources = committer_resources(committer)};
+    pthread_mutex_init(&loop->lock, NULL);
+    list_init(&loop->in_group);
+    list_init(&loop->batch);
+    list_init(&loop->submitted);
+    list_init(&loop->returned);
+    workers_set_commit_work(loop->resources->workers,
+                            (struct commit_work){step, idle_seconds, loop});
+    return loop;
+}
+
+void loop_free(struct loop *loop)
+{
+    assert(list_empty(&loop->submitted) && !waiters_any(loop->waiters));
+    pthread_mutex_destroy(&loop->lock);
+    free(loop);
+}

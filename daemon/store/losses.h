@@ -1,0 +1,17 @@
+/* Finds the chunks that a file has lost: by being cut, or by being an older copy. Both functions
+ * fail if a read does. */
+#ifndef STORE_LOSSES_H
+#define STORE_LOSSES_H
+
+#include "base/file.h"
+#include "daemon/catalog/record.h"
+
+/* Adds to `drops` the chunks that lie past the end of the file, and those written after the commit
+ * `since` that do not match their checksums. `*description` names the committed ones, or is NULL;
+ * the caller frees it either way. */
+int losses_find(struct file *data, struct catalog *catalog, uint64_t since, struct records *drops,
+                char **description, struct error *err);
+/* Finds whether most of a small sample of the data, if there is any, matches its checksums. */
+int losses_sample(struct file *data, struct catalog *catalog, bool *matches, struct error *err);
+
+#endif

@@ -1,0 +1,47 @@
+/* How to open a store. */
+#ifndef STORE_OPTIONS_H
+#define STORE_OPTIONS_H
+
+#include "base/io.h"
+#include "daemon/catalog/catalog.h"
+
+#define DEFAULT_MEMORY (64 * MIB)
+#define MINIMUM_MEMORY (8 * MIB)
+
+/* What the attributes of a file say, as libhdf5 reads them. */
+struct file_identity {
+    bool readable; /* libhdf5 opens it and reads all of its metadata */
+    bool marked;   /* it has a store id and a commit number */
+    uint64_t store_id, commit;
+};
+
+struct store_options {
+    const char *path;
+    struct io *io;
+    uint64_t memory;           /* for array bytes on their way to the disk */
+    bool create;               /* if there is no file */
+    bool overwrite;            /* make a new store in place of whatever is not a sound one */
+    bool repair;               /* publish over a damaged header, if a sample of the data is ours */
+    bool examined;             /* start_examine has just taken that sample */
+    bool discard_edits;        /* publish over another program's edit too */
+    bool stepped;              /* start no threads: the owner calls store_step */
+    uint64_t compaction_floor; /* a manifest smaller than this is left alone; 0 for the default */
+
+    /* The calls that parse a file which we may not have written. Either may be NULL: no file is
+     * then readable, or adopted.
+     *
+     * `adopt` gives a catalog of the file as it is: for a file without a manifest if `take_foreign`
+     * is set, with `old` NULL, and for a store that another program has edited. It adds lines
+     * for the user to `notices`. The store sets the id, commit, epoch and foreign_end. */
+    void (*identify)(const char *path, struct file_identity *identity);
+    int (*adopt)(void *context, const char *path, const struct catalog *old,
+                 struct catalog **catalog, json_t *notices, struct error *err);
+    void *adopt_context;
+    bool take_foreign;
+
+    /* I8: is told, in the form of an error, whatever a start finds or mends. api_open sets both. */
+    void (*notice)(void *context, const struct error *notice);
+    void *notice_context;
+};
+
+#endif

@@ -1,0 +1,272 @@
+#include "daemon/store/publisher.h"
+
+#include "base/log.h"
+#include "daemon/store/build.h"
+#include "daemon/store/workers.h"
+
+#include <assert.h>
+#include <math.h>
+
+/* Publishes take this share of the time, once they have used up a first allowance. */
+#define TIME_SHARE 0.05
+#define ALLOWANCE_SECONDS 0.05
+#define RETRY_SECONDS 2.0
+
+enum pace {
+    PACE_STEADY,
+    PACE_HURRIED,  /* for a start or a stop, which tries once */
+    PACE_GIVEN_UP, /* that try has failed */
+};
+
+struct publisher {
+    struct job job; /* goes to the build thread and back */
+    struct committer *committer;
+    const struct resources *resources;
+    struct publisher_report report;
+    struct build build; /* the build thread's while it has the job */
+    struct error setback;
+    bool setback_is_new;
+
+    enum pace pace;
+    double started_at, recorded_at, failed_at;
+    double looked_at; /* for readers */
+    /* The time that publishes have taken, less their share of the time up to `spent_at`. */
+    double spent, spent_at;
+};
+
+struct publisher *publisher_new(struct committer *committer, const struct header *live,
+                                bool live_is_sound)
+{
+    struct publisher publisher = {.committer = committer,
+                                  .resources = committer_resources(committer),
+                                  .report = {PUBLISHER_IDLE, *live, live_is_sound, 0}};
+    return memory_copy(&publisher, sizeof publisher);
+}
+
+void publisher_free(struct publisher *publisher)
+{
+    assert(publisher->report.state == PUBLISHER_IDLE);
+    error_clear(&publisher->setback);
+    free(publisher);
+}
+
+static double now(const struct publisher *publisher)
+{
+    struct io *io = publisher->resources->data->io;
+    return io->now(io);
+}
+
+static bool has_failed(const struct publisher *publisher)
+{
+    return failure_get(publisher->resources->failure) != NULL;
+}
+
+const struct publisher_report *publisher_report(const struct publisher *publisher)
+{
+    assert(worker_is(WORKER_COMMIT));
+    return &publisher->report;
+}
+
+bool publisher_shows(const struct publisher *publisher, uint64_t commit)
+{
+    return publisher->report.live_is_sound && publisher->report.live.commit >= commit;
+}
+
+static bool is_behind(const struct publisher *publisher)
+{
+    return !publisher_shows(publisher, committer_catalog(publisher->committer)->commit);
+}
+
+static uint64_t waste_limit(const struct room_report *report)
+{
+    return MAX(16 * MIB, report->space.used / 100);
+}
+
+bool publisher_is_pinned(const struct room_report *report)
+{
+    return report->space.dead_headers > waste_limit(report);
+}
+
+double publisher_due_at(const struct publisher *publisher, bool awaited)
+{
+    if (publisher->report.state != PUBLISHER_IDLE || !is_behind(publisher) ||
+        !committer_is_writing(publisher->committer) || has_failed(publisher))
+        return INFINITY;
+    if (awaited || publisher->pace == PACE_HURRIED)
+        return 0;
+    if (publisher->pace == PACE_GIVEN_UP)
+        return INFINITY;
+    if (publisher->setback.code != ERROR_NONE)
+        return publisher->failed_at + RETRY_SECONDS;
+    struct room_report report = room_report(publisher->resources->room);
+    if (publisher_is_pinned(&report)) {
+        double look_again = fmax(publisher->started_at, publisher->looked_at) + 1;
+        return fmin(look_again, publisher->started_at + PINNED_PUBLISH_SECONDS);
+    }
+    if (report.space.dying > waste_limit(&report) && report.space.dead == 0)
+        return 0; /* only a publish lets replaced tiles be reused */
+    return publisher->spent_at + (publisher->spent - ALLOWANCE_SECONDS) / TIME_SHARE;
+}
+
+static void spend(struct publisher *publisher, double seconds)
+{
+    double earned = (now(publisher) - publisher->spent_at) * TIME_SHARE;
+    publisher->spent = fmax(0, publisher->spent - earned) + seconds;
+    publisher->spent_at = now(publisher);
+}
+
+int publisher_check(const struct publisher *publisher, struct error *err)
+{
+    if (publisher->setback.code == ERROR_NONE)
+        return 0;
+    error_assign(err, &publisher->setback);
+    return error_wrap(err, "%s: every commit is safe, but the file does not show the latest yet",
+                      publisher->resources->data->path);
+}
+
+static void suffer_setback(struct publisher *publisher, const struct error *why)
+{
+    bool is_first = publisher->setback.code == ERROR_NONE && !has_failed(publisher);
+    error_assign(&publisher->setback, why);
+    publisher->setback_is_new = true;
+    publisher->failed_at = now(publisher);
+    if (publisher->pace == PACE_HURRIED)
+        publisher->pace = PACE_GIVEN_UP;
+    struct error explained = {0};
+    if (is_first && publisher_check(publisher, &explained) != 0)
+        log_line("%s", explained.message);
+    error_clear(&explained);
+}
+
+const struct error *publisher_take_setback(struct publisher *publisher)
+{
+    bool is_new = publisher->setback_is_new;
+    publisher->setback_is_new = false;
+    return is_new ? &publisher->setback : NULL;
+}
+
+/* The room that the build has left over is the spare again. */
+static void end_build(struct publisher *publisher)
+{
+    struct range spare = room_swap_spare(publisher->resources->room, publisher->build.room);
+    assert(range_size(spare) == 0);
+    snapshot_free(publisher->build.snapshot);
+    error_clear(&publisher->build.error);
+    publisher->report.state = PUBLISHER_IDLE;
+}
+
+static void record_header(struct job *job)
+{
+    struct publisher *publisher = (struct publisher *)job;
+    struct build *build = &publisher->build;
+    assert(publisher->report.state == PUBLISHER_BUILDING);
+    if (build->error.code != ERROR_NONE ||
+        committer_prepare(publisher->committer, HISTORY_RECORD_SIZE_LIMIT, URGENT, &build->error) !=
+            0) {
+        suffer_setback(publisher, &build->error);
+        end_build(publisher);
+        return;
+    }
+    committer_add(publisher->committer, (struct record){RECORD_HEADER, .header = build->header});
+    committer_note_data(publisher->committer, 0);
+    publisher->report.state = PUBLISHER_RECORDED;
+    publisher->recorded_at = now(publisher);
+}
+
+static void run_build(struct job *job)
+{
+    struct publisher *publisher = (struct publisher *)job;
+    build_header(publisher->resources, &publisher->build);
+    job->run = record_header;
+    workers_push(publisher->resources->workers, WORKER_COMMIT, job);
+}
+
+static void start_build(struct publisher *publisher)
+{
+    assert(committer_group_size(publisher->committer) == 0 && "I3: it shows only synced commits");
+    publisher->started_at = now(publisher);
+    publisher->build = (struct build){
+        .snapshot = snapshot_take(committer_catalog(publisher->committer)),
+        .room = room_swap_spare(publisher->resources->room, (struct range){0, 0}),
+        .metadata_size = publisher->build.metadata_size,
+    };
+    publisher->build.seconds = now(publisher) - publisher->started_at;
+    publisher->report.state = PUBLISHER_BUILDING;
+    publisher->job.run = run_build;
+    workers_push(publisher->resources->workers, WORKER_BUILD, &publisher->job);
+}
+
+static bool is_due(struct publisher *publisher, bool awaited)
+{
+    double time = now(publisher);
+    if (time < publisher_due_at(publisher, awaited))
+        return false;
+    publisher->looked_at = time;
+    room_reclaim(publisher->resources->room); /* the reader that slowed us down may have gone */
+    return time >= publisher_due_at(publisher, awaited);
+}
+
+void publisher_start_if_due(struct publisher *publisher, bool awaited)
+{
+    struct error err = {0};
+    if (awaited && committer_begin_writing(publisher->committer, &err) != 0)
+        suffer_setback(publisher, &err);
+    else if (is_due(publisher, awaited))
+        start_build(publisher);
+    error_clear(&err);
+}
+
+/* I1: the rest of the first block, where a foreign file may have data, is written unchanged. */
+static int write_superblock(struct file *data, const struct header *header, struct error *err)
+{
+    char *block = memory_blocks(BLOCK);
+    int result = file_read(data, block, BLOCK, 0, err);
+    memcpy(block, header->superblock, SUPERBLOCK_SIZE);
+    if (result == 0)
+        result = file_write(data, block, BLOCK, 0, err);
+    free(block);
+    return result == 0 ? file_sync(data, err) : -1;
+}
+
+void publisher_switch(struct publisher *publisher)
+{
+    assert(worker_is(WORKER_COMMIT));
+    if (publisher->report.state != PUBLISHER_RECORDED)
+        return;
+    const struct resources *resources = publisher->resources;
+    struct build *build = &publisher->build;
+    assert((has_failed(publisher) || committer_group_size(publisher->committer) == 0) &&
+           "I3: the superblock points only at a synced header");
+    if (has_failed(publisher) || write_superblock(resources->data, &build->header, &build->error) != 0) {
+        if (build->error.code != ERROR_NONE)
+            failure_set(resources->failure, &build->error);
+        end_build(publisher);
+        return;
+    }
+    room_published(resources->room, &build->header);
+    publisher->report.live = build->header;
+    publisher->report.live_is_sound = true;
+    publisher->report.publishes++;
+    error_clear(&publisher->setback);
+    spend(publisher, build->seconds + now(publisher) - publisher->recorded_at);
+    build->room.start = build->header.blocks.stop;
+    end_build(publisher);
+    room_give_up_spare(resources->room); /* what is left over may be too small */
+    room_keep_spare(resources->room);
+}
+
+void publisher_repeat(struct publisher *publisher)
+{
+    assert(publisher->report.state == PUBLISHER_IDLE);
+    publisher->report.live_is_sound = false;
+}
+
+int publisher_catch_up(struct publisher *publisher, struct error *err)
+{
+    publisher->pace = PACE_HURRIED;
+    workers_drain(publisher->resources->workers);
+    publisher->pace = PACE_STEADY;
+    if (failure_check(publisher->resources->failure, err) != 0)
+        return -1;
+    return is_behind(publisher) ? publisher_check(publisher, err) : 0;
+}
