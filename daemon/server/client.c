@@ -110,7 +110,7 @@ static void answer_message(struct call *call)
                                  request->message);
 
     size_t size = request->payload_size;
-    assert(size <= call->cost.promised);
+    assert(size <= READ_LIMIT);
     struct buffer frame = {0};
     frame_add_message(&frame, call->id, request->reply, request->payload, (uint32_t)size);
     connection_send(client->connection, frame);

@@ -186,11 +186,11 @@ void served_ask(struct served *served, enum operation operation, void (*done)(st
     served_submit(served, memory_copy(&task, sizeof task));
 }
 
-void served_collect(struct served *served)
+bool served_collect(struct served *served)
 {
     assert(loop_is_this_thread());
     if (!served->woken)
-        return;
+        return false;
     served->woken = false;
     budget_note_room(served->budget); /* the store may have a free buffer */
     struct link finished;
@@ -199,6 +199,7 @@ void served_collect(struct served *served)
     finish_all(&finished);
     if (store_failure(served->store) != NULL)
         served->stopping = "the storage failed";
+    return true;
 }
 
 static void on_survey(struct task *task)

@@ -54,8 +54,8 @@ void served_ask(struct served *served, enum operation operation, void (*done)(st
 void task_free(struct task *task);
 
 /* The loop calls these two on each turn. The first finishes the tasks that the store has answered,
- * and stops if the store has failed (I6). */
-void served_collect(struct served *served);
+ * and stops if the store has failed (I6). It is false if the store had no news. */
+bool served_collect(struct served *served);
 void served_advance_claims(struct served *served);
 
 #endif

@@ -65,8 +65,8 @@ static void shut_down(struct server *server)
 
 static void serve(struct server *server)
 {
-    served_collect(server->served);
-    connections_flush(server->connections); /* clients go on while we read */
+    if (served_collect(server->served))
+        connections_flush(server->connections); /* clients go on while we read */
     connections_take_turns(server->connections);
     connections_flush(server->connections);
     served_advance_claims(server->served);
