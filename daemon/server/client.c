@@ -57,7 +57,7 @@ static void answer_commit(struct call *call)
     producer_count(client->producer,
                    (struct producer_counts){.commits = 1,
                                             .bytes = call->uploaded,
-                                            .commit_seconds = loop_now() - call->submitted});
+                                            .commit_seconds = clock_now() - call->submitted});
     struct buffer frame = {0};
     frame_add_ack(&frame, call->id, request->chunk);
     connection_send(client->connection, frame);
@@ -144,7 +144,7 @@ static void submit(struct call *call)
     /* I5: only a client's newest connection submits, so a resent request follows its original. */
     assert(!list_empty(&call->client->member));
     quota_charge(call->client->quota, &call->cost);
-    call->submitted = loop_now();
+    call->submitted = clock_now();
     served_submit(call->client->served, &call->task);
 }
 

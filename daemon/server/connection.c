@@ -87,7 +87,7 @@ static void enter(struct connection *connection, enum phase phase)
     all->counts.greeting -= connection->phase == PHASE_GREETING;
     all->counts.open -= connection->phase == PHASE_OPEN;
     connection->phase = phase;
-    connection->since = loop_now();
+    connection->since = clock_now();
     list_append(phase == PHASE_OPEN ? &all->open : &all->leaving, &connection->member);
     touch(connection);
 }
@@ -180,13 +180,13 @@ void connection_pause(struct connection *connection, enum pause pause)
 
 double connection_silence(const struct connection *connection)
 {
-    return connection->pause == PAUSE_NONE ? loop_now() - connection->heard : 0;
+    return connection->pause == PAUSE_NONE ? clock_now() - connection->heard : 0;
 }
 
 void connection_renew_silence(struct connection *connection)
 {
     if (connection->pause == PAUSE_NONE) /* during a pause, `heard` measures that */
-        connection->heard = loop_now();
+        connection->heard = clock_now();
 }
 
 static void check_greeting(struct connection *connection)
@@ -208,7 +208,7 @@ static bool take_turn(struct connection *connection)
 {
     enum pause pause = connection->pause;
     double last_heard = connection->heard;
-    connection->heard = loop_now();
+    connection->heard = clock_now();
     connection->pause = PAUSE_NONE;
     connection->drained = false;
     list_leave(&connection->queued);
@@ -284,7 +284,7 @@ void connection_send(struct connection *connection, struct buffer bytes)
 {
     assert(loop_is_this_thread() && connection->phase <= PHASE_ENDING);
     if (connection->status->unsent == 0)
-        connection->owed_since = loop_now();
+        connection->owed_since = clock_now();
     budget_take(connection->all->budget, ACCOUNT_REPLIES, bytes.count);
     transport_queue(connection->transport, bytes);
     touch(connection);
@@ -438,7 +438,7 @@ void connections_evict(struct connections *all, bool scarce)
         return;
     struct connection *oldest = MEMBER_OF(all->greeting.next, struct connection, member);
     if (all->counts.greeting > GREETING_LIMIT ||
-        (scarce && loop_now() - oldest->since >= GREETING_GRACE)) {
+        (scarce && clock_now() - oldest->since >= GREETING_GRACE)) {
         struct error err = {0};
         error_format(&err, ERROR_UNAVAILABLE, "no greeting came, and others need the room");
         turn_away(oldest, &err);
@@ -459,13 +459,13 @@ static void visit_all(struct link *list, void (*visit)(struct connection *connec
 
 static void renew_greeting_time(struct connection *connection)
 {
-    connection->since = loop_now();
+    connection->since = clock_now();
 }
 
 static void check_greeting_time(struct connection *connection)
 {
     double timeout = connection->all->options->greeting_timeout;
-    if (loop_now() - connection->since <= timeout)
+    if (clock_now() - connection->since <= timeout)
         return;
     if (connection->refusal.code == ERROR_NONE)
         error_format(&connection->refusal, ERROR_UNAVAILABLE,
@@ -478,7 +478,7 @@ static void check_open_time(struct connection *connection)
 {
     double timeout = connection->all->options->peer_timeout;
     if (budget_is_full(connection->all->budget, ACCOUNT_REPLIES) &&
-        connection->status->unsent > 0 && loop_now() - connection->owed_since > timeout) {
+        connection->status->unsent > 0 && clock_now() - connection->owed_since > timeout) {
         struct error err = {0};
         error_format(&err, ERROR_LIMIT, "%s of replies lay unread for over %g s (--peer-timeout)",
                      text_size(connection->status->unsent).text, timeout);
@@ -491,7 +491,7 @@ static void check_open_time(struct connection *connection)
 
 static void check_leaving_time(struct connection *connection)
 {
-    double age = loop_now() - connection->since;
+    double age = clock_now() - connection->since;
     if ((connection->phase == PHASE_PARTING && age > PARTING_TIMEOUT) ||
         (connection->phase == PHASE_LINGERING && age > LINGER_TIMEOUT))
         cut_off(connection);
@@ -501,7 +501,7 @@ void connections_check_time(struct connections *all)
 {
     assert(loop_is_this_thread());
     double last = all->checked;
-    all->checked = loop_now();
+    all->checked = clock_now();
     if (all->checked - last > STALL_SECONDS) { /* peers may have spoken meanwhile */
         visit_all(&all->greeting, renew_greeting_time);
         return;
@@ -556,7 +556,7 @@ struct connections *connections_new(uv_loop_t *loop, const struct server_options
 {
     struct connections *all = memory_zeroed(sizeof *all);
     *all = (struct connections){.loop = loop, .options = options, .budget = budget, .tls = tls};
-    all->started = all->checked = loop_now();
+    all->started = all->checked = clock_now();
     struct link *lists[] = {&all->greeting, &all->open,   &all->leaving,
                             &all->ready,    &all->paused, &all->touched};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
@@ -582,7 +582,7 @@ size_t connections_count_scrapes(const struct connections *all)
 bool connections_deserted(const struct connections *all)
 {
     return all->options->private && all->counts.open + all->counts.greeting == 0 &&
-           (all->counts.admitted > 0 || loop_now() - all->started > FIRST_CLIENT_SECONDS);
+           (all->counts.admitted > 0 || clock_now() - all->started > FIRST_CLIENT_SECONDS);
 }
 
 struct connection *connection_new(struct connections *all, enum listener_kind kind, int fd)
@@ -592,7 +592,7 @@ struct connection *connection_new(struct connections *all, enum listener_kind ki
     *connection = (struct connection){.all = all, .kind = kind, .poll.data = connection};
     connection->peer = kind == LISTEN_UNIX ? transport_prepare_unix(fd)
                                            : transport_prepare_tcp(fd, all->options->peer_timeout);
-    connection->since = connection->heard = loop_now();
+    connection->since = connection->heard = clock_now();
     list_init(&connection->member);
     list_init(&connection->queued);
     list_init(&connection->touched);

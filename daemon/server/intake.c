@@ -180,7 +180,7 @@ static size_t digest_frame(struct intake *intake, const char *bytes, size_t size
     if (size < whole) {
         if (intake->reserved == 0 && frame.body_size > SMALL_BODY) {
             intake->reserved = frame.body_size;
-            intake->reserved_at = loop_now();
+            intake->reserved_at = clock_now();
             budget_take(intake->budget, ACCOUNT_BODIES, frame.body_size);
         }
         return 0;
@@ -304,7 +304,7 @@ static void check_time(void *owner)
     struct intake *intake = owner;
     double timeout = intake->options->peer_timeout;
     if (budget_is_full(intake->budget, ACCOUNT_BODIES) && intake->reserved > 0 &&
-        loop_now() - intake->reserved_at > timeout) {
+        clock_now() - intake->reserved_at > timeout) {
         struct error err = {0};
         error_format(&err, ERROR_LIMIT, "a message of %s took over %g s to arrive (--peer-timeout)",
                      text_size(intake->reserved).text, timeout);

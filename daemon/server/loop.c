@@ -28,7 +28,7 @@ bool loop_is_this_thread(void)
 void loop_log_limited(const char *format, ...)
 {
     assert(loop_is_this_thread());
-    double now = loop_now();
+    double now = clock_now();
     tokens = MIN(LOG_BURST, tokens + (now - refilled_at) / LOG_SECONDS);
     refilled_at = now;
     if (tokens < 1) {

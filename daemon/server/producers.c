@@ -87,7 +87,7 @@ void producer_leave(struct producer *producer)
         return;
     assert(producer->connections > 0);
     producer->connections--;
-    producer->left = loop_now();
+    producer->left = clock_now();
 }
 
 static bool matches_any(const json_t *globs, const char *name)
