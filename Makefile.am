@@ -109,6 +109,7 @@ libh5_la_LIBADD = $(HDF5_LIBS) $(CODEC_LIBS)
 libstore_la_SOURCES = \
 	daemon/store/build.c daemon/store/build.h \
 	daemon/store/check.c daemon/store/check.h \
+	daemon/store/commit_loop.c daemon/store/commit_loop.h \
 	daemon/store/committer.c daemon/store/committer.h \
 	daemon/store/create.c daemon/store/create.h \
 	daemon/store/diagnose.c daemon/store/diagnose.h \
@@ -117,7 +118,6 @@ libstore_la_SOURCES = \
 	daemon/store/history.c daemon/store/history.h \
 	daemon/store/length.c daemon/store/length.h \
 	daemon/store/line.h \
-	daemon/store/loop.c daemon/store/loop.h \
 	daemon/store/losses.c daemon/store/losses.h \
 	daemon/store/manifest.c daemon/store/manifest.h \
 	daemon/store/once.c daemon/store/once.h \

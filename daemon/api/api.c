@@ -30,8 +30,9 @@ static void hear(void *context, const struct error *notice)
 static char *resolved_path(const struct store_options *options)
 {
     char *path = NULL;
-    return options->io->resolve(options->io, options->path, &path) == 0 ? path
-                                                                        : memory_string(options->path);
+    return options->io->resolve(options->io, options->path, &path) == 0
+               ? path
+               : memory_string(options->path);
 }
 
 int api_open(const struct store_options *options, adoption_check *would_adopt, struct store **store,
@@ -79,7 +80,7 @@ int api_close(struct store *store, struct link *finished, struct error *err)
 void api_submit(struct store *store, struct request *request)
 {
     dispatch_prepare(store, request);
-    loop_submit(store_loop(store), &request->private.call);
+    commit_loop_submit(store_commit_loop(store), &request->private.call);
 }
 
 /* An error names the file and the next step, and comes without a reply. */
@@ -96,7 +97,7 @@ void api_collect(struct store *store, struct link *finished)
 {
     struct link calls;
     list_init(&calls);
-    loop_collect(store_loop(store), &calls);
+    commit_loop_collect(store_commit_loop(store), &calls);
     for (struct request *request; (request = api_next(&calls)) != NULL;) {
         if (request->error.code != ERROR_NONE)
             finish_error(store_path(store), request);

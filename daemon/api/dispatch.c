@@ -128,7 +128,7 @@ static void end_wait(struct waiter *waiter, struct wait_outcome outcome)
         (void)publisher_check(store_publisher(store), &request->error);
     else
         reply_published(store, request, outcome);
-    loop_return(store_loop(store), &request->private.call);
+    commit_loop_return(store_commit_loop(store), &request->private.call);
 }
 
 /* Returns true if someone else is now to hand the request back. */
@@ -151,9 +151,9 @@ static void conclude(struct store_call *call, const struct error *failure)
     bool succeeded = request->error.code == ERROR_NONE;
     if (succeeded && request->message == NULL)
         notes_count_commit(store, &request->commit,
-                           loop_seconds_since_submit(store_loop(store), call));
+                           commit_loop_seconds_since_submit(store_commit_loop(store), call));
     if (!succeeded || !hand_on(store, request))
-        loop_return(store_loop(store), call);
+        commit_loop_return(store_commit_loop(store), call);
 }
 
 void dispatch_prepare(struct store *store, struct request *request)

@@ -70,7 +70,7 @@ static void end_read(void *context, void *bytes, struct error *err)
     request->error = *err;
     if (err->code != ERROR_NONE)
         request->payload_size = 0;
-    loop_return(store_loop(request->private.store), &request->private.call);
+    commit_loop_return(store_commit_loop(request->private.store), &request->private.call);
 }
 
 int start_read(struct store *store, struct request *request, struct error *err)
@@ -95,7 +95,7 @@ static void return_verified(struct store_call *call, const struct error *failure
     struct request *request = MEMBER_OF(call, struct request, private.call);
     if (failure != NULL)
         error_assign(&request->error, failure);
-    loop_return(store_loop(request->private.store), call);
+    commit_loop_return(store_commit_loop(request->private.store), call);
 }
 
 /* The reply waits for the group that records the new checksums (I2). */
@@ -108,7 +108,7 @@ static void end_verify(void *context, const struct verdict *verdict, uint64_t co
                                      number_json(verdict->bytes), "bad",
                                      ranges_to_json(&verdict->bad), "summed", number_json(summed)));
     request->private.call.conclude = return_verified;
-    loop_join_group(store_loop(request->private.store), &request->private.call);
+    commit_loop_join_group(store_commit_loop(request->private.store), &request->private.call);
 }
 
 int start_verify(struct store *store, struct request *request, struct error *err)

@@ -96,9 +96,11 @@ static int choose_storage(struct schema *schema, struct error *err)
 {
     const json_t *compression = json_object_get(schema->json, "compression");
     const char *codec = json_is_string(compression) ? json_string_value(compression) : "";
-    int filter = strcmp(codec, "gzip") == 0   ? FILTER_DEFLATE
-                 : strcmp(codec, "zstd") == 0 ? FILTER_ZSTD
-                                              : 0;
+    int filter = 0;
+    if (strcmp(codec, "gzip") == 0)
+        filter = FILTER_DEFLATE;
+    else if (strcmp(codec, "zstd") == 0)
+        filter = FILTER_ZSTD;
     if (filter == 0 && compression != NULL && !json_is_null(compression))
         return error_set(err, ERROR_UNSUPPORTED, "compression must be \"gzip\", \"zstd\" or None");
     if (schema->element_size > ELEMENT_LIMIT)
@@ -176,9 +178,8 @@ static int differs(const struct schema *have, const struct schema *wanted, const
     bool brief = json_is_string(have->type) || json_is_string(wanted->type);
     char *is = property_text(have, key, brief);
     char *asked = property_text(wanted, key, brief);
-    error_format(err, ERROR_MISMATCH,
-                 "dataset \"%s\" exists with %s %s, not %s",
-                 have->name, strcmp(key, "type") == 0 ? "dtype" : key, is, asked);
+    error_format(err, ERROR_MISMATCH, "dataset \"%s\" exists with %s %s, not %s", have->name,
+                 strcmp(key, "type") == 0 ? "dtype" : key, is, asked);
     free(is);
     free(asked);
     return remedy_set(err, REMEDY_DECLARE_AS_IT_IS);

@@ -239,8 +239,10 @@ static void write_nan(uint8_t *element, uint64_t size, bool big_endian, bool bfl
             element[swapped ? size - 1 - i : i] = ((const uint8_t *)&nan)[i];
         return;
     }
-    element[big_endian ? 0 : size - 1] = size == 2 && !bfloat16 ? 0x7e : 0x7f;
-    element[big_endian ? 1 : size - 2] = size == 8 ? 0xf8 : size == 4 || bfloat16 ? 0xc0 : 0;
+    static const uint8_t leading[][2] = {[2] = {0x7e, 0}, [4] = {0x7f, 0xc0}, [8] = {0x7f, 0xf8}};
+    const uint8_t *bytes = leading[bfloat16 ? 4 : size]; /* bfloat16 is the top half of a float32 */
+    element[big_endian ? 0 : size - 1] = bytes[0];
+    element[big_endian ? 1 : size - 2] = bytes[1];
 }
 
 void type_default_fill(const json_t *type, void *element, size_t size)

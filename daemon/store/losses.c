@@ -62,11 +62,11 @@ static struct ranges find_lost_chunks(struct file *data, struct dataset *dataset
             ranges_add(&suspect, schema_tile_rows(dataset->schema, number));
     }
     struct ranges cut_chunks = dataset_chunks_in(dataset, &cut);
-    struct ranges doubtful = dataset_chunks_in(dataset, &suspect);
-    ranges_remove_all(&doubtful, &cut_chunks);
-    for (size_t i = 0; i < doubtful.count && verdict->unreadable.code == ERROR_NONE; i++) {
-        struct dataset *excerpt = dataset_excerpt(dataset, doubtful.items[i]);
-        check_chunks(data, excerpt, doubtful.items[i], verdict);
+    struct ranges to_check = dataset_chunks_in(dataset, &suspect);
+    ranges_remove_all(&to_check, &cut_chunks);
+    for (size_t i = 0; i < to_check.count && verdict->unreadable.code == ERROR_NONE; i++) {
+        struct dataset *excerpt = dataset_excerpt(dataset, to_check.items[i]);
+        check_chunks(data, excerpt, to_check.items[i], verdict);
         dataset_destroy(excerpt);
     }
     struct ranges absent = rows_of_absent_tiles(dataset, &verdict->bad, since);
@@ -79,7 +79,7 @@ static struct ranges find_lost_chunks(struct file *data, struct dataset *dataset
     vec_free(&cut);
     vec_free(&suspect);
     vec_free(&cut_chunks);
-    vec_free(&doubtful);
+    vec_free(&to_check);
     vec_free(&absent);
     vec_free(&in_absent);
     vec_free(&unchecked);

@@ -15,7 +15,7 @@ struct store {
     struct committer *committer;
     struct publisher *publisher;
     struct waiters *waiters;
-    struct loop *loop;
+    struct commit_loop *loop;
 };
 
 /* Half of the memory is for buffers, and a quarter each for small pieces and shared tiles. */
@@ -39,12 +39,12 @@ static void assemble(struct store *store, const struct store_options *options,
     store->publisher =
         publisher_new(store->committer, live != NULL ? live : &unsound, live != NULL);
     store->waiters = waiters_new(store->committer, store->publisher);
-    store->loop = loop_new(store->committer, store->publisher, store->waiters);
+    store->loop = commit_loop_new(store->committer, store->publisher, store->waiters);
 }
 
 void store_free(struct store *store)
 {
-    loop_free(store->loop);
+    commit_loop_free(store->loop);
     free(store->waiters);
     publisher_free(store->publisher);
     committer_free(store->committer);
@@ -157,7 +157,7 @@ struct upload *upload_new(struct store *store)
 
 double store_busy_seconds(struct store *store)
 {
-    return loop_busy_seconds(store->loop);
+    return commit_loop_busy_seconds(store->loop);
 }
 
 bool store_step(struct store *store, enum worker worker)
@@ -191,7 +191,7 @@ const struct error *store_failure(struct store *store)
     return failure_get(store->resources.failure);
 }
 
-struct loop *store_loop(const struct store *store)
+struct commit_loop *store_commit_loop(const struct store *store)
 {
     return store->loop;
 }

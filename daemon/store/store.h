@@ -1,17 +1,17 @@
 /* The store is the engine for chunks: one HDF5 file, its manifest, and the threads that write them.
  * It takes typed changes, and leaves the protocol and the wording of advice to daemon/api.
  *
- * One thread, the owner, opens a store, feeds it uploads and calls, and collects the calls when they
- * are done. The parts are these, and each uses only those below it:
+ * One thread, the owner, opens a store, feeds it uploads and calls, and collects the calls when
+ * they are done. The parts are these, and each uses only those below it:
  *
- *     loop       the commit thread: serves calls in groups, and hands them back
- *     waiters    calls that wait for a publish, and with trim.h for a shorter file
- *     publisher  when to build a header, and the switch to it (I3)
- *     put, once  the commit of a chunk, and the results for repeats (I5)
- *     reads      stored bytes, read back on threads of their own
- *     upload     pieces on their way from a socket to the disk, in the pool's memory
- *     committer  the catalog and the manifest: makes a group durable (I2)
- *     room       the file's blocks: disk behind the allocator in space.h (I1)
+ *     commit_loop  the commit thread: serves calls in groups, and hands them back
+ *     waiters      calls that wait for a publish, and with trim.h for a shorter file
+ *     publisher    when to build a header, and the switch to it (I3)
+ *     put, once    the commit of a chunk, and the results for repeats (I5)
+ *     reads        stored bytes, read back on threads of their own
+ *     upload       pieces on their way from a socket to the disk, in the pool's memory
+ *     committer    the catalog and the manifest: makes a group durable (I2)
+ *     room         the file's blocks: disk behind the allocator in space.h (I1)
  *     workers, failure, waker
  *
  * A store is first unwritten: it changes neither file until it is asked to. It is then written, and
@@ -20,7 +20,7 @@
 #ifndef STORE_STORE_H
 #define STORE_STORE_H
 
-#include "daemon/store/loop.h"
+#include "daemon/store/commit_loop.h"
 #include "daemon/store/options.h"
 #include "daemon/store/upload.h"
 
@@ -58,7 +58,7 @@ const struct error *store_failure(struct store *store);
 
 /* The parts that a call uses */
 
-struct loop *store_loop(const struct store *store);
+struct commit_loop *store_commit_loop(const struct store *store);
 struct waiters *store_waiters(const struct store *store);
 struct publisher *store_publisher(const struct store *store);
 struct committer *store_committer(const struct store *store);

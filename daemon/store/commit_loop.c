@@ -1,4 +1,4 @@
-#include "daemon/store/loop.h"
+#include "daemon/store/commit_loop.h"
 
 #include <assert.h>
 #include <pthread.h>
@@ -6,7 +6,7 @@
 /* A full window then spans several groups, so a producer sends on while one is synced. */
 #define GROUP_LIMIT 1024
 
-struct loop {
+struct commit_loop {
     struct committer *committer;
     struct publisher *publisher;
     struct waiters *waiters;
@@ -21,20 +21,20 @@ struct loop {
     double busy_since;
 };
 
-static double now(const struct loop *loop)
+static double now(const struct commit_loop *loop)
 {
     struct io *io = loop->resources->data->io;
     return io->now(io);
 }
 
 /* With the lock. */
-static bool next_is_ready(struct loop *loop)
+static bool next_is_ready(struct commit_loop *loop)
 {
     return !list_empty(&loop->submitted) &&
            upload_is_written(((struct store_call *)loop->submitted.next)->upload);
 }
 
-void loop_submit(struct loop *loop, struct store_call *call)
+void commit_loop_submit(struct commit_loop *loop, struct store_call *call)
 {
     assert(worker_is(WORKER_NONE));
     call->submitted_at = now(loop);
@@ -49,14 +49,14 @@ void loop_submit(struct loop *loop, struct store_call *call)
         workers_nudge_commit(loop->resources->workers);
 }
 
-void loop_collect(struct loop *loop, struct link *calls)
+void commit_loop_collect(struct commit_loop *loop, struct link *calls)
 {
     pthread_mutex_lock(&loop->lock);
     list_append_all(calls, &loop->returned);
     pthread_mutex_unlock(&loop->lock);
 }
 
-double loop_busy_seconds(struct loop *loop)
+double commit_loop_busy_seconds(struct commit_loop *loop)
 {
     pthread_mutex_lock(&loop->lock);
     /* A call that waits for a hung write counts too. */
@@ -67,18 +67,19 @@ double loop_busy_seconds(struct loop *loop)
     return since > 0 ? now(loop) - since : 0;
 }
 
-void loop_join_group(struct loop *loop, struct store_call *call)
+void commit_loop_join_group(struct commit_loop *loop, struct store_call *call)
 {
     assert(worker_is(WORKER_COMMIT));
     list_append(&loop->in_group, &call->link);
 }
 
-double loop_seconds_since_submit(const struct loop *loop, const struct store_call *call)
+double commit_loop_seconds_since_submit(const struct commit_loop *loop,
+                                        const struct store_call *call)
 {
     return loop->synced_at - call->submitted_at;
 }
 
-static void hand_back(struct loop *loop, struct link *calls)
+static void hand_back(struct commit_loop *loop, struct link *calls)
 {
     if (list_empty(calls))
         return;
@@ -88,7 +89,7 @@ static void hand_back(struct loop *loop, struct link *calls)
     waker_wake(loop->resources->waker);
 }
 
-void loop_return(struct loop *loop, struct store_call *call)
+void commit_loop_return(struct commit_loop *loop, struct store_call *call)
 {
     if (worker_is(WORKER_COMMIT)) {
         list_append(&loop->batch, &call->link);
@@ -100,14 +101,14 @@ void loop_return(struct loop *loop, struct store_call *call)
     hand_back(loop, &alone);
 }
 
-static void set_busy_since(struct loop *loop, double since)
+static void set_busy_since(struct commit_loop *loop, double since)
 {
     pthread_mutex_lock(&loop->lock);
     loop->busy_since = since;
     pthread_mutex_unlock(&loop->lock);
 }
 
-static void take_ready_calls(struct loop *loop, struct link *calls)
+static void take_ready_calls(struct commit_loop *loop, struct link *calls)
 {
     pthread_mutex_lock(&loop->lock);
     for (int count = 0; count < GROUP_LIMIT && next_is_ready(loop); count++)
@@ -118,13 +119,13 @@ static void take_ready_calls(struct loop *loop, struct link *calls)
         workers_nudge_commit(loop->resources->workers);
 }
 
-static void commit_group(struct loop *loop, struct link *calls)
+static void commit_group(struct commit_loop *loop, struct link *calls)
 {
     for (struct store_call *call; (call = (struct store_call *)list_take_first(calls)) != NULL;) {
         call->serve(call);
         upload_free(call->upload);
         call->upload = NULL;
-        loop_join_group(loop, call);
+        commit_loop_join_group(loop, call);
     }
     struct error err = {0};
     const struct error *failure = committer_sync(loop->committer, &err) == 0 ? NULL : &err;
@@ -136,7 +137,7 @@ static void commit_group(struct loop *loop, struct link *calls)
     hand_back(loop, &loop->batch);
 }
 
-static void publish(struct loop *loop)
+static void publish(struct commit_loop *loop)
 {
     publisher_switch(loop->publisher);
     waiters_tell(loop->waiters);
@@ -151,13 +152,13 @@ static void publish(struct loop *loop)
 
 static double idle_seconds(void *context)
 {
-    struct loop *loop = context;
+    struct commit_loop *loop = context;
     return publisher_due_at(loop->publisher, waiters_any(loop->waiters)) - now(loop);
 }
 
 static bool step(void *context)
 {
-    struct loop *loop = context;
+    struct commit_loop *loop = context;
     struct link jobs;
     struct link calls;
     list_init(&jobs);
@@ -177,12 +178,12 @@ static bool step(void *context)
     return true;
 }
 
-struct loop *loop_new(struct committer *committer, struct publisher *publisher,
-                      struct waiters *waiters)
+struct commit_loop *commit_loop_new(struct committer *committer, struct publisher *publisher,
+                                    struct waiters *waiters)
 {
-    struct loop *loop = memory_zeroed(sizeof *loop);
-    *loop =
-        (struct loop){committer, publisher, waiters, .resources = committer_resources(committer)};
+    struct commit_loop *loop = memory_zeroed(sizeof *loop);
+    *loop = (struct commit_loop){committer, publisher, waiters,
+                                 .resources = committer_resources(committer)};
     pthread_mutex_init(&loop->lock, NULL);
     list_init(&loop->in_group);
     list_init(&loop->batch);
@@ -193,7 +194,7 @@ struct loop *loop_new(struct committer *committer, struct publisher *publisher,
     return loop;
 }
 
-void loop_free(struct loop *loop)
+void commit_loop_free(struct commit_loop *loop)
 {
     assert(list_empty(&loop->submitted) && !waiters_any(loop->waiters));
     pthread_mutex_destroy(&loop->lock);

@@ -3,8 +3,8 @@
  * One step serves the calls whose uploads are written, in the order of their submission, as one
  * group. It syncs the group, and only then concludes each call (I2). After that it lets the
  * publisher move on. */
-#ifndef STORE_LOOP_H
-#define STORE_LOOP_H
+#ifndef STORE_COMMIT_LOOP_H
+#define STORE_COMMIT_LOOP_H
 
 #include "daemon/store/upload.h"
 #include "daemon/store/waiters.h"
@@ -17,26 +17,27 @@ struct store_call {
     /* May read the catalog and change it, but tells nobody yet. */
     void (*serve)(struct store_call *call);
     /* Runs when the group is durable, or else with the store's failure. It sees to it that
-     * loop_return is called, at once or later. */
+     * commit_loop_return is called, at once or later. */
     void (*conclude)(struct store_call *call, const struct error *failure);
     double submitted_at; /* the loop sets it */
 };
 
 /* Makes itself the workers' commit work. */
-struct loop *loop_new(struct committer *committer, struct publisher *publisher,
-                      struct waiters *waiters);
-void loop_free(struct loop *loop);
+struct commit_loop *commit_loop_new(struct committer *committer, struct publisher *publisher,
+                                    struct waiters *waiters);
+void commit_loop_free(struct commit_loop *loop);
 
 /* For the owner. The second appends the calls that were returned to a list, oldest first. */
-void loop_submit(struct loop *loop, struct store_call *call);
-void loop_collect(struct loop *loop, struct link *calls);
-double loop_busy_seconds(struct loop *loop);
+void commit_loop_submit(struct commit_loop *loop, struct store_call *call);
+void commit_loop_collect(struct commit_loop *loop, struct link *calls);
+double commit_loop_busy_seconds(struct commit_loop *loop);
 
 /* For a job on the commit thread: has a call concluded once more, with the current group. */
-void loop_join_group(struct loop *loop, struct store_call *call);
+void commit_loop_join_group(struct commit_loop *loop, struct store_call *call);
 /* For `conclude`: how long the call took to become durable. */
-double loop_seconds_since_submit(const struct loop *loop, const struct store_call *call);
+double commit_loop_seconds_since_submit(const struct commit_loop *loop,
+                                        const struct store_call *call);
 /* For any worker: hands a call back to the owner. */
-void loop_return(struct loop *loop, struct store_call *call);
+void commit_loop_return(struct commit_loop *loop, struct store_call *call);
 
 #endif
