@@ -137,6 +137,9 @@ class Bytecodes:
         self.count = 0
         self.passed = set()
         self.visits = collections.Counter()
+        # Python drops a trace function that raises. If that happens inside a finalizer, Python 3.11
+        # may be about to call it for an outer frame, so it must stay alive.
+        self.tracer = self.trace
 
     def trace(self, frame, event, _):
         module = frame.f_globals.get("__name__", "")
@@ -152,11 +155,11 @@ class Bytecodes:
                 if self.dice.randrange(self.step) == 0:
                     self.count += 1
                     raise KeyboardInterrupt
-        return self.trace
+        return self.tracer
 
     def arm(self):
         self.visits.clear()
-        sys.settrace(self.trace)
+        sys.settrace(self.tracer)
 
     def disarm(self):
         sys.settrace(None)
