@@ -48,7 +48,7 @@ static int check_folder(char *name, struct error *err)
 }
 
 /* Takes the first that can be used. A batch job, for one, often inherits an XDG_RUNTIME_DIR that
- * its node lacks. _private.py has the same list. */
+ * its node lacks. The Python client's runtime.py has the same list. */
 static int find_folder(char **folder, struct error *err)
 {
     char *own = text_format("/h5writerd-%u", geteuid());
