@@ -14,7 +14,10 @@ static struct medium *next_medium;
 
 static H5FD_t *file_open(const char *name, unsigned flags, hid_t access, haddr_t limit)
 {
-    (void)name, (void)flags, (void)access, (void)limit;
+    (void)name;
+    (void)flags;
+    (void)access;
+    (void)limit;
     struct file *file = memory_zeroed(sizeof *file);
     file->medium = next_medium;
     return &file->base;
@@ -43,7 +46,11 @@ static haddr_t file_allocate(H5FD_t *file, H5FD_mem_t type, hid_t transfer, hsiz
 
 static herr_t file_free(H5FD_t *file, H5FD_mem_t type, hid_t transfer, haddr_t at, hsize_t size)
 {
-    (void)file, (void)type, (void)transfer, (void)at, (void)size;
+    (void)file;
+    (void)type;
+    (void)transfer;
+    (void)at;
+    (void)size;
     return 0;
 }
 
@@ -70,7 +77,8 @@ static herr_t file_set_end(H5FD_t *file, H5FD_mem_t type, haddr_t end)
 static herr_t file_read(H5FD_t *file, H5FD_mem_t type, hid_t transfer, haddr_t address, size_t size,
                         void *bytes)
 {
-    (void)type, (void)transfer;
+    (void)type;
+    (void)transfer;
     struct medium *medium = ((struct file *)file)->medium;
     return medium->read(medium, bytes, size, address);
 }
@@ -78,7 +86,8 @@ static herr_t file_read(H5FD_t *file, H5FD_mem_t type, hid_t transfer, haddr_t a
 static herr_t file_write(H5FD_t *file, H5FD_mem_t type, hid_t transfer, haddr_t address,
                          size_t size, const void *bytes)
 {
-    (void)type, (void)transfer;
+    (void)type;
+    (void)transfer;
     struct medium *medium = ((struct file *)file)->medium;
     return medium->write != NULL ? medium->write(medium, bytes, size, address) : -1;
 }
