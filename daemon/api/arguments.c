@@ -78,4 +78,3 @@ int check_buildable(struct schema *schema, json_t *attrs, struct error *err)
         return 0;
     return schema != NULL ? h5_check_schema(schema, err) : h5_check_attrs(attrs, err);
 }
-

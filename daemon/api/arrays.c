@@ -27,7 +27,8 @@ int serve_commit(struct store *store, struct request *request, struct error *err
     bool appends = (request->commit.flags & COMMIT_APPEND) != 0;
     request->chunk = appends ? catalog_chunk_end(catalog_of(store)) : request->commit.chunk;
     if (request_check_epoch(store, request, err) == 0 &&
-        put_chunk(store_committer(store), &request->commit, request->chunk, request->upload, err) == 0)
+        put_chunk(store_committer(store), &request->commit, request->chunk, request->upload, err) ==
+            0)
         return 0;
     notes_count_rejection(store, &request->commit);
     if (err->code == ERROR_NO_SPACE)
@@ -53,7 +54,8 @@ static int plan_whole(struct store *store, const struct dataset *fresh, struct r
     const char *key;
     json_t *value;
     json_object_foreach (old != NULL ? old->attrs : NULL, key, value)
-        records_add(records, (struct record){RECORD_ATTR, .path = name, .text = key, .value = value});
+        records_add(records,
+                    (struct record){RECORD_ATTR, .path = name, .text = key, .value = value});
     return check_buildable(fresh->schema, NULL, err);
 }
 

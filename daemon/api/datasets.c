@@ -79,7 +79,8 @@ static void change_total(struct store *store, struct declaration *declaration,
     /* These come first, since the same request may go on to give one of them its length. */
     vec_foreach (at, &catalog_of(store)->datasets)
         if (dataset_has_chunks(*at) && !(*at)->schema->grows && *at != changed)
-            vec_insert(&declaration->records, 0, (struct record){RECORD_RESHAPE, (*at)->id, .number = NO_NUMBER});
+            vec_insert(&declaration->records, 0,
+                       (struct record){RECORD_RESHAPE, (*at)->id, .number = NO_NUMBER});
     records_add(&declaration->records, (struct record){RECORD_TOTAL, .number = NO_NUMBER});
     declaration->total = TOTAL_UNKNOWN;
 }
@@ -101,7 +102,9 @@ static int declare_reshaped(struct store *store, struct declaration *declaration
         result = check_total(store, declaration, reshaped, err);
     }
     if (result == 0)
-        records_add(&declaration->records, (struct record){RECORD_RESHAPE, dataset->id, .number = reshaped->grows ? NO_NUMBER : reshaped->shape[0]});
+        records_add(&declaration->records,
+                    (struct record){RECORD_RESHAPE, dataset->id,
+                                    .number = reshaped->grows ? NO_NUMBER : reshaped->shape[0]});
     schema_release(reshaped);
     return result;
 }
@@ -160,7 +163,8 @@ static void protect_complete_chunks(const struct catalog *catalog, struct record
     struct ranges complete = catalog_restorable_chunks(catalog);
     vec_foreach (dataset, &catalog->datasets)
         if (complete.count > 0 && dataset_has_chunks(*dataset))
-            records_add(records, (struct record){RECORD_PROTECT, (*dataset)->id, .ranges = complete});
+            records_add(records,
+                        (struct record){RECORD_PROTECT, (*dataset)->id, .ranges = complete});
     vec_free(&complete);
 }
 
@@ -169,8 +173,8 @@ int serve_define(struct store *store, struct request *request, struct error *err
     const json_t *definitions = json_object_get(request->message, "datasets");
     if (!json_is_array(definitions))
         return error_set(err, ERROR_MISMATCH, "\"datasets\" must be a list");
-    struct declaration declaration = {catalog_new(0), {0}, catalog_of(store)->next_id,
-                                      catalog_total(catalog_of(store)), 0};
+    struct declaration declaration = {
+        catalog_new(0), {0}, catalog_of(store)->next_id, catalog_total(catalog_of(store)), 0};
     int result = 0;
     for (size_t i = 0; result == 0 && i < json_array_size(definitions); i++)
         result = declare(store, &declaration, json_array_get(definitions, i), err);
@@ -263,4 +267,3 @@ int reply_describe(struct store *store, struct request *request, struct error *e
     free(name);
     return 0;
 }
-

@@ -2,9 +2,9 @@
  * `request->reply`. One that fails has changed nothing, unless the store has failed. Its error need
  * not name the file.
  *
- * A `serve_` handler makes a change, once for a serial. A `reply_` handler only reports, and runs for
- * a repeat too. A `start_` handler runs once the group is durable, and if it succeeds it sees to it
- * that the request's call is returned. */
+ * A `serve_` handler makes a change, once for a serial. A `reply_` handler only reports, and runs
+ * for a repeat too. A `start_` handler runs once the group is durable, and if it succeeds it sees
+ * to it that the request's call is returned. */
 #ifndef API_HANDLERS_H
 #define API_HANDLERS_H
 

@@ -1,5 +1,5 @@
-/* What this layer remembers of one store: the notices of its start, and counts of its commits. It is
- * the store's context, and the commit thread's. */
+/* What this layer remembers of one store: the notices of its start, and counts of its commits. It
+ * is the store's context, and the commit thread's. */
 #ifndef API_NOTES_H
 #define API_NOTES_H
 

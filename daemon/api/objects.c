@@ -81,7 +81,8 @@ int serve_set_attrs(struct store *store, struct request *request, struct error *
             continue;
         json_t *value = json_deep_copy(given); /* the message is another thread's to free */
         value_note_long_double(value, json_object_get(value, "type"));
-        records_add(&records, (struct record){RECORD_ATTR, .path = path, .text = name, .value = value});
+        records_add(&records,
+                    (struct record){RECORD_ATTR, .path = path, .text = name, .value = value});
         if (!json_is_null(value))
             json_object_set(added, name, value);
         json_decref(value);

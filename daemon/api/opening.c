@@ -126,5 +126,6 @@ int serve_finish(struct store *store, struct request *request, struct error *err
         return -1;
     if (total == known)
         return 0;
-    return request_change_one(store, request, (struct record){RECORD_TOTAL, .number = total}, URGENT, err);
+    return request_change_one(store, request, (struct record){RECORD_TOTAL, .number = total},
+                              URGENT, err);
 }

@@ -13,9 +13,9 @@ static json_t *total_json(uint64_t total)
 int reply_hello(struct store *store, struct request *request, struct error *err)
 {
     (void)err;
-    return json_object_update_new(request->reply,
-                                  json_pack("{so so}", "epoch", number_json(catalog_of(store)->epoch),
-                                            "notices", notes_notices(store_context(store))));
+    return json_object_update_new(
+        request->reply, json_pack("{so so}", "epoch", number_json(catalog_of(store)->epoch),
+                                  "notices", notes_notices(store_context(store))));
 }
 
 json_t *status_shape(const struct dataset *dataset, uint64_t total)
@@ -97,7 +97,8 @@ static void explain_backlog(struct store *store, json_t *notices)
     } else if (publisher_is_pinned(&report)) {
         text = text_format("%s: a reader that keeps the file open pins %s of old headers, so the "
                            "file shows new chunks only every %.0f s. Close it to catch up",
-                           store_path(store), text_size(report.space.dead_headers).text, PINNED_PUBLISH_SECONDS);
+                           store_path(store), text_size(report.space.dead_headers).text,
+                           PINNED_PUBLISH_SECONDS);
     }
     if (text != NULL)
         json_array_append_new(notices, text_json(text));
@@ -138,8 +139,8 @@ int reply_chunks(struct store *store, struct request *request, struct error *err
     if (json_is_integer(json_object_get(request->message, "dataset")) &&
         request_dataset(store, request, &dataset, err) != 0)
         return -1;
-    struct ranges committed =
-        dataset != NULL ? ranges_copy(&dataset->chunks) : catalog_complete_chunks(catalog_of(store));
+    struct ranges committed = dataset != NULL ? ranges_copy(&dataset->chunks)
+                                              : catalog_complete_chunks(catalog_of(store));
     bool whole = dataset != NULL && !dataset_has_chunks(dataset);
     struct ranges missing =
         ranges_gaps(&committed, whole ? (struct range){0, dataset->schema->value == NULL}

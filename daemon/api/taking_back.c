@@ -71,7 +71,8 @@ int serve_drop(struct store *store, struct request *request, struct error *err)
     else if (json_object_get(request->message, "unchanged_since") != NULL)
         result = drop_damaged(store, request, &chunks, err);
     else
-        result = change_chunks(store, request, (struct record){RECORD_DROP, ALL_DATASETS, .ranges = chunks}, err);
+        result = change_chunks(store, request,
+                               (struct record){RECORD_DROP, ALL_DATASETS, .ranges = chunks}, err);
     vec_free(&chunks);
     if (result == 0 && room_report(room_of(store)).full) /* the next put may need the space */
         request_await_publish(store, request, TRIM_NONE);
@@ -87,8 +88,7 @@ int serve_rollback(struct store *store, struct request *request, struct error *e
         return error_set(err, ERROR_MISMATCH,
                          "chunk %" PRIu64 " is out of range, since the run has %" PRIu64, first,
                          catalog_total(catalog_of(store)));
-    if (change_chunks(store, request, (struct record){RECORD_ROLLBACK, .number = first},
-                      err) != 0)
+    if (change_chunks(store, request, (struct record){RECORD_ROLLBACK, .number = first}, err) != 0)
         return -1;
     log_line("%s: rolled back to chunk %" PRIu64, store_path(store), first);
     return 0;

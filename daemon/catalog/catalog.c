@@ -141,7 +141,8 @@ void catalog_delete(struct catalog *catalog, const char *path)
         }
         catalog_drop_from(catalog, *dataset, (struct range){0, UINT64_MAX});
         catalog_drop_remnants(catalog, *dataset, &(*dataset)->remnant_rows);
-        map_remove(&catalog->datasets_by_name, (*dataset)->schema->name, strlen((*dataset)->schema->name));
+        map_remove(&catalog->datasets_by_name, (*dataset)->schema->name,
+                   strlen((*dataset)->schema->name));
         dataset_destroy(*dataset);
     }
     catalog->datasets.count = kept;

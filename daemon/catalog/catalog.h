@@ -2,10 +2,10 @@
  * I/O and no locks, and one thread at a time owns it.
  *
  * It names groups and datasets. A dataset has a slot for each of its chunks, which says what rows
- * the chunk has, and a table of the tiles in which those rows lie. A chunk is missing, committed, or
- * shelved by a rollback until `undo` or `trim`. A tile lives for as long as a committed or shelved
- * chunk has a row in it. Its blocks then go to `released`, and the store decides when they may be
- * written again (I1).
+ * the chunk has, and a table of the tiles in which those rows lie. A chunk is missing, committed,
+ * or shelved by a rollback until `undo` or `trim`. A tile lives for as long as a committed or
+ * shelved chunk has a row in it. Its blocks then go to `released`, and the store decides when they
+ * may be written again (I1).
  *
  * A store changes its catalog only through catalog_apply in record.h. The functions here that
  * change one are the steps of that, and serve whoever builds a catalog from nothing. They assert
@@ -30,7 +30,7 @@ struct catalog {
     uint64_t foreign_end;           /* no space below this is ever reused */
     VEC(struct dataset *) datasets; /* by rising id */
     struct map datasets_by_name;
-    json_t *groups;                 /* path -> attributes, parents first; "" is the root */
+    json_t *groups; /* path -> attributes, parents first; "" is the root */
     struct serials *serials;
     json_t *origin;         /* what `adopt --undo` needs, which only rescue/ reads; or NULL */
     uint64_t last_release;  /* the last commit that let go of space */

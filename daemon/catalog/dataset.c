@@ -59,12 +59,14 @@ static int check_only_last_is_short(const struct dataset *dataset, uint64_t chun
     bool last_is_short = end > 0 && dataset_chunk(dataset, end - 1)->rows < full;
     if (rows < full && chunk + 1 < end) {
         error_format(err, ERROR_MISMATCH,
-                     "%" PRIu64 " rows are fewer than %" PRIu64 ", and only the last chunk may be short",
+                     "%" PRIu64 " rows are fewer than %" PRIu64
+                     ", and only the last chunk may be short",
                      rows, full);
         return remedy_set(err, REMEDY_PAD);
     }
     if (last_is_short && chunk >= end) {
-        error_format(err, ERROR_MISMATCH, "chunk %" PRIu64 " is short, so it must stay the last", end - 1);
+        error_format(err, ERROR_MISMATCH, "chunk %" PRIu64 " is short, so it must stay the last",
+                     end - 1);
         return remedy_set(err, REMEDY_REPLACE_SHORT_CHUNK);
     }
     return 0;

@@ -75,7 +75,8 @@ static int write_view(const struct resources *resources, const struct view *view
     return result;
 }
 
-static int ensure_room(const struct resources *resources, struct build *build, uint64_t size, struct error *err)
+static int ensure_room(const struct resources *resources, struct build *build, uint64_t size,
+                       struct error *err)
 {
     uint64_t address = 0;
     if (range_size(build->room) >= size)
@@ -88,8 +89,8 @@ static int ensure_room(const struct resources *resources, struct build *build, u
 }
 
 /* Builds into the room that there is. Leaves `header` empty if the metadata does not fit. */
-static int try_build(const struct resources *resources, struct build *build, const struct layout_plan *plan,
-                     struct error *err)
+static int try_build(const struct resources *resources, struct build *build,
+                     const struct layout_plan *plan, struct error *err)
 {
     XXH3_state_t *hash = hash_begin();
     uint64_t address = build->room.start;
@@ -131,8 +132,8 @@ void build_header(const struct resources *resources, struct build *build)
         result = 0;
     }
     if (result == 0)
-        result =
-            room_check(resources->room, plan.view_size + plan.metadata_size + 2 * URGENT_ROOM_MARGIN, err);
+        result = room_check(resources->room,
+                            plan.view_size + plan.metadata_size + 2 * URGENT_ROOM_MARGIN, err);
     while (result == 0 && build->header.end == 0) {
         result = try_build(resources, build, &plan, err);
         if (result == 0 && build->header.end == 0)

@@ -23,7 +23,8 @@ static int set_manifest_aside(const struct store_options *options, struct store_
     char *aside = file_unused_path(manifest, "old");
     int result = file_rename(manifest, aside, false, err);
     if (result == 0) {
-        files_notice(options, REMEDY_NONE, "%s was deleted, so this is a fresh store. Its old manifest is now %s",
+        files_notice(options, REMEDY_NONE,
+                     "%s was deleted, so this is a fresh store. Its old manifest is now %s",
                      files->path, aside);
         result = manifest_lock(files->manifest, files->io, files->manifest_path, true, err);
     }
@@ -66,9 +67,11 @@ static int create_files(struct store_files *files, struct file *file, struct err
             result = file_error(file->path, "find it", result, err);
     }
     if (result == 0) {
-        struct record last[] = {{RECORD_HEADER, .header = header},
-                                {RECORD_STOP, .file = {.size = written.size, .modified = written.modified}}};
-        result = manifest_rewrite(files->manifest, catalog, header.commit, last, COUNT_OF(last), err);
+        struct record last[] = {
+            {RECORD_HEADER, .header = header},
+            {RECORD_STOP, .file = {.size = written.size, .modified = written.modified}}};
+        result =
+            manifest_rewrite(files->manifest, catalog, header.commit, last, COUNT_OF(last), err);
     }
     catalog_free(catalog);
     return result == 0 ? file_rename(file, files->path, false, err) : -1;
@@ -190,8 +193,9 @@ int create_adopted(const struct store_options *options, struct store_files *file
         catalog_free(catalog);
     }
     if (result == 0 && old != NULL)
-        files_notice(options, REMEDY_NONE, "%s was edited since its %s, and is adopted as it is now%s",
-                     files->path, crashed ? "daemon died" : "last clean stop",
+        files_notice(options, REMEDY_NONE,
+                     "%s was edited since its %s, and is adopted as it is now%s", files->path,
+                     crashed ? "daemon died" : "last clean stop",
                      old->shelves > 0 ? ". What `undo` could restore is gone" : "");
     for (size_t i = 0; result == 0 && i < json_array_size(notices); i++)
         files_notice(options, REMEDY_NONE, "%s", json_string_value(json_array_get(notices, i)));

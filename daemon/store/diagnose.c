@@ -26,7 +26,8 @@ struct inquiry {
     uint8_t superblock[SUPERBLOCK_SIZE];
 };
 
-static PRINTF_LIKE(3, 4) void note(struct inquiry *inquiry, enum remedy remedy, const char *format, ...)
+static PRINTF_LIKE(3, 4) void note(struct inquiry *inquiry, enum remedy remedy, const char *format,
+                                   ...)
 {
     va_list args;
     va_start(args, format);
@@ -82,7 +83,8 @@ static int note_losses(struct inquiry *inquiry, uint64_t since, const char *why,
     int result = losses_find(inquiry->data, inquiry->history->catalog, since,
                              &inquiry->diagnosis->drops, &lost, err);
     if (result == 0 && lost != NULL)
-        note(inquiry, REMEDY_NONE, "%s. Lost: %s. The rest is kept; send what is missing again", why, lost);
+        note(inquiry, REMEDY_NONE, "%s. Lost: %s. The rest is kept; send what is missing again",
+             why, lost);
     free(lost);
     return result;
 }
@@ -121,7 +123,7 @@ static int diagnose_ours(struct inquiry *inquiry, const struct header *header, b
 }
 
 static int refuse_other_file(struct inquiry *inquiry, const struct file_identity *identity,
-                           struct error *err)
+                             struct error *err)
 {
     const char *path = inquiry->data->path;
     const struct catalog *catalog = inquiry->history->catalog;
@@ -144,7 +146,7 @@ static int refuse_other_file(struct inquiry *inquiry, const struct file_identity
                      "%s is %s: it ends at commit %" PRIu64 ", but the file shows commit %" PRIu64,
                      inquiry->manifest_path,
                      inquiry->manifest_is_torn ? "cut short or damaged at its end"
-                                                      : "stale, older than the file",
+                                               : "stale, older than the file",
                      catalog->commit, identity->commit);
     return remedy_set(err, REMEDY_RESTORE_MANIFEST);
 }
@@ -175,8 +177,8 @@ static int diagnose_damaged(struct inquiry *inquiry, const struct file_identity 
     uint64_t since =
         identity->marked ? identity->commit : history->headers.items[history->went_live].commit;
     note(inquiry, REMEDY_NONE, "%s, so it is rebuilt from the manifest", what);
-    return note_losses(inquiry, history->cut_while_served ? 0 : since, "data is missing or damaged too",
-                       err);
+    return note_losses(inquiry, history->cut_while_served ? 0 : since,
+                       "data is missing or damaged too", err);
 }
 
 /* Whether libhdf5 opened the file for writing and never closed it. It then set a flag, and unlike
@@ -250,7 +252,8 @@ static int diagnose_unrecorded(struct inquiry *inquiry, struct error *err)
     const struct history *history = inquiry->history;
     bool older =
         identity.readable && identity.commit < history->headers.items[history->went_live].commit;
-    bool matches = identity.store_id == catalog->store_id && identity.commit <= catalog->commit && !older;
+    bool matches =
+        identity.store_id == catalog->store_id && identity.commit <= catalog->commit && !older;
     if (identity.marked ? !matches : identity.readable)
         return refuse_other_file(inquiry, &identity, err);
     bool edited = false;

@@ -8,7 +8,7 @@
 struct failure *failure_new(struct waker *waker);
 void failure_free(struct failure *failure);
 
-/* Fails the store for `err`, unless it has failed. Gives `err` the first failure, and returns -1. */
+/* Fails the store for `err`, unless it has failed. Gives `err` the first failure; returns -1. */
 int failure_set(struct failure *failure, struct error *err);
 /* NULL, or the failure, which never changes. */
 const struct error *failure_get(const struct failure *failure);

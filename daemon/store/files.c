@@ -28,7 +28,8 @@ static int lock_data(struct store_files *files, struct error *err)
     int fd = files->data.fd;
     int result = io->lock(io, fd, false, &(pid_t){0});
     if (result == -EWOULDBLOCK) {
-        error_format(err, ERROR_BUSY, "%s is open for writing in another process, such as h5py", files->path);
+        error_format(err, ERROR_BUSY, "%s is open for writing in another process, such as h5py",
+                     files->path);
         return remedy_set(err, REMEDY_CLOSE_WRITER);
     }
     if (result != 0)
@@ -39,7 +40,8 @@ static int lock_data(struct store_files *files, struct error *err)
     (void)io->stat_disk(io, fd, &disk);
     if (disk.remote || io->lock_range(io, fd) != -EWOULDBLOCK)
         return 0;
-    error_format(err, ERROR_BUSY, "%s is already served under another name, such as a hard link", files->path);
+    error_format(err, ERROR_BUSY, "%s is already served under another name, such as a hard link",
+                 files->path);
     return remedy_set(err, REMEDY_USE_OTHER_NAME);
 }
 

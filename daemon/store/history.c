@@ -83,8 +83,9 @@ int history_read(struct manifest *manifest, struct history *history, struct erro
     if (history->headers.count == 0)
         return error_set(err, ERROR_CORRUPT, "%s is cut short or damaged after byte %" PRIu64,
                          manifest_file(manifest)->path, manifest_lines(manifest)->size);
-    return record_check(history->catalog, err) == 0 ? 0
-                                                    : error_wrap(err, "%s", manifest_file(manifest)->path);
+    return record_check(history->catalog, err) == 0
+               ? 0
+               : error_wrap(err, "%s", manifest_file(manifest)->path);
 }
 
 void history_free(struct history *history)

@@ -1,6 +1,6 @@
 /* The length of the file, which runs sparsely ahead of its use. Writes within it are faster. And a
- * reader takes the length before it reads the superblock, so a header must not go live while a reader
- * may have taken a length that is too short for it (I3). It has no lock. */
+ * reader takes the length before it reads the superblock, so a header must not go live while a
+ * reader may have taken a length that is too short for it (I3). It has no lock. */
 #ifndef STORE_LENGTH_H
 #define STORE_LENGTH_H
 

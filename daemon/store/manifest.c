@@ -54,8 +54,7 @@ static int lock_file(struct file *file, struct error *err)
     if (result != -EWOULDBLOCK)
         return result == 0 ? 0 : file_error(file->path, "lock it", result, err);
     char *who = holder > 0 ? text_format("pid %d", holder) : memory_string("another process");
-    error_format(err, ERROR_BUSY,
-                 "%.*s is already served by %s",
+    error_format(err, ERROR_BUSY, "%.*s is already served by %s",
                  (int)(strrchr(file->path, '.') - file->path), file->path, who);
     free(who);
     return remedy_set(err, REMEDY_USE_OWNER);
@@ -174,7 +173,8 @@ static int write_sealed(struct manifest *manifest, struct buffer *line, struct e
     if (result == 0) {
         manifest->lines.size += line->count;
     } else if (err->code == ERROR_NO_SPACE) { /* the store may go on, so leave no half of a line */
-        (void)manifest->file.io->set_length(manifest->file.io, manifest->file.fd, manifest->lines.size);
+        (void)manifest->file.io->set_length(manifest->file.io, manifest->file.fd,
+                                            manifest->lines.size);
         manifest->reserved = 0; /* the cut gives back the blocks past the end */
     }
     manifest->modified = modified_now(manifest);
@@ -273,7 +273,8 @@ int manifest_rewrite(struct manifest *manifest, const struct catalog *catalog, u
     struct io *io = manifest->file.io;
     /* Line numbers go on rising, unless it is another store's now. */
     uint64_t next = manifest->lines.store_id == catalog->store_id ? manifest->lines.next : 1;
-    struct rewrite rewrite = {.manifest.lines = {.store_id = catalog->store_id, .next = MAX(next, 1)}};
+    struct rewrite rewrite = {
+        .manifest.lines = {.store_id = catalog->store_id, .next = MAX(next, 1)}};
     struct buffer last_line = {0};
     for (size_t i = 0; i < last_count; i++)
         record_encode(&last_line, &last[i]);
@@ -302,7 +303,8 @@ int manifest_cut_tail(struct manifest *manifest, char **saved, struct error *err
     *saved = file_unused_path(&manifest->file, "torn");
     struct file copy = {0};
     char *tail = memory_resize(NULL, manifest->lines.torn_size);
-    bool failed = file_read(&manifest->file, tail, manifest->lines.torn_size, manifest->lines.size, err) != 0 ||
+    bool failed = file_read(&manifest->file, tail, manifest->lines.torn_size, manifest->lines.size,
+                            err) != 0 ||
                   create_like(manifest, *saved, &copy, err) != 0 ||
                   file_write(&copy, tail, manifest->lines.torn_size, 0, err) != 0;
     free(tail);

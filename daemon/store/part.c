@@ -80,7 +80,8 @@ static void link_own_tiles(struct committer *committer, struct part *part)
                             .hash = piece->hash,
                             .size = piece->size,
                             .mask = piece->label.kind == PIECE_TILE ? plain : 0};
-        committer_add(committer, (struct record){RECORD_TILE, part->dataset->id, number++, .tile = tile});
+        committer_add(committer,
+                      (struct record){RECORD_TILE, part->dataset->id, number++, .tile = tile});
         piece->address = 0;
     }
 }
@@ -94,7 +95,8 @@ int part_store(struct committer *committer, struct part *part, uint64_t chunk, s
     dataset->counted.commits++;
     if (!dataset->schema->shared)
         link_own_tiles(committer, part);
-    else if (shared_store(committer, dataset, slot_rows(&part->slot), &part->pieces, &part->moves, err) != 0)
+    else if (shared_store(committer, dataset, slot_rows(&part->slot), &part->pieces, &part->moves,
+                          err) != 0)
         return failure_set(committer_resources(committer)->failure, err);
     return 0;
 }
@@ -103,7 +105,8 @@ void part_free(struct committer *committer, struct part *part)
 {
     vec_foreach (address, &part->moves)
         if (*address != 0)
-            room_return(committer_resources(committer)->room, *address, part->dataset->schema->tile_size);
+            room_return(committer_resources(committer)->room, *address,
+                        part->dataset->schema->tile_size);
     vec_free(&part->moves);
     vec_free(&part->pieces);
 }

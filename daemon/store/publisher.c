@@ -237,7 +237,8 @@ void publisher_switch(struct publisher *publisher)
     struct build *build = &publisher->build;
     assert((has_failed(publisher) || committer_group_size(publisher->committer) == 0) &&
            "I3: the superblock points only at a synced header");
-    if (has_failed(publisher) || write_superblock(resources->data, &build->header, &build->error) != 0) {
+    if (has_failed(publisher) ||
+        write_superblock(resources->data, &build->header, &build->error) != 0) {
         if (build->error.code != ERROR_NONE)
             failure_set(resources->failure, &build->error);
         end_build(publisher);

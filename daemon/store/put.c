@@ -135,7 +135,8 @@ static int check_protected(const struct catalog *catalog, const struct put *put,
         if (!unchecked && stored->rows == part->slot.rows && stored->digest == part->slot.digest)
             continue;
         error_format(err, ERROR_CONFLICT, "it %s, with %s in \"%s\"",
-                     complete ? "is already complete" : "was complete before another dataset was added",
+                     complete ? "is already complete"
+                              : "was complete before another dataset was added",
                      unchecked ? "adopted values that have no checksum yet" : "other values",
                      part->dataset->schema->name);
         return remedy_set(err, complete ? REMEDY_REPLACE : REMEDY_REPLACE_OR_LEAVE_OUT);
@@ -212,7 +213,8 @@ int put_whole(struct committer *committer, const struct records *records, struct
         vec_push(&part.pieces, upload_piece(upload, i));
     int result = part_check(committer, &part, err);
     if (result == 0)
-        result = committer_change(committer, records, part_record_size(schema, &part.slot), ORDINARY, err);
+        result = committer_change(committer, records, part_record_size(schema, &part.slot),
+                                  ORDINARY, err);
     if (result == 0) {
         part.dataset = catalog_dataset(committer_catalog(committer), planned->id);
         result = part_store(committer, &part, 0, err);

@@ -112,13 +112,18 @@ int reads_fetch(struct committer *committer, const struct dataset *dataset,
         if (tile != NULL)
             table_set(&excerpt->tiles, number, tile);
     }
-    start_job((struct read_job){.job.run = run_fetch, .committer = committer, .excerpt = excerpt,
-                                .context = context, .which = which, .fetched = done});
+    start_job((struct read_job){.job.run = run_fetch,
+                                .committer = committer,
+                                .excerpt = excerpt,
+                                .context = context,
+                                .which = which,
+                                .fetched = done});
     return 0;
 }
 
 /* Commits the first checksums of a chunk, unless it has been replaced meanwhile. */
-static bool keep_checksums(struct committer *committer, const struct dataset *excerpt, uint64_t chunk)
+static bool keep_checksums(struct committer *committer, const struct dataset *excerpt,
+                           uint64_t chunk)
 {
     const struct dataset *dataset = catalog_dataset(committer_catalog(committer), excerpt->id);
     const struct slot *now = dataset != NULL ? dataset_chunk(dataset, chunk) : NULL;
@@ -126,8 +131,8 @@ static bool keep_checksums(struct committer *committer, const struct dataset *ex
     if (now == NULL || (now->flags & SLOT_UNCHECKED) == 0)
         return false;
     struct error ignored = {0};
-    bool writable = committer_prepare(committer, part_record_size(dataset->schema, summed), ORDINARY,
-                                      &ignored) == 0;
+    bool writable = committer_prepare(committer, part_record_size(dataset->schema, summed),
+                                      ORDINARY, &ignored) == 0;
     error_clear(&ignored);
     if (!writable)
         return false;
@@ -137,7 +142,8 @@ static bool keep_checksums(struct committer *committer, const struct dataset *ex
     const struct tile *tile;
     if (!dataset->schema->shared)
         table_foreach (tile, number, &excerpt->tiles, numbers.start, numbers.stop)
-            committer_add(committer, (struct record){RECORD_TILE, dataset->id, number, .tile = *tile});
+            committer_add(committer,
+                          (struct record){RECORD_TILE, dataset->id, number, .tile = *tile});
     committer_end_commit(committer);
     return true;
 }
@@ -170,7 +176,9 @@ static void run_verify(struct job *started)
 void reads_verify(struct committer *committer, const struct dataset *dataset, struct range chunks,
                   verify_done *done, void *context)
 {
-    start_job((struct read_job){.job.run = run_verify, .committer = committer,
-                                .excerpt = dataset_excerpt(dataset, chunks), .context = context,
+    start_job((struct read_job){.job.run = run_verify,
+                                .committer = committer,
+                                .excerpt = dataset_excerpt(dataset, chunks),
+                                .context = context,
                                 .verified = done});
 }

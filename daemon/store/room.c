@@ -286,7 +286,8 @@ static int cut(struct room *room, struct error *err)
     const struct ranges *free_blocks = space_free_blocks(room->space);
     uint64_t end = MAX(free_blocks->items[free_blocks->count - 1].start, room->live.end);
     int result = end < length_now(room->length) ? length_cut(room->length, end, err) : 0;
-    /* The cut has given back the disk beyond it, and another thread may take space there at once. */
+    /* The cut has given back the disk beyond it, and another thread may take space there at once.
+     */
     ranges_add(&room->unreserved, (struct range){block_ceil(end), UINT64_MAX});
     pthread_mutex_unlock(&room->lock);
     return result;

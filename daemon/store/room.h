@@ -1,9 +1,9 @@
 /* Room is space in the file with disk behind it. Any thread may call these, unless one says not.
  *
  * A full disk must reject a change before the catalog has it. So disk blocks are set aside for all
- * space before it is handed out. Some file systems cannot do that: ext3 lacks the call, and on btrfs
- * and ZFS every write needs new blocks. There room_check watches the free disk instead, and stops
- * short of its end. Only another program can then take what the store was counting on. */
+ * space before it is handed out. Some file systems cannot do that: ext3 lacks the call, and on
+ * btrfs and ZFS every write needs new blocks. There room_check watches the free disk instead, and
+ * stops short of its end. Only another program can then take what the store was counting on. */
 #ifndef STORE_ROOM_H
 #define STORE_ROOM_H
 

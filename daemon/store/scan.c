@@ -54,7 +54,8 @@ static int read_first_line(struct reader *reader, struct error *err)
         number_parse(json_object_get(line, "next"), &lines->next);
     json_decref(line);
     if (version > FORMAT_VERSION && line_is_sound(reader->line, reader->size)) {
-        error_format(err, ERROR_UNSUPPORTED, "%s has format version %lld, which is newer than this h5writerd's %d",
+        error_format(err, ERROR_UNSUPPORTED,
+                     "%s has format version %lld, which is newer than this h5writerd's %d",
                      reader->file->path, version, FORMAT_VERSION);
         return remedy_set(err, REMEDY_UPGRADE);
     }
@@ -65,8 +66,7 @@ static int read_first_line(struct reader *reader, struct error *err)
     return 0;
 }
 
-static int visit_line(struct reader *reader, line_visitor *visit, void *context,
-                      struct error *err)
+static int visit_line(struct reader *reader, line_visitor *visit, void *context, struct error *err)
 {
     struct manifest_lines *lines = reader->lines;
     json_t *line = json_loadb(reader->line, reader->size, JSON_REJECT_DUPLICATES, NULL);

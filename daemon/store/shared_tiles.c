@@ -104,7 +104,8 @@ int shared_prepare(struct committer *committer, const struct dataset *dataset, s
         struct range own_rows = range_overlap(rows, schema_tile_rows(schema, number));
         const struct tile *kept = tile_to_keep(dataset, number, own_rows);
         struct cached_tile *entry = NULL;
-        if (kept != NULL && tile_cache_get(committer_tiles(committer), schema, kept, 0, &entry, err) != 0)
+        if (kept != NULL &&
+            tile_cache_get(committer_tiles(committer), schema, kept, 0, &entry, err) != 0)
             return err->code == ERROR_CORRUPT ? explain_damaged_tile(dataset, number, err)
                                               : failure_set(resources->failure, err);
         uint64_t address = 0;
@@ -152,7 +153,8 @@ static int record_tile(struct committer *committer, const struct dataset *datase
                         .size = (uint32_t)schema->tile_size,
                         .mask = schema_plain_mask(schema),
                         .flags = TILE_UNCHECKED};
-    if (complete && tile.mask != 0 && compress(committer_resources(committer), schema, entry, &tile, err) != 0)
+    if (complete && tile.mask != 0 &&
+        compress(committer_resources(committer), schema, entry, &tile, err) != 0)
         return -1;
     if (tile.address != *move) {
         entry->dirty = (struct range){0, 0};

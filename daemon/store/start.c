@@ -66,7 +66,8 @@ static int read_history(struct store_files *files, struct history *history, stru
 }
 
 static int read_and_diagnose(const struct store_options *options, struct store_files *files,
-                             struct history *history, struct diagnosis *diagnosis, struct error *err)
+                             struct history *history, struct diagnosis *diagnosis,
+                             struct error *err)
 {
     struct file *manifest = manifest_file(files->manifest);
     diagnosis_free(diagnosis);
@@ -107,7 +108,8 @@ static int load(const struct store_options *options, struct store_files *files,
 static int load_or_replace(const struct store_options *options, struct store_files *files,
                            struct history *history, struct diagnosis *diagnosis, struct error *err)
 {
-    struct store_options plain = {.notice = options->notice, .notice_context = options->notice_context};
+    struct store_options plain = {.notice = options->notice,
+                                  .notice_context = options->notice_context};
     if (load(&plain, files, history, diagnosis, err) == 0)
         return 0;
     if (err->code != ERROR_CORRUPT && err->code != ERROR_REFUSED && err->code != ERROR_UNSUPPORTED)
@@ -147,7 +149,8 @@ static void warn_of_share(const struct store_options *options, const struct stor
     struct io_disk disk;
     if (files->io->stat_disk(files->io, files->data.fd, &disk) == 0 && disk.remote)
         files_notice(options, REMEDY_SERVE_AT_THE_DISK,
-                     "%s is on a network share, which may lose what it has acknowledged", files->path);
+                     "%s is on a network share, which may lose what it has acknowledged",
+                     files->path);
 }
 
 /* A refusal leaves no file behind. */
@@ -201,7 +204,8 @@ static int examine(const struct store_options *options, struct store_files *file
                    struct history *history, struct catalog **catalog, struct records *drops,
                    struct error *err)
 {
-    if (open_to_read(manifest_file(files->manifest), files->io, files->manifest_path, 0, err) != 0 ||
+    if (open_to_read(manifest_file(files->manifest), files->io, files->manifest_path, 0, err) !=
+            0 ||
         open_to_read(&files->data, files->io, files->path, IO_DIRECT, err) != 0 ||
         read_history(files, history, err) != 0)
         return -1;
@@ -210,7 +214,8 @@ static int examine(const struct store_options *options, struct store_files *file
     if (diagnosis.live == NULL)
         give_notices(options, &diagnosis);
     else if (diagnosis.live->commit < history->catalog->commit)
-        files_notice(options, REMEDY_NONE, "%s: the file does not show its latest commits yet", files->path);
+        files_notice(options, REMEDY_NONE, "%s: the file does not show its latest commits yet",
+                     files->path);
     if (manifest_lines(files->manifest)->torn_size > 0)
         files_notice(options, REMEDY_NONE, "%s ends in a torn line", files->manifest_path);
     vec_foreach (drop, &diagnosis.drops)

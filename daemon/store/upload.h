@@ -1,9 +1,9 @@
 /* An upload is the pieces of one commit, on their way from a socket to the disk.
  *
  * The owner fills it. A small piece of rows is held in memory. Any other goes through the pool's
- * buffers into unused space, where nothing names it until its commit (I1). The owner then submits the
- * upload with a call, or discards it. A fault, such as a full disk or a wrong hash, is kept for the
- * commit to report, and further bytes are taken and dropped. */
+ * buffers into unused space, where nothing names it until its commit (I1). The owner then submits
+ * the upload with a call, or discards it. A fault, such as a full disk or a wrong hash, is kept for
+ * the commit to report, and further bytes are taken and dropped. */
 #ifndef STORE_UPLOAD_H
 #define STORE_UPLOAD_H
 
