@@ -41,6 +41,7 @@ libproto_la_SOURCES = \
 	proto/operations.c proto/operations.h \
 	proto/owner.c proto/owner.h \
 	proto/runtime.c proto/runtime.h \
+	proto/tls_error.c proto/tls_error.h \
 	proto/token.c proto/token.h
 
 libcatalog_la_SOURCES = \
@@ -163,7 +164,7 @@ libadopt_la_SOURCES = \
 	daemon/adopt/child.c daemon/adopt/child.h \
 	daemon/adopt/chunks.c daemon/adopt/chunks.h \
 	daemon/adopt/identify.c \
-	daemon/adopt/input.c daemon/adopt/input.h \
+	daemon/adopt/input.h \
 	daemon/adopt/layout.c daemon/adopt/layout.h \
 	daemon/adopt/member.c daemon/adopt/member.h \
 	daemon/adopt/options.h \

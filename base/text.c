@@ -81,6 +81,16 @@ json_t *text_json(const char *text)
     return string;
 }
 
+void text_list_add(json_t *list, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    char *text = text_vformat(format, args);
+    va_end(args);
+    json_array_append_new(list, text_json(text));
+    free(text);
+}
+
 char *text_base64(const void *bytes, size_t size)
 {
     assert(size <= INT_MAX / 2);

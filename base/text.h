@@ -19,6 +19,8 @@ char *text_printable(const char *text);
 char *text_shell_word(const char *text);
 /* A JSON string of `text`, or of its printable form where it is not UTF-8, as a path may be. */
 json_t *text_json(const char *text);
+/* Appends such a string to a JSON list. */
+__attribute__((format(printf, 2, 3))) void text_list_add(json_t *list, const char *format, ...);
 
 char *text_base64(const void *bytes, size_t size);
 /* Replaces `bytes` with what a JSON string of base64 holds. False if it is anything else. */

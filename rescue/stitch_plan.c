@@ -35,10 +35,8 @@ static int merge_runs(struct stitch_plan *plan, struct error *err)
 static void notice_difference(struct stitch_plan *plan, const struct shard *shard, const char *path,
                               const char *attribute)
 {
-    char *text = text_format("/%s%s%s differs in %s; the first shard's is kept.", path,
-                             *attribute != '\0' ? ": attribute " : "", attribute, shard->path);
-    json_array_append_new(plan->notices, text_json(text));
-    free(text);
+    text_list_add(plan->notices, "/%s%s%s differs in %s; the first shard's is kept.", path,
+                  *attribute != '\0' ? ": attribute " : "", attribute, shard->path);
 }
 
 static void merge_attrs(struct stitch_plan *plan, const struct shard *shard, const char *path,

@@ -5,6 +5,7 @@
 #include "base/os/os.h"
 #include "base/text.h"
 #include "proto/owner.h"
+#include "proto/tls_error.h"
 
 #include <fcntl.h>
 #include <netinet/tcp.h>
@@ -107,15 +108,6 @@ int dial_socket(const struct address *address, double timeout, int *fd, struct e
     if (found != NULL)
         freeaddrinfo(found);
     return *fd < 0 ? -1 : 0;
-}
-
-static const char *tls_reason(void)
-{
-    unsigned long code = ERR_peek_error();
-    const char *reason =
-        ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code)) : ERR_reason_error_string(code);
-    ERR_clear_error();
-    return reason != NULL ? reason : "no reason given";
 }
 
 static bool expect_host(SSL *tls, const char *host)

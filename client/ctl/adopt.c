@@ -6,7 +6,7 @@
 #include "daemon/adopt/adopt.h"
 #include "daemon/adopt/undo.h"
 #include "daemon/api/advice.h"
-#include "daemon/store/manifest.h"
+#include "rescue/stores.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -132,19 +132,9 @@ static void print_verdict(const char *path, const struct attempt *attempt, const
     json_decref(result);
 }
 
-static bool has_manifest(const char *path)
-{
-    char *real = realpath(path, NULL);
-    char *manifest = text_format("%s" MANIFEST_SUFFIX, real != NULL ? real : path);
-    bool found = access(manifest, F_OK) == 0;
-    free(manifest);
-    free(real);
-    return found;
-}
-
 static int rehearse(const char *path, struct attempt *attempt, struct error *err)
 {
-    if (has_manifest(path))
+    if (stores_include(path))
         return refuse_options(path, err);
     struct catalog *catalog = NULL;
     if (adopt_file(&attempt->options, path, NULL, &catalog, attempt->decisions, err) != 0)

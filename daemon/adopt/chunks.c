@@ -1,6 +1,7 @@
 #include "daemon/adopt/chunks.h"
 
 #include "base/endian.h"
+#include "base/text.h"
 #include "daemon/adopt/placeholders.h"
 #include "daemon/h5/codec.h"
 #include "daemon/h5/marks.h"
@@ -98,10 +99,10 @@ static int restore_lost_rows(const struct adoption_input *input, struct tallies 
     }
     if (planned <= length)
         return 0;
-    adopt_notice(input,
-                 "The datasets with chunks grow from %" PRIu64 " back to %" PRIu64
-                 " rows, since " MARK_MISSING " names the rest as lost.",
-                 length, planned);
+    text_list_add(input->notices,
+                  "The datasets with chunks grow from %" PRIu64 " back to %" PRIu64
+                  " rows, since " MARK_MISSING " names the rest as lost.",
+                  length, planned);
     json_t *size = number_json(planned);
     int result = reshape_all(tallies, size, err);
     json_decref(size);
@@ -124,10 +125,10 @@ static int discount_lost_rows(const struct adoption_input *input, struct tallies
         }
         if (rewritten.count > 0) {
             char *text = ranges_text(&rewritten);
-            adopt_notice(input,
-                         "/%s: rows %s count, since they were written after " MARK_MISSING
-                         " named them.",
-                         tally->choice->object->path, text);
+            text_list_add(input->notices,
+                          "/%s: rows %s count, since they were written after " MARK_MISSING
+                          " named them.",
+                          tally->choice->object->path, text);
             free(text);
         }
         ranges_remove_all(&lost, &rewritten);

@@ -15,6 +15,4 @@ struct adoption_input {
     json_t *notices;           /* an array of lines for the user */
 };
 
-void adopt_notice(const struct adoption_input *input, const char *format, ...) PRINTF_LIKE(2, 3);
-
 #endif

@@ -143,13 +143,15 @@ static uint64_t choose_chunk_rows(const struct adoption_input *input, const stru
         if (joins_run(object, largest) && why_not_chunks(object) == NULL &&
             rows % object->tile[0] != 0 && !may_share_tiles(object)) {
             rows = common_multiple(rows, object->tile[0]);
-            adopt_notice(input, "A chunk must cover whole tiles of /%s, for their filter or size.",
-                         object->path);
+            text_list_add(input->notices,
+                          "A chunk must cover whole tiles of /%s, for their filter or size.",
+                          object->path);
         }
     }
     if (largest->shape[0] / rows <= SINGLE_ROW_LIMIT)
         return rows;
-    adopt_notice(input, "Chunks have several rows, since there are so many. --rows overrides.");
+    text_list_add(input->notices,
+                  "Chunks have several rows, since there are so many. --rows overrides.");
     uint64_t step = common_multiple(rows, largest->tile[0]);
     return divide_up(largest->shape[0] / (SINGLE_ROW_LIMIT / 4), step) * step;
 }

@@ -82,8 +82,8 @@ int placeholders_finished_rows(const struct adoption_input *input, struct member
     const char *unfinished = kind == 'b' ? "False" : "zero";
     if (has_placeholder)
         unfinished = "a placeholder";
-    adopt_notice(input, "/%s calls %" PRIu64 " rows finished; the others hold %s.", schema->name,
-                 ranges_size(rows), unfinished);
+    text_list_add(input->notices, "/%s calls %" PRIu64 " rows finished; the others hold %s.",
+                  schema->name, ranges_size(rows), unfinished);
     vec_free(&zeros);
     return result;
 }
@@ -149,11 +149,12 @@ static int set_fill(const struct adoption_input *input, struct member *member, c
 {
     double number = 0;
     if (as_number(member_schema(member), element, &number))
-        adopt_notice(input, "/%s: missing rows go on reading as %.17g, now its fill value.",
-                     member_schema(member)->name, number);
+        text_list_add(input->notices,
+                      "/%s: missing rows go on reading as %.17g, now its fill value.",
+                      member_schema(member)->name, number);
     else
-        adopt_notice(input, "/%s: what most missing rows hold is now its fill value.",
-                     member_schema(member)->name);
+        text_list_add(input->notices, "/%s: what most missing rows hold is now its fill value.",
+                      member_schema(member)->name);
     json_t *description = json_deep_copy(member_schema(member)->json);
     json_object_del(json_object_get(description, "hdf5"), "fill");
     json_object_del(json_object_get(description, "hdf5"), "fill_time");

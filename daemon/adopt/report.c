@@ -52,11 +52,11 @@ static void report_blank_last_chunk(const struct adoption_input *input,
             witness = schema->name;
     }
     if (end > 0 && (blank || witness != NULL))
-        adopt_notice(input,
-                     "Chunk %" PRIu64
-                     " counts, since it is stored, but looks unwritten%s%s. If the "
-                     "run stopped before it, drop the rest with: h5writerctl resume --from N",
-                     end - 1, witness != NULL ? " in /" : "", witness != NULL ? witness : "");
+        text_list_add(input->notices,
+                      "Chunk %" PRIu64
+                      " counts, since it is stored, but looks unwritten%s%s. If the "
+                      "run stopped before it, drop the rest with: h5writerctl resume --from N",
+                      end - 1, witness != NULL ? " in /" : "", witness != NULL ? witness : "");
 }
 
 static void report_decisions(const struct adoption_input *input, const struct tallies *tallies,
@@ -72,14 +72,15 @@ static void report_decisions(const struct adoption_input *input, const struct ta
         char *shape = shape_text(tally->choice->object);
         char *type = type_name(member_schema(tally->member)->type);
         char *decision = decision_text(tally);
-        adopt_notice(input, "/%s, %s of %s: %s.", tally->choice->object->path, shape, type,
-                     decision);
+        text_list_add(input->notices, "/%s, %s of %s: %s.", tally->choice->object->path, shape,
+                      type, decision);
         free(shape);
         free(type);
         free(decision);
     }
     if (count > LISTED_DATASETS)
-        adopt_notice(input, "%zu more datasets are in the status.", count - LISTED_DATASETS);
+        text_list_add(input->notices, "%zu more datasets are in the status.",
+                      count - LISTED_DATASETS);
 }
 
 /* I8: whatever the store had and the file lacks. */
@@ -94,10 +95,10 @@ static void report_losses(const struct adoption_input *input, const struct catal
             ranges_remove_all(&lost, &now->chunks);
         char *text = ranges_text(&lost);
         if (dataset_has_chunks(before) && lost.count > 0)
-            adopt_notice(input, "/%s %s chunks %s.", before->schema->name,
-                         now == NULL ? "is gone, with its" : "no longer has", text);
+            text_list_add(input->notices, "/%s %s chunks %s.", before->schema->name,
+                          now == NULL ? "is gone, with its" : "no longer has", text);
         else if (now == NULL)
-            adopt_notice(input, "/%s is gone.", before->schema->name);
+            text_list_add(input->notices, "/%s is gone.", before->schema->name);
         free(text);
         vec_free(&lost);
     }
@@ -144,7 +145,7 @@ static void report_change(const struct adoption_input *input, const struct talli
     if (count > NAMED_IN_A_LINE)
         buffer_printf(&names, " and %zu more", count - NAMED_IN_A_LINE);
     if (count > 0)
-        adopt_notice(input, "%s: %s.", names.items, change);
+        text_list_add(input->notices, "%s: %s.", names.items, change);
     vec_free(&names);
 }
 
@@ -160,8 +161,9 @@ static void report_changes(const struct adoption_input *input, const struct tall
     vec_foreach (object, input->objects)
         ordered |= object->ordered;
     if (ordered)
-        adopt_notice(input, "Groups will list their contents by name, not in order of creation, "
-                            "and so will attributes.");
+        text_list_add(input->notices,
+                      "Groups will list their contents by name, not in order of creation, "
+                      "and so will attributes.");
 }
 
 static void report_remnants(const struct adoption_input *input, const struct tally *tally)
@@ -169,14 +171,14 @@ static void report_remnants(const struct adoption_input *input, const struct tal
     struct ranges stored = ranges_intersect(&tally->remnants.shown, &tally->touched_rows);
     char *text = ranges_text(&stored);
     if (stored.count > 0)
-        adopt_notice(input,
-                     "/%s: rows %s stay missing%s. h5py reads them as before, until a producer "
-                     "writes their chunks.",
-                     tally->choice->object->path, text,
-                     tally->choice->marked &&
-                             json_object_get(tally->choice->object->attrs, MARK_MISSING) != NULL
-                         ? " for as long as " MARK_MISSING " names their chunks"
-                         : ", since they look unfinished");
+        text_list_add(input->notices,
+                      "/%s: rows %s stay missing%s. h5py reads them as before, until a producer "
+                      "writes their chunks.",
+                      tally->choice->object->path, text,
+                      tally->choice->marked &&
+                              json_object_get(tally->choice->object->attrs, MARK_MISSING) != NULL
+                          ? " for as long as " MARK_MISSING " names their chunks"
+                          : ", since they look unfinished");
     free(text);
     vec_free(&stored);
 }
@@ -186,9 +188,9 @@ static void report_hidden(const struct adoption_input *input, const struct tally
     uint64_t count = ranges_size(&tally->remnants.hidden);
     char *text = ranges_text(&tally->remnants.hidden);
     if (count > 0)
-        adopt_notice(input, "%s hides %" PRIu64 " stored row%s of /%s: %s.",
-                     input->options->has_upto ? "--upto" : "--done", count, count == 1 ? "" : "s",
-                     tally->choice->object->path, text);
+        text_list_add(input->notices, "%s hides %" PRIu64 " stored row%s of /%s: %s.",
+                      input->options->has_upto ? "--upto" : "--done", count, count == 1 ? "" : "s",
+                      tally->choice->object->path, text);
     free(text);
 }
 

@@ -6,7 +6,7 @@
 
 #include <assert.h>
 
-/* Those that do not name the file. */
+/* The short ones, which do not name the file. */
 static const char *const wordings[REMEDY_COUNT] = {
     [REMEDY_PAD] = "Pass pad=True to fill it up",
     [REMEDY_REPLACE] = "Pass replace=True to replace it",
@@ -28,9 +28,6 @@ static const char *const wordings[REMEDY_COUNT] = {
     [REMEDY_RAISE_LIMITS] =
         "Raise the limit on address space (`ulimit -v`) or on processes (`ulimit -u`)",
     [REMEDY_UPGRADE] = "Upgrade h5writerd; nothing was changed",
-    [REMEDY_COPY_TO_SOUND_DISK] =
-        "Nothing was changed. Try again. If the error stays, copy the file and its manifest to a "
-        "sound disk with ddrescue; a start there names the chunks that are lost",
     [REMEDY_SERVE_AT_THE_DISK] = "Run the daemon where the disk is, and connect with tcp://",
 };
 
@@ -72,6 +69,12 @@ void advice_add(struct error *err, const char *path, adoption_check *would_adopt
         return;
     char *word = text_shell_word(path);
     switch (err->remedy) {
+    case REMEDY_COPY_TO_SOUND_DISK:
+        error_suffix(
+            err,
+            "Nothing was changed. Try again. If the error stays, copy the file and its manifest to "
+            "a sound disk with ddrescue; a start there names the chunks that are lost");
+        break;
     case REMEDY_VERIFY:
         error_suffix(err, "If its data may have changed, run `h5writerctl verify --store %s`",
                      word);

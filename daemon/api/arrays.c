@@ -30,7 +30,7 @@ int serve_commit(struct store *store, struct request *request, struct error *err
         put_chunk(store_committer(store), &request->commit, request->chunk, request->upload, err) ==
             0)
         return 0;
-    notes_count_rejection(store, &request->commit);
+    notes_count_commit(store, &request->commit, true, 0);
     if (err->code == ERROR_NO_SPACE)
         return explain_no_space(store, request, err);
     return error_wrap(err, "chunk %" PRIu64, request->chunk);

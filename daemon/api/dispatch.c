@@ -150,7 +150,7 @@ static void conclude(struct store_call *call, const struct error *failure)
         error_assign(&request->error, failure);
     bool succeeded = request->error.code == ERROR_NONE;
     if (succeeded && request->message == NULL)
-        notes_count_commit(store, &request->commit,
+        notes_count_commit(store, &request->commit, false,
                            commit_loop_seconds_since_submit(store_commit_loop(store), call));
     if (!succeeded || !hand_on(store, request))
         commit_loop_return(store_commit_loop(store), call);

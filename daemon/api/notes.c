@@ -4,7 +4,7 @@
 
 struct notes {
     json_t *notices;
-    uint64_t commits, rejections;
+    uint64_t rejections;
     struct histogram commit_seconds;
 };
 
@@ -24,32 +24,26 @@ json_t *notes_notices(const struct notes *notes)
     return json_deep_copy(notes->notices);
 }
 
-void notes_count_commit(struct store *store, const struct commit *commit, double seconds)
+void notes_count_commit(struct store *store, const struct commit *commit, bool rejected,
+                        double seconds)
 {
     struct notes *notes = store_context(store);
-    notes->commits++;
-    histogram_add(&notes->commit_seconds, seconds);
+    if (rejected)
+        notes->rejections++;
+    else
+        histogram_add(&notes->commit_seconds, seconds);
     for (uint32_t i = 0; i < commit->part_count; i++) {
         struct dataset *dataset = catalog_dataset(catalog_of(store), commit->parts[i].dataset);
-        if (dataset != NULL)
-            dataset->counted.commit_seconds += seconds;
-    }
-}
-
-void notes_count_rejection(struct store *store, const struct commit *commit)
-{
-    struct notes *notes = store_context(store);
-    notes->rejections++;
-    for (uint32_t i = 0; i < commit->part_count; i++) {
-        struct dataset *dataset = catalog_dataset(catalog_of(store), commit->parts[i].dataset);
-        if (dataset != NULL)
-            dataset->counted.rejections++;
+        if (dataset == NULL)
+            continue;
+        dataset->counted.rejections += rejected;
+        dataset->counted.commit_seconds += seconds;
     }
 }
 
 json_t *notes_counts(const struct notes *notes)
 {
-    return json_pack("{so so so}", "commits", number_json(notes->commits), "rejections",
-                     number_json(notes->rejections), "commit_seconds",
+    return json_pack("{so so so}", "commits", number_json(notes->commit_seconds.count),
+                     "rejections", number_json(notes->rejections), "commit_seconds",
                      histogram_json(&notes->commit_seconds));
 }

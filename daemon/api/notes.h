@@ -11,9 +11,9 @@ void notes_free(struct notes *notes);
 /* A new list. */
 json_t *notes_notices(const struct notes *notes);
 
-/* Each counts a commit request for the store and for its datasets. */
-void notes_count_commit(struct store *store, const struct commit *commit, double seconds);
-void notes_count_rejection(struct store *store, const struct commit *commit);
+/* Counts a commit request for the store and for its datasets. A rejection takes 0 seconds. */
+void notes_count_commit(struct store *store, const struct commit *commit, bool rejected,
+                        double seconds);
 /* A new object, with those counts for the store. */
 json_t *notes_counts(const struct notes *notes);
 

@@ -86,23 +86,22 @@ static void explain_backlog(struct store *store, json_t *notices)
 {
     struct room_report report = room_reclaim(room_of(store));
     struct error setback = {0};
-    char *text = NULL;
     if (publisher_check(store_publisher(store), &setback) != 0) {
         advice_add(&setback, store_path(store), NULL);
-        text = setback.message;
+        text_list_add(notices, "%s", setback.message);
     } else if (report.readers_undetectable && report.space.dead > 0) {
-        text = text_format("%s: %s of dead space cannot be reused, because readers cannot be "
-                           "detected. That needs file leases, and the file must be this user's",
-                           store_path(store), text_size(report.space.dead).text);
+        text_list_add(notices,
+                      "%s: %s of dead space cannot be reused, because readers cannot be "
+                      "detected. That needs file leases, and the file must be this user's",
+                      store_path(store), text_size(report.space.dead).text);
     } else if (publisher_is_pinned(&report)) {
-        text = text_format("%s: a reader that keeps the file open pins %s of old headers, so the "
-                           "file shows new chunks only every %.0f s. Close it to catch up",
-                           store_path(store), text_size(report.space.dead_headers).text,
-                           PINNED_PUBLISH_SECONDS);
+        text_list_add(notices,
+                      "%s: a reader that keeps the file open pins %s of old headers, so the "
+                      "file shows new chunks only every %.0f s. Close it to catch up",
+                      store_path(store), text_size(report.space.dead_headers).text,
+                      PINNED_PUBLISH_SECONDS);
     }
-    if (text != NULL)
-        json_array_append_new(notices, text_json(text));
-    free(text);
+    error_clear(&setback);
 }
 
 int reply_status(struct store *store, struct request *request, struct error *err)

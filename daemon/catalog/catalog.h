@@ -32,7 +32,7 @@ struct catalog {
     struct map datasets_by_name;
     json_t *groups; /* path -> attributes, parents first; "" is the root */
     struct serials *serials;
-    json_t *origin;         /* what `adopt --undo` needs, which only rescue/ reads; or NULL */
+    json_t *origin;         /* what `adopt --undo` needs, which only adopt/ reads; or NULL */
     uint64_t last_release;  /* the last commit that let go of space */
     struct ranges released; /* that space, until the catalog's owner takes it */
 };

@@ -13,8 +13,8 @@ struct claims {
     const char *path;
     VEC(struct claim) waiting;
     struct link holders;    /* the claimants that hold a chunk */
-    bool outdated;          /* a survey could tell something new */
-    bool surveying;         /* one is under way, */
+    bool outdated;          /* a lookup could tell something new */
+    bool looking_up;        /* one is under way, */
     size_t covered;         /* for this many of the waiting claims */
     struct ranges released; /* since it began */
 };
@@ -38,7 +38,7 @@ struct claims *claims_new(const char *path)
 
 void claims_free(struct claims *claims)
 {
-    assert(list_empty(&claims->holders) && !claims->surveying);
+    assert(list_empty(&claims->holders) && !claims->looking_up);
     vec_free(&claims->waiting);
     vec_free(&claims->released);
     free(claims);
@@ -196,10 +196,10 @@ static bool worth_waiting(const struct claims *claims)
     return claims->released.count > 0 || claims->covered < claims->waiting.count;
 }
 
-static void share_out(struct claims *claims, const json_t *survey)
+static void share_out(struct claims *claims, const json_t *lookup)
 {
     struct ranges unclaimed = {0};
-    ranges_from_json(json_object_get(survey, "missing"), &unclaimed);
+    ranges_from_json(json_object_get(lookup, "missing"), &unclaimed);
     subtract_held(claims, &unclaimed);
     for (size_t i = 0; i < claims->covered && unclaimed.count > 0; i++)
         grant(claims, &claims->waiting.items[i], &unclaimed);
@@ -211,28 +211,28 @@ static void share_out(struct claims *claims, const json_t *survey)
         answer(claim, json_pack("{sn}", "chunk"));
 }
 
-bool claims_begin_survey(struct claims *claims)
+bool claims_begin_lookup(struct claims *claims)
 {
-    if (!claims->outdated || claims->surveying ||
+    if (!claims->outdated || claims->looking_up ||
         (claims->waiting.count == 0 && list_empty(&claims->holders)))
         return false;
     claims->outdated = false;
-    claims->surveying = true;
+    claims->looking_up = true;
     claims->covered = claims->waiting.count;
     claims->released.count = 0;
     return true;
 }
 
-void claims_end_survey(struct claims *claims, const json_t *survey, struct error *err)
+void claims_end_lookup(struct claims *claims, const json_t *lookup, struct error *err)
 {
-    assert(loop_is_this_thread() && claims->surveying && claims->covered <= claims->waiting.count);
-    claims->surveying = false;
-    if (err->code == ERROR_NONE && !json_is_integer(json_object_get(survey, "total")))
+    assert(loop_is_this_thread() && claims->looking_up && claims->covered <= claims->waiting.count);
+    claims->looking_up = false;
+    if (err->code == ERROR_NONE && !json_is_integer(json_object_get(lookup, "total")))
         error_format(err, ERROR_UNSUPPORTED,
                      "%s: chunks cannot be claimed while their total is unknown. Give it to open",
                      claims->path);
     if (err->code == ERROR_NONE)
-        share_out(claims, survey);
+        share_out(claims, lookup);
     else
         for (size_t i = 0; i < claims->covered; i++)
             answer(&claims->waiting.items[i], error_to_json(err));

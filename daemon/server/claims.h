@@ -1,9 +1,9 @@
 /* Gives each missing chunk of a file to one producer.
  *
- * Only the store knows what is missing, so claims are answered from a *survey*, a `chunks` request.
+ * Only the store knows what is missing, so claims are answered from a *lookup*, a `chunks` request.
  * It shows the store as of its submission. So it may answer only the claims that came before it,
  * and a chunk released since then, which may have been committed too, waits for the next. At most
- * one survey is under way. A claim is advice and no lock: the store knows nothing of it. */
+ * one lookup is under way. A claim is advice and no lock: the store knows nothing of it. */
 #ifndef SERVER_CLAIMS_H
 #define SERVER_CLAIMS_H
 
@@ -18,16 +18,16 @@ void claims_free(struct claims *claims);
 void claims_outdate(struct claims *claims);
 /* For a new epoch: ends every claim, and refuses the waiting ones of older epochs. */
 void claims_void(struct claims *claims, uint64_t epoch);
-/* True if the caller must now submit a survey, and later hand over its reply or its error. */
-bool claims_begin_survey(struct claims *claims);
-void claims_end_survey(struct claims *claims, const json_t *survey, struct error *err);
+/* True if the caller must now submit a lookup, and later hand over its reply or its error. */
+bool claims_begin_lookup(struct claims *claims);
+void claims_end_lookup(struct claims *claims, const json_t *lookup, struct error *err);
 
 /* A client's part in them. `epoch` points to the one that the client writes under. */
 struct claimant *claimant_new(struct claims *claims, struct connection *connection,
                               const uint64_t *epoch);
 /* Releases its chunks, and leaves its waiting claims unanswered. */
 void claimant_free(struct claimant *claimant);
-/* Answers request `id`, now or after a survey. `epoch` is the file's. */
+/* Answers request `id`, now or after a lookup. `epoch` is the file's. */
 void claimant_claim(struct claimant *claimant, uint64_t id, uint64_t epoch);
 /* True if it held any of these chunks. */
 bool claimant_release(struct claimant *claimant, struct range chunks);

@@ -202,13 +202,13 @@ bool served_collect(struct served *served)
     return true;
 }
 
-static void on_survey(struct task *task)
+static void on_lookup(struct task *task)
 {
-    claims_end_survey(task->context, task->request.reply, &task->request.error);
+    claims_end_lookup(task->context, task->request.reply, &task->request.error);
 }
 
 void served_advance_claims(struct served *served)
 {
-    if (claims_begin_survey(served->claims))
-        served_ask(served, OPERATION_CHUNKS, on_survey, served->claims);
+    if (claims_begin_lookup(served->claims))
+        served_ask(served, OPERATION_CHUNKS, on_lookup, served->claims);
 }

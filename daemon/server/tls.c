@@ -4,16 +4,6 @@
 
 #include <openssl/err.h>
 
-/* The first of the errors that OpenSSL has queued is the most precise. */
-const char *tls_reason(void)
-{
-    unsigned long code = ERR_peek_error();
-    const char *reason =
-        ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code)) : ERR_reason_error_string(code);
-    ERR_clear_error();
-    return reason != NULL ? reason : "TLS failed";
-}
-
 int tls_load(const char *cert, const char *key, SSL_CTX **context, struct error *err)
 {
     SSL_CTX *tls = *context = SSL_CTX_new(TLS_server_method());

@@ -3,6 +3,7 @@
 #define SERVER_TLS_H
 
 #include "base/error.h"
+#include "proto/tls_error.h"
 
 #include <openssl/ssl.h>
 #include <stdbool.h>
@@ -11,7 +12,5 @@
 int tls_load(const char *cert, const char *key, SSL_CTX **context, struct error *err);
 /* The server's side of a new stream on a socket. `read_ahead` trades memory for speed. */
 SSL *tls_accept(SSL_CTX *context, int fd, bool read_ahead);
-/* Why the last call of OpenSSL failed. It empties OpenSSL's queue of errors. */
-const char *tls_reason(void);
 
 #endif

@@ -225,6 +225,14 @@ int committer_prepare(struct committer *committer, uint64_t size, enum urgency u
     return manifest_reserve(committer->manifest, size, urgency == URGENT, err);
 }
 
+bool committer_try_prepare(struct committer *committer, uint64_t size)
+{
+    struct error ignored = {0};
+    bool prepared = committer_prepare(committer, size, ORDINARY, &ignored) == 0;
+    error_clear(&ignored);
+    return prepared;
+}
+
 void committer_expect_results(struct committer *committer, size_t count)
 {
     committer->expected_results = count;

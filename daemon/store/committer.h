@@ -56,6 +56,8 @@ int committer_begin_writing(struct committer *committer, struct error *err);
 /* Makes sure that `size` more bytes of records, and a result, can join the group. */
 int committer_prepare(struct committer *committer, uint64_t size, enum urgency urgency,
                       struct error *err);
+/* The same, for records that may be left out. */
+bool committer_try_prepare(struct committer *committer, uint64_t size);
 /* Has committer_prepare allow for so many more results, until it is told otherwise. */
 void committer_expect_results(struct committer *committer, size_t count);
 /* Fails unless the disk can take `size` more bytes of shared tiles with the group. */

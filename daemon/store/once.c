@@ -6,11 +6,7 @@
 
 static bool can_record(struct committer *committer)
 {
-    struct error ignored = {0};
-    bool has_room =
-        committer_is_writing(committer) && committer_prepare(committer, 0, ORDINARY, &ignored) == 0;
-    error_clear(&ignored);
-    return has_room;
+    return committer_is_writing(committer) && committer_try_prepare(committer, 0);
 }
 
 static void record_result(void *committer, struct serial serial, struct result result)

@@ -128,13 +128,8 @@ static bool keep_checksums(struct committer *committer, const struct dataset *ex
     const struct dataset *dataset = catalog_dataset(committer_catalog(committer), excerpt->id);
     const struct slot *now = dataset != NULL ? dataset_chunk(dataset, chunk) : NULL;
     const struct slot *summed = table_get(&excerpt->slots, chunk);
-    if (now == NULL || (now->flags & SLOT_UNCHECKED) == 0)
-        return false;
-    struct error ignored = {0};
-    bool writable = committer_prepare(committer, part_record_size(dataset->schema, summed),
-                                      ORDINARY, &ignored) == 0;
-    error_clear(&ignored);
-    if (!writable)
+    if (now == NULL || (now->flags & SLOT_UNCHECKED) == 0 ||
+        !committer_try_prepare(committer, part_record_size(dataset->schema, summed)))
         return false;
     committer_begin_commit(committer);
     committer_add(committer, (struct record){RECORD_CHUNK, dataset->id, chunk, .slot = *summed});
