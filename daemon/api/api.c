@@ -26,6 +26,12 @@ static void hear(void *context, const struct error *notice)
     error_clear(&advised);
 }
 
+static void log_with_advice(const char *path, struct error *err)
+{
+    advice_add(err, path, NULL);
+    log_line("%s", err->message);
+}
+
 /* Advice names the file as the store's messages do. The caller frees it. */
 static char *resolved_path(const struct store_options *options)
 {
@@ -43,6 +49,7 @@ int api_open(const struct store_options *options, adoption_check *would_adopt, s
     struct store_options heard = *options;
     heard.notice = hear;
     heard.notice_context = &audience;
+    heard.log = log_with_advice;
     int result = store_open(&heard, store, err);
     if (result == 0)
         store_set_context(*store, notes_new(audience.notices));

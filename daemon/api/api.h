@@ -5,6 +5,9 @@
  * checks them against the catalog, and gives the store typed records. A request then waits for its
  * group to be durable (I2), and perhaps for a publish or a read, before it is handed back.
  *
+ * Each layer wraps the one below: a server's `struct call` has a `task`, which has a `request`,
+ * which has the store's `store_call`.
+ *
  * One thread, the owner, calls all of these functions. */
 #ifndef API_API_H
 #define API_API_H
@@ -28,7 +31,7 @@ struct request {
 
     struct error error;  /* on failure */
     json_t *reply;       /* on the success of a message */
-    uint64_t chunk;      /* on the success of a commit */
+    uint64_t chunk;      /* of a commit; for a message that changes the store, the epoch after it */
     void *payload;       /* for `read` */
     size_t payload_size; /* at most READ_LIMIT */
 

@@ -183,6 +183,8 @@ static void encode_field(struct buffer *text, enum field_type type, const void *
     switch (type) {
     case FIELD_NUMBER:
     case FIELD_NUMBER_OR_NULL:
+        assert((*number < NUMBER_LIMIT || (*number == NO_NUMBER && type == FIELD_NUMBER_OR_NULL)) &&
+               "I7: a replay would refuse it");
         put_number(text, *number, *number != NO_NUMBER);
         break;
     case FIELD_NUMBER_32:

@@ -146,7 +146,7 @@ static void publish(struct commit_loop *loop)
     waiters_tell(loop->waiters); /* if it could not start */
     hand_back(loop, &loop->batch);
     const struct publisher_report *report = publisher_report(loop->publisher);
-    if (report->live_is_sound)
+    if (report->live_will_do)
         committer_compact(loop->committer, &report->live);
 }
 

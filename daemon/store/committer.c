@@ -178,13 +178,13 @@ static struct record open_record(const struct committer *committer)
 int committer_begin_writing(struct committer *committer, struct error *err)
 {
     assert(worker_is(WORKER_COMMIT));
+    /* I6: a failure may have left a commit half made, or come from an earlier try of this. */
+    if (failure_check(committer->resources->failure, err) != 0)
+        return -1;
     if (committer->writing)
         return 0;
     struct file *data = committer->data;
     const struct file *manifest = manifest_file(committer->manifest);
-    /* I6: an earlier try may have failed in its sync. */
-    if (failure_check(committer->resources->failure, err) != 0)
-        return -1;
     if (!data->writable || !manifest->writable) {
         error_format(err, ERROR_REFUSED, "%s is read-only",
                      data->writable ? manifest->path : data->path);
@@ -295,7 +295,7 @@ size_t committer_group_size(const struct committer *committer)
     return committer->group.records;
 }
 
-void committer_note_data(struct committer *committer, uint64_t bytes)
+void committer_sync_data_first(struct committer *committer, uint64_t bytes)
 {
     committer->group.names_data = true;
     committer->counts.bytes += bytes;
@@ -349,7 +349,7 @@ int committer_stop(struct committer *committer, struct error *err)
         return -1;
     committer_add(committer, (struct record){RECORD_STOP,
                                              .file = {.size = now.size, .modified = now.modified}});
-    committer_note_data(committer, 0); /* the record names the length, which a trim has cut */
+    committer_sync_data_first(committer, 0); /* the record names the length, which a trim has cut */
     return committer_sync(committer, err);
 }
 

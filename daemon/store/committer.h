@@ -25,6 +25,7 @@ struct resources {
     struct workers *workers;
     struct failure *failure;
     struct waker *waker;
+    void (*log)(const char *path, struct error *err); /* from the options */
 };
 
 enum urgency {
@@ -74,8 +75,9 @@ int committer_change(struct committer *committer, const struct records *records,
 /* How many records the group has. */
 size_t committer_group_size(const struct committer *committer);
 
-/* Says that the group's records name data that was written, of which users sent `bytes`. */
-void committer_note_data(struct committer *committer, uint64_t bytes);
+/* I2: has the group sync the data file, whose bytes its records name. Users sent `bytes` of them.
+ */
+void committer_sync_data_first(struct committer *committer, uint64_t bytes);
 /* A shared tile is new until a durable record names it. I1 does not yet hold for its bytes. */
 void committer_note_new_tile(struct committer *committer, const struct tile *tile);
 bool committer_tile_is_new(const struct committer *committer, const struct tile *tile);

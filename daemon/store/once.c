@@ -22,7 +22,8 @@ static int run_and_remember(struct committer *committer, struct serial serial, o
     size_t unrecorded = serials_count_unrecorded(serials, serial.client);
     committer_expect_results(committer, unrecorded);
     int status = change(context, value, err);
-    struct result result = {*value, err->code, err->message};
+    /* The value of a rejection may be the very number that was out of range. */
+    struct result result = {status == 0 ? *value : 0, err->code, err->message};
     serial.floor = MIN(serial.floor, serial.number);
     if (serial.client != 0 && err->code != ERROR_STORAGE) {
         if (committer_group_size(committer) > size_before || can_record(committer)) {

@@ -39,9 +39,12 @@ struct store_options {
     void *adopt_context;
     bool take_foreign;
 
-    /* I8: is told, in the form of an error, whatever a start finds or mends. api_open sets both. */
+    /* I8: is told, in the form of an error, whatever a start finds or mends. api_open sets these.
+     */
     void (*notice)(void *context, const struct error *notice);
     void *notice_context;
+    /* Logs an error that nobody has asked about, with its remedy in words. */
+    void (*log)(const char *path, struct error *err);
 };
 
 #endif

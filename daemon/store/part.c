@@ -90,7 +90,7 @@ int part_store(struct committer *committer, struct part *part, uint64_t chunk, s
 {
     struct dataset *dataset = part->dataset;
     committer_add(committer, (struct record){RECORD_CHUNK, dataset->id, chunk, .slot = part->slot});
-    committer_note_data(committer, part->size);
+    committer_sync_data_first(committer, part->size);
     dataset->counted.bytes += part->size;
     dataset->counted.commits++;
     if (!dataset->schema->shared)

@@ -1,6 +1,5 @@
 #include "daemon/store/publisher.h"
 
-#include "base/log.h"
 #include "daemon/store/build.h"
 #include "daemon/store/workers.h"
 
@@ -35,11 +34,11 @@ struct publisher {
 };
 
 struct publisher *publisher_new(struct committer *committer, const struct header *live,
-                                bool live_is_sound)
+                                bool live_will_do)
 {
     struct publisher publisher = {.committer = committer,
                                   .resources = committer_resources(committer),
-                                  .report = {PUBLISHER_IDLE, *live, live_is_sound, 0}};
+                                  .report = {PUBLISHER_IDLE, *live, live_will_do, 0}};
     return memory_copy(&publisher, sizeof publisher);
 }
 
@@ -69,7 +68,7 @@ const struct publisher_report *publisher_report(const struct publisher *publishe
 
 bool publisher_shows(const struct publisher *publisher, uint64_t commit)
 {
-    return publisher->report.live_is_sound && publisher->report.live.commit >= commit;
+    return publisher->report.live_will_do && publisher->report.live.commit >= commit;
 }
 
 static bool is_behind(const struct publisher *publisher)
@@ -134,7 +133,7 @@ static void suffer_setback(struct publisher *publisher, const struct error *why)
         publisher->pace = PACE_GIVEN_UP;
     struct error explained = {0};
     if (is_first && publisher_check(publisher, &explained) != 0)
-        log_line("%s", explained.message);
+        publisher->resources->log(publisher->resources->data->path, &explained);
     error_clear(&explained);
 }
 
@@ -168,7 +167,7 @@ static void record_header(struct job *job)
         return;
     }
     committer_add(publisher->committer, (struct record){RECORD_HEADER, .header = build->header});
-    committer_note_data(publisher->committer, 0);
+    committer_sync_data_first(publisher->committer, 0);
     publisher->report.state = PUBLISHER_RECORDED;
     publisher->recorded_at = now(publisher);
 }
@@ -246,7 +245,7 @@ void publisher_switch(struct publisher *publisher)
     }
     room_published(resources->room, &build->header);
     publisher->report.live = build->header;
-    publisher->report.live_is_sound = true;
+    publisher->report.live_will_do = true;
     publisher->report.publishes++;
     error_clear(&publisher->setback);
     spend(publisher, build->seconds + now(publisher) - publisher->recorded_at);
@@ -259,7 +258,7 @@ void publisher_switch(struct publisher *publisher)
 void publisher_repeat(struct publisher *publisher)
 {
     assert(publisher->report.state == PUBLISHER_IDLE);
-    publisher->report.live_is_sound = false;
+    publisher->report.live_will_do = false;
 }
 
 int publisher_catch_up(struct publisher *publisher, struct error *err)

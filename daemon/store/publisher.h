@@ -26,13 +26,13 @@ enum publisher_state {
 struct publisher_report {
     enum publisher_state state;
     struct header live;
-    bool live_is_sound; /* or else the file needs a new header, even without a new commit */
+    bool live_will_do; /* false if it is damaged or is to be moved, so a new one is needed anyway */
     uint64_t publishes;
 };
 
-/* `live` is the header that the file shows. If that is not sound, only its commit counts. */
+/* `live` is the header that the file shows. If that will not do, only its commit counts. */
 struct publisher *publisher_new(struct committer *committer, const struct header *live,
-                                bool live_is_sound);
+                                bool live_will_do);
 void publisher_free(struct publisher *publisher);
 
 const struct publisher_report *publisher_report(const struct publisher *publisher);

@@ -66,7 +66,6 @@ void space_release(struct space *space, uint64_t commit, struct range blocks)
     blocks = range_overlap(blocks, (struct range){space->floor, UINT64_MAX});
     if (range_size(blocks) == 0)
         return;
-    assert(!ranges_touch(&space->free, blocks));
     vec_push(&space->dying, (struct release){commit, blocks});
     space->report.dying += range_size(blocks);
     space->report.used -= range_size(blocks);

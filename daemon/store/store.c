@@ -32,6 +32,7 @@ static void assemble(struct store *store, const struct store_options *options,
         .workers = workers_new(),
         .failure = failure_new(waker),
         .waker = waker,
+        .log = options->log,
     };
     store->pool = pool_new(memory / 2, memory / 4, waker);
     store->committer = committer_new(&store->resources, store->files.manifest, history, memory / 4,

@@ -16,7 +16,19 @@
  *
  * A store is first unwritten: it changes neither file until it is asked to. It is then written, and
  * ends stopped, or failed (I6). It is correct because nothing that a reader or a recovery may look
- * at is ever overwritten, and nothing is named before it is durable. start.h says how it begins. */
+ * at is ever overwritten, and nothing is named before it is durable. start.h says how it begins.
+ *
+ * The code cites the invariants of docs/durability.md by number. In short:
+ *
+ *     I1  Committed bytes, and headers that a reader may hold, are never altered.
+ *     I2  Data is synced, then its manifest line, and only then is the producer told.
+ *     I3  The superblock points only at a synced header, of synced commits.
+ *     I4  Rows without a commit read as fill, and are listed as missing.
+ *     I5  A request that is sent again gets its first result.
+ *     I6  After a storage error nothing more is acknowledged.
+ *     I7  Recovery is a replay and a publish, and may itself crash.
+ *     I8  Whatever is discarded is said, and what cannot be explained is refused.
+ *     I9  No table has a fixed size, and each limit has a name. */
 #ifndef STORE_STORE_H
 #define STORE_STORE_H
 
@@ -40,6 +52,7 @@ void store_free(struct store *store);
 void store_set_waker(struct store *store, void (*wake)(void *context), void *context);
 /* Keeps a pointer for the calls to use. Set it before the first. */
 void store_set_context(struct store *store, void *context);
+/* upload_begin, with this store's parts. */
 struct upload *upload_new(struct store *store);
 /* How long the commit thread has been at its current group, for a watchdog. 0 if it is idle. */
 double store_busy_seconds(struct store *store);

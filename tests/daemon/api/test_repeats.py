@@ -64,6 +64,14 @@ def test_a_rejected_replace_stays_rejected_when_it_is_resent(
     assert "kill" in between or again == rejection
 
 
+@pytest.mark.parametrize("chunk", [2**62, 2**64 - 1])
+def test_the_rejection_of_a_huge_chunk_number_leaves_a_manifest_that_replays(daemon, path, chunk):
+    dataset = declare(daemon, 1)
+    rejection, _ = exchange(daemon, raw.put(5, dataset, chunk, OLD), raw.put(6, dataset, 0, NEW))
+    assert rejection["error"] == "mismatch" and stored(daemon) == [NEW]
+    assert ctl_json("status", "--store", path)["complete"]
+
+
 def test_a_request_that_changed_nothing_changes_nothing_when_it_is_resent(start_daemon, path):
     daemon = start_daemon(path)
     declare(daemon, 1)
