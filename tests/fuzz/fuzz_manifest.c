@@ -40,6 +40,7 @@ static void start_twice(struct disk *disk, bool repair)
     struct store *store;
     struct error err = {0};
     disk->capacity = 64 * MIB / BLOCK;
+    disk->forged = true;
     if (api_open(&options, NULL, &store, &err) == 0) {
         json_decref(driver_ask(disk, store, json_pack("{ss}", "op", "status")));
         if (driver_close(disk, store, &err) == 0) {

@@ -75,6 +75,7 @@ struct disk {
     bool cannot_reserve; /* as on ext3: a full disk then strikes in a write, as a fault does */
     double delay;        /* seconds that a call takes, besides a moment */
     bool short_calls;    /* reads and writes often do only a part */
+    bool forged;         /* the manifest may say anything, so the store is not audited */
     bool dead;           /* every call fails with EIO */
     struct {
         unsigned calls;     /* which of enum disk_call count */

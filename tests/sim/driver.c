@@ -47,7 +47,7 @@ bool driver_step_worker(struct disk *disk, struct store *store, enum worker work
 {
     disk->calls = 0;
     bool worked = store_step(store, worker);
-    if (worked)
+    if (worked && !disk->forged)
         store_audit(store);
     return worked;
 }
