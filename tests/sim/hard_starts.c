@@ -6,6 +6,8 @@
 #include "tests/sim/trace.h"
 #include "tests/sim/trouble.h"
 
+#include <assert.h>
+
 #define SUPERBLOCK_ROOT 36 /* the offset of the root group's address */
 
 static struct disk *next_process(struct disk *disk)
@@ -54,11 +56,24 @@ struct disk *hard_start_slow(struct disk *disk, uint64_t *dice)
     return next_process(disk);
 }
 
-/* Of what a refusal must leave as it was. */
+static uint64_t lasting_hash(struct disk *disk, const char *path)
+{
+    struct io *io = &disk->io;
+    int fd = io->open(io, path, 0);
+    int failed = io->sync(io, fd);
+    assert(!failed);
+    io->drop_cache(io, fd);
+    return content_hash(&disk_find(disk, path)->seen);
+}
+
+/* Of what a refusal must leave as it was. That leaves out the cached pages of a sync that has
+ * failed, which never reached the disk and which a start has to drop (I7). */
 static uint64_t store_hash(const struct disk *disk)
 {
-    return content_hash(&disk_find(disk, DISK_STORE)->seen) +
-           content_hash(&disk_find(disk, DISK_MANIFEST)->seen);
+    struct disk *copy = disk_after_kill(disk);
+    uint64_t hash = lasting_hash(copy, DISK_STORE) + lasting_hash(copy, DISK_MANIFEST);
+    disk_free(copy);
+    return hash;
 }
 
 /* A start that has begun to write is past its checks. */

@@ -138,8 +138,13 @@ def test_a_full_disk_is_a_rejection_that_the_daemon_survives(disk, start_daemon,
         refused, message = put_until_full(store, width)
         assert refused > 0 and str(path) in message and f"chunk {refused}" in message
         assert ledger.read(path).items() <= ledger.written(range(refused)).items()
-        store.flush()
-        assert ledger.read(path) == ledger.written(range(refused))
+        try:
+            store.flush()
+        except h5writerd.NoSpace as setback:
+            # btrfs keeps no room for a header, and may take the last free space for itself.
+            assert disk.image.stem == "btrfs" and "every commit is safe" in str(setback)
+        else:
+            assert ledger.read(path) == ledger.written(range(refused))
 
         free_room(disk, ballast)
         for chunk in range(refused, CHUNKS):
