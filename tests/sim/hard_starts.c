@@ -9,6 +9,7 @@
 #include <assert.h>
 
 #define SUPERBLOCK_ROOT 36 /* the offset of the root group's address */
+#define METADATA_BLOCKS 16 /* from there on; two headers may differ in only one */
 
 static struct disk *next_process(struct disk *disk)
 {
@@ -117,7 +118,10 @@ static bool keeps_its_header(const struct content *older, const struct content *
     char address[sizeof(uint64_t)];
     content_read(older, address, sizeof address, SUPERBLOCK_ROOT);
     uint64_t root = load64(address) / BLOCK;
-    return content_block_hash(older, root) == content_block_hash(present, root);
+    for (uint64_t block = root; block < root + METADATA_BLOCKS; block++)
+        if (content_block_hash(older, block) != content_block_hash(present, block))
+            return false;
+    return true;
 }
 
 /* As cp does, it keeps the inode. */
