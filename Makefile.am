@@ -7,7 +7,7 @@ AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wconversion -Wshadow
 ## Internal libraries. Each names only what it adds; a program lists them from the top layer down.
 
 noinst_LTLIBRARIES = libbase.la libproto.la libcatalog.la libformat.la libh5.la libstore.la libapi.la \
-	libadopt.la librescue.la libclient.la libnpy.la
+	libadopt.la libjournal.la librescue.la libclient.la libnpy.la
 PROTO_LIBS = libproto.la libbase.la
 STORE_LIBS = libapi.la libstore.la libh5.la libformat.la libcatalog.la $(PROTO_LIBS)
 
@@ -173,6 +173,17 @@ libadopt_la_SOURCES = \
 	daemon/adopt/report.c daemon/adopt/report.h \
 	daemon/adopt/to_catalog.c daemon/adopt/to_catalog.h \
 	daemon/adopt/undo.c daemon/adopt/undo.h
+
+libjournal_la_SOURCES = \
+	daemon/journal/codec.c daemon/journal/codec.h \
+	daemon/journal/committed.c daemon/journal/committed.h \
+	daemon/journal/journal.c daemon/journal/journal.h \
+	daemon/journal/options.h \
+	daemon/journal/pages.c daemon/journal/pages.h \
+	daemon/journal/recovery.c daemon/journal/recovery.h \
+	daemon/journal/sidecar.c daemon/journal/sidecar.h \
+	daemon/journal/target.c daemon/journal/target.h \
+	daemon/journal/transaction.c daemon/journal/transaction.h
 
 librescue_la_SOURCES = \
 	rescue/blanks.c rescue/blanks.h \

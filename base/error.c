@@ -31,11 +31,12 @@ void error_format(struct error *err, enum error_code code, const char *format, .
     va_end(args);
     err->code = code;
     err->remedy = 0;
+    err->number = 0;
 }
 
 void error_assign(struct error *to, const struct error *from)
 {
-    *to = (struct error){from->code, to->message, from->remedy};
+    *to = (struct error){from->code, to->message, from->remedy, from->number};
     replace_message(to, memory_string(from->message));
 }
 

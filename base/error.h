@@ -37,6 +37,7 @@ struct error {
     enum error_code code;
     char *message;
     unsigned remedy; /* a next step that is yet to be put into words, or 0 */
+    int number;      /* the errno that a program which opened the file itself would get, or 0 */
 };
 
 #define PRINTF_LIKE(string, first) __attribute__((format(printf, string, first)))

@@ -21,19 +21,23 @@ struct journal_finding {
     uint32_t mode;       /* the file's own permissions, or 0 if the journal does not tell */
 };
 
-/* Says what recovery would find, and changes nothing. It fails only if it cannot look: with
- * ERROR_BUSY while the file is being written through us. */
+/* These two fail with ERROR_CORRUPT, and change nothing, unless the condition is absent or sound.
+ * The error then says what is lost and what to do. After any other error the finding is void:
+ * ERROR_BUSY means that the file is open through us. The first only looks. */
 int recovery_examine(struct io *io, const char *path, struct journal_finding *finding,
                      struct error *err);
-/* Finishes the journal of a file, if it has one. Unless the condition is absent or sound, it changes
- * nothing, and fails with ERROR_CORRUPT. */
 int recovery_finish(struct io *io, const char *path, struct journal_finding *finding,
                     struct error *err);
 
-/* The same for a file that the caller has locked. It leaves the file open for writing if there was
- * a journal. */
+/* Renames a journal that cannot be applied, and gives the file its permissions back. `*kept` is the
+ * new name, which the caller frees, or NULL if there was no journal. */
+int recovery_set_aside(struct io *io, const char *path, char **kept, struct error *err);
+
+/* For the engine. The first is recovery_finish for a file that the caller has locked. The second is
+ * the error for a lost journal. */
 struct target;
 int recovery_finish_locked(struct target *target, struct journal_finding *finding,
                            struct error *err);
+int recovery_refuse_lost(const char *path, struct error *err);
 
 #endif
