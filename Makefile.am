@@ -6,10 +6,10 @@ AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wconversion -Wshadow
 
 ## Internal libraries. Each names only what it adds; a program lists them from the top layer down.
 
-noinst_LTLIBRARIES = libbase.la libproto.la libcatalog.la libformat.la libh5.la libstore.la libapi.la \
-	libadopt.la librescue.la libclient.la libnpy.la
+noinst_LTLIBRARIES = libbase.la libworkers.la libproto.la libcatalog.la libformat.la libh5.la \
+	libstore.la libapi.la libadopt.la librescue.la libclient.la libnpy.la
 PROTO_LIBS = libproto.la libbase.la
-STORE_LIBS = libapi.la libstore.la libh5.la libformat.la libcatalog.la $(PROTO_LIBS)
+STORE_LIBS = libapi.la libstore.la libh5.la libformat.la libcatalog.la libworkers.la $(PROTO_LIBS)
 
 libbase_la_SOURCES = \
 	base/clock.h \
@@ -34,6 +34,10 @@ libbase_la_SOURCES = \
 	base/short_text.c base/short_text.h \
 	base/text.c base/text.h
 libbase_la_LIBADD = $(BASE_LIBS) -lm
+
+# Apart from the rest of base/, so that the C client does not need libuv.
+libworkers_la_SOURCES = base/workers.c base/workers.h
+libworkers_la_LIBADD = $(UV_LIBS)
 
 libproto_la_SOURCES = \
 	proto/address.c proto/address.h \
@@ -139,9 +143,7 @@ libstore_la_SOURCES = \
 	daemon/store/trim.c daemon/store/trim.h \
 	daemon/store/upload.c daemon/store/upload.h \
 	daemon/store/waiters.c daemon/store/waiters.h \
-	daemon/store/waker.c daemon/store/waker.h \
-	daemon/store/workers.c daemon/store/workers.h
-libstore_la_LIBADD = $(UV_LIBS)
+	daemon/store/waker.c daemon/store/waker.h
 
 libapi_la_SOURCES = \
 	daemon/api/advice.c daemon/api/advice.h \
@@ -336,6 +338,7 @@ TESTS = \
 	tests/daemon/store/test_crash \
 	tests/daemon/store/test_manifest_damage \
 	tests/daemon/store/test_publisher \
+	tests/daemon/store/test_sharing \
 	tests/daemon/store/test_space \
 	tests/proto/test_address \
 	tests/proto/test_proto \
@@ -379,6 +382,7 @@ tests_daemon_store_test_manifest_damage_SOURCES = \
 tests_daemon_catalog_test_record_LDADD = libcatalog.la $(PROTO_LIBS) $(CMOCKA_LIBS)
 tests_daemon_store_test_publisher_LDADD = libsim.la $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_daemon_store_test_publisher_SOURCES = tests/daemon/store/test_publisher.c $(SIM_TRACE)
+tests_daemon_store_test_sharing_LDADD = $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_daemon_store_test_space_LDADD = $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_proto_test_proto_LDADD = $(PROTO_LIBS) $(CMOCKA_LIBS)
 tests_proto_test_token_LDADD = $(PROTO_LIBS) $(CMOCKA_LIBS)

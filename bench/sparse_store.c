@@ -72,7 +72,6 @@ static int make_store(const char *path, uint64_t chunks, struct error *err)
         return -1;
     struct store_options options = {.path = path,
                                     .io = io_system(),
-                                    .memory = DEFAULT_MEMORY,
                                     .identify = call_readable,
                                     .adopt = hand_over,
                                     .adopt_context = catalog,

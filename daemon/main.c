@@ -60,12 +60,20 @@ static void name_owner(const char *store, struct error *err)
     free(owner);
 }
 
-static int open_store(const struct options *options, struct store **store, struct error *err)
+/* What all the files of the daemon share. */
+struct shared {
+    struct workers *workers;
+    struct pool *pool;
+};
+
+static int open_store(const struct options *options, const struct shared *shared,
+                      struct store **store, struct error *err)
 {
     struct store_options wanted = {
         .path = options->store,
         .io = service_io(),
-        .memory = options->server.memory,
+        .workers = shared->workers,
+        .pool = shared->pool,
         .create = !options->no_create,
         .overwrite = options->overwrite,
         .repair = options->repair,
@@ -93,14 +101,16 @@ static void announce(const struct server *server, const char *store, bool privat
 }
 
 static int serve(const struct options *options, const struct runtime_entry *entry,
-                 struct server *server, struct error *err)
+                 const struct shared *shared, struct server *server, struct error *err)
 {
+    if (workers_start(shared->workers, err) != 0)
+        return error_wrap(err, "%s", entry->store);
     /* A bad address must not leave a new store behind. But for a store that exists, the better
      * error is that another daemon has it, and not that this daemon has the port too. */
     if (access(entry->store, F_OK) != 0 && server_listen(server, err) != 0)
         return -1;
     struct store *store = NULL;
-    if (open_store(options, &store, err) != 0) {
+    if (open_store(options, shared, &store, err) != 0) {
         if (err->code == ERROR_BUSY)
             name_owner(entry->store, err);
         return -1;
@@ -118,11 +128,14 @@ static int run(const struct options *options, struct error *err)
         return -1;
     int result = options->server.private ? leave_parent(&entry, err) : 0;
     if (result == 0) {
+        struct shared shared = {workers_new(), pool_new(options->server.memory)};
         struct server *server = NULL;
         result = server_new(&options->server, &server, err);
         if (result == 0)
-            result = serve(options, &entry, server, err);
+            result = serve(options, &entry, &shared, server, err);
         server_free(server);
+        workers_free(shared.workers);
+        pool_free(shared.pool);
     }
     if (options->server.private)
         logs_prune(&entry);

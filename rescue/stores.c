@@ -46,7 +46,6 @@ static struct store_options options_for(const char *path, const struct rescue_op
     return (struct store_options){
         .path = path,
         .io = io_system(),
-        .memory = MINIMUM_MEMORY,
         .repair = true,
         .identify = adopt_identify,
         .discard_edits = options->discard_edits,

@@ -64,11 +64,6 @@ static int parse_options(const struct invocation *call, struct adopt_options *op
     return 0;
 }
 
-static void wake_nobody(void *context)
-{
-    (void)context;
-}
-
 /* Opening the store adopts the file, and closing it answers the request for its status. */
 static int open_and_close(const char *path, struct attempt *attempt, struct request *status,
                           struct error *err)
@@ -76,7 +71,6 @@ static int open_and_close(const char *path, struct attempt *attempt, struct requ
     struct store_options options = {
         .path = path,
         .io = io_system(),
-        .memory = MINIMUM_MEMORY,
         .identify = adopt_identify,
         .adopt = adopt,
         .adopt_context = attempt,
@@ -85,7 +79,6 @@ static int open_and_close(const char *path, struct attempt *attempt, struct requ
     struct store *store = NULL;
     if (api_open(&options, adopt_check, &store, err) != 0)
         return -1;
-    store_set_waker(store, wake_nobody, NULL);
     status->message = json_pack("{ss}", "op", "status");
     api_submit(store, status);
     if (api_close(store, NULL, err) != 0)

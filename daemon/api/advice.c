@@ -25,8 +25,6 @@ static const char *const wordings[REMEDY_COUNT] = {
     [REMEDY_CLOSE_WRITER] = "Close it there",
     [REMEDY_USE_OWNER] = "Use that daemon, or end it with `h5writerctl stop`",
     [REMEDY_USE_OTHER_NAME] = "Use that name, or end its daemon with `h5writerctl stop`",
-    [REMEDY_RAISE_LIMITS] =
-        "Raise the limit on address space (`ulimit -v`) or on processes (`ulimit -u`)",
     [REMEDY_UPGRADE] = "Upgrade h5writerd; nothing was changed",
     [REMEDY_SERVE_AT_THE_DISK] = "Run the daemon where the disk is, and connect with tcp://",
 };

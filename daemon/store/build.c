@@ -1,8 +1,8 @@
 #include "daemon/store/build.h"
 
 #include "base/hash.h"
+#include "base/workers.h"
 #include "daemon/catalog/remedy.h"
-#include "daemon/store/workers.h"
 
 #include <assert.h>
 

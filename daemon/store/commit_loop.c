@@ -46,7 +46,7 @@ void commit_loop_submit(struct commit_loop *loop, struct store_call *call)
     bool is_ready = is_next && next_is_ready(loop);
     pthread_mutex_unlock(&loop->lock);
     if (is_ready) /* or else the last write of its upload does this, or the step before it */
-        workers_nudge_commit(loop->resources->workers);
+        work_queue_nudge_commit(loop->resources->queue);
 }
 
 void commit_loop_collect(struct commit_loop *loop, struct link *calls)
@@ -116,7 +116,7 @@ static void take_ready_calls(struct commit_loop *loop, struct link *calls)
     bool any_left = next_is_ready(loop);
     pthread_mutex_unlock(&loop->lock);
     if (any_left)
-        workers_nudge_commit(loop->resources->workers);
+        work_queue_nudge_commit(loop->resources->queue);
 }
 
 static void commit_group(struct commit_loop *loop, struct link *calls)
@@ -163,7 +163,7 @@ static bool step(void *context)
     struct link calls;
     list_init(&jobs);
     list_init(&calls);
-    workers_take_commit_jobs(loop->resources->workers, &jobs);
+    work_queue_take_commit_jobs(loop->resources->queue, &jobs);
     take_ready_calls(loop, &calls);
     if (list_empty(&jobs) && list_empty(&calls) && idle_seconds(loop) > 0)
         return false;
@@ -189,8 +189,8 @@ struct commit_loop *commit_loop_new(struct committer *committer, struct publishe
     list_init(&loop->batch);
     list_init(&loop->submitted);
     list_init(&loop->returned);
-    workers_set_commit_work(loop->resources->workers,
-                            (struct commit_work){step, idle_seconds, loop});
+    work_queue_set_commit_work(loop->resources->queue,
+                               (struct commit_work){step, idle_seconds, loop});
     return loop;
 }
 

@@ -6,9 +6,9 @@
 #ifndef STORE_COMMIT_LOOP_H
 #define STORE_COMMIT_LOOP_H
 
+#include "base/workers.h"
 #include "daemon/store/upload.h"
 #include "daemon/store/waiters.h"
-#include "daemon/store/workers.h"
 
 /* It must stay where it is until it is collected. */
 struct store_call {
@@ -22,7 +22,7 @@ struct store_call {
     double submitted_at; /* the loop sets it */
 };
 
-/* Makes itself the workers' commit work. */
+/* Makes itself the commit work of the store's queue. */
 struct commit_loop *commit_loop_new(struct committer *committer, struct publisher *publisher,
                                     struct waiters *waiters);
 void commit_loop_free(struct commit_loop *loop);

@@ -1,9 +1,9 @@
 #include "daemon/store/committer.h"
 
 #include "base/log.h"
+#include "base/workers.h"
 #include "daemon/catalog/remedy.h"
 #include "daemon/store/history.h"
-#include "daemon/store/workers.h"
 
 #include <assert.h>
 
@@ -33,15 +33,14 @@ struct committer {
 };
 
 struct committer *committer_new(const struct resources *resources, struct manifest *manifest,
-                                struct history *history, uint64_t tile_memory,
-                                uint64_t compaction_floor)
+                                struct history *history, uint64_t compaction_floor)
 {
     struct committer committer = {
         .resources = resources,
         .data = resources->data,
         .manifest = manifest,
         .catalog = history->catalog,
-        .tiles = tile_cache_new(resources->data, tile_memory),
+        .tiles = tile_cache_new(resources->data, resources->pool),
         .mode = history->stopped ? resources->data->opened.mode & 07777 : history->mode,
         .compaction_floor = compaction_floor > 0 ? compaction_floor : DEFAULT_COMPACTION_FLOOR,
         .compacted_size = history->compacted_size,

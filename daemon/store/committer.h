@@ -22,7 +22,8 @@ struct manifest;
 struct resources {
     struct file *data;
     struct room *room;
-    struct workers *workers;
+    struct work_queue *queue;
+    struct pool *pool;
     struct failure *failure;
     struct waker *waker;
     void (*log)(const char *path, struct error *err); /* from the options */
@@ -38,10 +39,9 @@ struct committer_counts {
     struct histogram sync_seconds;
 };
 
-/* Takes over the history's catalog. `tile_memory` is for the shared tiles that are being filled. */
+/* Takes over the history's catalog. */
 struct committer *committer_new(const struct resources *resources, struct manifest *manifest,
-                                struct history *history, uint64_t tile_memory,
-                                uint64_t compaction_floor);
+                                struct history *history, uint64_t compaction_floor);
 void committer_free(struct committer *committer);
 
 /* These two are for any thread. */

@@ -5,9 +5,6 @@
 #include "base/io.h"
 #include "daemon/catalog/catalog.h"
 
-#define DEFAULT_MEMORY (64 * MIB)
-#define MINIMUM_MEMORY (8 * MIB)
-
 /* What the attributes of a file say, as libhdf5 reads them. */
 struct file_identity {
     bool readable; /* libhdf5 opens it and reads all of its metadata */
@@ -18,14 +15,17 @@ struct file_identity {
 struct store_options {
     const char *path;
     struct io *io;
-    uint64_t memory;           /* for array bytes on their way to the disk */
     bool create;               /* if there is no file */
     bool overwrite;            /* make a new store in place of whatever is not a sound one */
     bool repair;               /* publish over a damaged header, if a sample of the data is ours */
     bool examined;             /* start_examine has just taken that sample */
     bool discard_edits;        /* publish over another program's edit too */
-    bool stepped;              /* start no threads: the owner calls store_step */
     uint64_t compaction_floor; /* a manifest smaller than this is left alone; 0 for the default */
+
+    /* What the stores of a process share. Both must outlast the store. Without workers it is
+     * stepped: its work is done by store_step and store_stop. Without a pool it has the least. */
+    struct workers *workers;
+    struct pool *pool;
 
     /* The calls that parse a file which we may not have written. Either may be NULL: no file is
      * then readable, or adopted.

@@ -1,5 +1,7 @@
-/* The bounded memory of all uploads: buffers for writes, and small pieces that are held until their
- * commit. Whoever is turned away is woken when some comes back. For any thread. */
+/* The bounded memory for array bytes, which all the stores of a process share. Half of it is
+ * buffers for writes, a quarter is for small pieces that are held until their commit, and a quarter
+ * for the shared tiles that are being filled. Once anyone has been turned away, every store's owner
+ * is woken when some comes back. For any thread. */
 #ifndef STORE_POOL_H
 #define STORE_POOL_H
 
@@ -8,6 +10,8 @@
 
 #include <stdbool.h>
 
+#define DEFAULT_MEMORY (64 * MIB)
+#define MINIMUM_MEMORY (8 * MIB)
 #define POOL_BUFFER_SIZE MIB
 #define POOL_SINK_SIZE (64 * KIB)
 
@@ -17,8 +21,16 @@ enum hold {
     HOLD_REFUSED,
 };
 
-struct pool *pool_new(uint64_t buffer_bytes, uint64_t held_bytes, struct waker *waker);
+struct pool *pool_new(uint64_t memory);
+/* Every store must have left. Takes NULL. */
 void pool_free(struct pool *pool);
+
+/* A store is known by its waker. */
+void pool_join(struct pool *pool, struct waker *waker);
+void pool_leave(struct pool *pool, struct waker *waker);
+/* The bytes of shared tiles that each store may keep. A store that has more, since another has
+ * joined, gives them up when it next loads a tile. */
+uint64_t pool_tile_share(struct pool *pool);
 
 /* NULL if all are in use. */
 char *pool_take_buffer(struct pool *pool);

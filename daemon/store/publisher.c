@@ -1,7 +1,7 @@
 #include "daemon/store/publisher.h"
 
+#include "base/workers.h"
 #include "daemon/store/build.h"
-#include "daemon/store/workers.h"
 
 #include <assert.h>
 #include <math.h>
@@ -177,7 +177,7 @@ static void run_build(struct job *job)
     struct publisher *publisher = (struct publisher *)job;
     build_header(publisher->resources, &publisher->build);
     job->run = record_header;
-    workers_push(publisher->resources->workers, WORKER_COMMIT, job);
+    work_queue_push(publisher->resources->queue, WORKER_COMMIT, job);
 }
 
 static void start_build(struct publisher *publisher)
@@ -192,7 +192,7 @@ static void start_build(struct publisher *publisher)
     publisher->build.seconds = now(publisher) - publisher->started_at;
     publisher->report.state = PUBLISHER_BUILDING;
     publisher->job.run = run_build;
-    workers_push(publisher->resources->workers, WORKER_BUILD, &publisher->job);
+    work_queue_push(publisher->resources->queue, WORKER_BUILD, &publisher->job);
 }
 
 static bool is_due(struct publisher *publisher, bool awaited)
@@ -264,7 +264,7 @@ void publisher_repeat(struct publisher *publisher)
 int publisher_catch_up(struct publisher *publisher, struct error *err)
 {
     publisher->pace = PACE_HURRIED;
-    workers_drain(publisher->resources->workers);
+    work_queue_drain(publisher->resources->queue);
     publisher->pace = PACE_STEADY;
     if (failure_check(publisher->resources->failure, err) != 0)
         return -1;

@@ -1,9 +1,9 @@
 #include "daemon/store/reads.h"
 
 #include "base/text.h"
+#include "base/workers.h"
 #include "daemon/catalog/remedy.h"
 #include "daemon/store/part.h"
-#include "daemon/store/workers.h"
 
 #include <assert.h>
 
@@ -27,7 +27,7 @@ static void start_job(struct read_job job)
     const struct resources *resources = committer_resources(job.committer);
     job.pin = committer_catalog(job.committer)->commit;
     room_pin(resources->room, job.pin);
-    workers_push(resources->workers, WORKER_READ, memory_copy(&job, sizeof job));
+    work_queue_push(resources->queue, WORKER_READ, memory_copy(&job, sizeof job));
 }
 
 static void free_job(struct read_job *job)
@@ -165,7 +165,7 @@ static void run_verify(struct job *started)
     check_chunks(resources->data, job->excerpt, (struct range){0, UINT64_MAX}, &job->verdict);
     room_unpin(resources->room, job->pin);
     started->run = end_verify;
-    workers_push(resources->workers, WORKER_COMMIT, started);
+    work_queue_push(resources->queue, WORKER_COMMIT, started);
 }
 
 void reads_verify(struct committer *committer, const struct dataset *dataset, struct range chunks,

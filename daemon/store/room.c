@@ -1,8 +1,8 @@
 #include "daemon/store/room.h"
 
+#include "base/workers.h"
 #include "daemon/store/length.h"
 #include "daemon/store/readers.h"
-#include "daemon/store/workers.h"
 
 #include <assert.h>
 #include <errno.h>

@@ -11,32 +11,34 @@ struct store {
     uint64_t id;
     void *context;
     struct resources resources;
-    struct pool *pool;
+    struct workers *own_workers; /* these two are NULL if the options had one to share */
+    struct pool *own_pool;
     struct committer *committer;
     struct publisher *publisher;
     struct waiters *waiters;
     struct commit_loop *loop;
 };
 
-/* Half of the memory is for buffers, and a quarter each for small pieces and shared tiles. */
 static void assemble(struct store *store, const struct store_options *options,
                      struct history *history, const struct header *live)
 {
-    uint64_t memory = options->memory > 0 ? MAX(options->memory, MINIMUM_MEMORY) : DEFAULT_MEMORY;
     struct header unsound = {.commit = history->headers.items[history->went_live].commit};
     struct waker *waker = waker_new();
     store->id = history->catalog->store_id;
+    store->own_workers = options->workers == NULL ? workers_new() : NULL;
+    store->own_pool = options->pool == NULL ? pool_new(MINIMUM_MEMORY) : NULL;
     store->resources = (struct resources){
         .data = &store->files.data,
         .room = room_new(&store->files.data, history->catalog, live),
-        .workers = workers_new(),
+        .queue = work_queue_new(options->workers != NULL ? options->workers : store->own_workers),
+        .pool = options->pool != NULL ? options->pool : store->own_pool,
         .failure = failure_new(waker),
         .waker = waker,
         .log = options->log,
     };
-    store->pool = pool_new(memory / 2, memory / 4, waker);
-    store->committer = committer_new(&store->resources, store->files.manifest, history, memory / 4,
-                                     options->compaction_floor);
+    pool_join(store->resources.pool, waker);
+    store->committer =
+        committer_new(&store->resources, store->files.manifest, history, options->compaction_floor);
     store->publisher =
         publisher_new(store->committer, live != NULL ? live : &unsound, live != NULL);
     store->waiters = waiters_new(store->committer, store->publisher);
@@ -49,9 +51,11 @@ void store_free(struct store *store)
     free(store->waiters);
     publisher_free(store->publisher);
     committer_free(store->committer);
-    pool_free(store->pool);
+    pool_leave(store->resources.pool, store->resources.waker);
+    pool_free(store->own_pool);
     failure_free(store->resources.failure);
-    workers_free(store->resources.workers);
+    free(store->resources.queue);
+    workers_free(store->own_workers);
     room_free(store->resources.room);
     waker_free(store->resources.waker);
     files_close(&store->files);
@@ -78,16 +82,6 @@ static int recover(struct store *store, bool stopped_cleanly, const struct recor
     return 0;
 }
 
-static int start_threads(struct store *store, struct error *err)
-{
-    if (workers_start(store->resources.workers, err) == 0)
-        return 0;
-    struct error ignored = {0};
-    (void)store_stop(store, &ignored);
-    error_clear(&ignored);
-    return error_wrap(err, "%s", store_path(store));
-}
-
 int store_open(const struct store_options *options, struct store **out, struct error *err)
 {
     struct store *store = memory_zeroed(sizeof *store);
@@ -99,8 +93,8 @@ int store_open(const struct store_options *options, struct store **out, struct e
         worker_become(WORKER_COMMIT);
         result = recover(store, history.stopped, &diagnosis.drops, err);
         worker_become(WORKER_NONE);
-        if (result == 0 && !options->stepped)
-            result = start_threads(store, err);
+        if (result == 0 && options->workers != NULL)
+            work_queue_attach(store->resources.queue);
         if (result == 0)
             *out = store;
         else
@@ -134,7 +128,7 @@ int store_stop(struct store *store, struct error *err)
 {
     assert(worker_is(WORKER_NONE));
     waker_set(store->resources.waker, NULL, NULL);
-    workers_stop(store->resources.workers);
+    work_queue_detach(store->resources.queue);
     worker_become(WORKER_COMMIT);
     int result = stop_cleanly(store, err);
     worker_become(WORKER_NONE);
@@ -153,7 +147,7 @@ void store_set_context(struct store *store, void *context)
 
 struct upload *upload_new(struct store *store)
 {
-    return upload_begin(store->committer, store->pool);
+    return upload_begin(store->committer);
 }
 
 double store_busy_seconds(struct store *store)
@@ -163,7 +157,7 @@ double store_busy_seconds(struct store *store)
 
 bool store_step(struct store *store, enum worker worker)
 {
-    return workers_step(store->resources.workers, worker);
+    return work_queue_step(store->resources.queue, worker);
 }
 
 void store_audit(struct store *store)

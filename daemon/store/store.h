@@ -1,5 +1,6 @@
-/* The store is the engine for chunks: one HDF5 file, its manifest, and the threads that write them.
- * It takes typed changes, and leaves the protocol and the wording of advice to daemon/api.
+/* The store is the engine for chunks: one HDF5 file and its manifest. It takes typed changes, and
+ * leaves the protocol and the wording of advice to daemon/api. Its threads (base/workers.h) and its
+ * memory (pool.h) are the process's, and other stores may share them.
  *
  * One thread, the owner, opens a store, feeds it uploads and calls, and collects the calls when
  * they are done. The parts are these, and each uses only those below it:
@@ -12,7 +13,7 @@
  *     upload       pieces on their way from a socket to the disk, in the pool's memory
  *     committer    the catalog and the manifest: makes a group durable (I2)
  *     room         the file's blocks: disk behind the allocator in space.h (I1)
- *     workers, failure, waker
+ *     pool, failure, waker
  *
  * A store is first unwritten: it changes neither file until it is asked to. It is then written, and
  * ends stopped, or failed (I6). It is correct because nothing that a reader or a recovery may look
@@ -52,7 +53,7 @@ void store_free(struct store *store);
 void store_set_waker(struct store *store, void (*wake)(void *context), void *context);
 /* Keeps a pointer for the calls to use. Set it before the first. */
 void store_set_context(struct store *store, void *context);
-/* upload_begin, with this store's parts. */
+/* upload_begin, for this store. */
 struct upload *upload_new(struct store *store);
 /* How long the commit thread has been at its current group, for a watchdog. 0 if it is idle. */
 double store_busy_seconds(struct store *store);
@@ -66,7 +67,7 @@ void store_audit(struct store *store);
 const char *store_path(const struct store *store); /* resolved */
 uint64_t store_id(const struct store *store);
 void *store_context(const struct store *store);
-/* I6: NULL, or why the store will acknowledge nothing more. Stop it and exit. */
+/* I6: NULL, or why the store will acknowledge nothing more. Stop it. */
 const struct error *store_failure(struct store *store);
 
 /* The parts that a call uses */

@@ -8,7 +8,8 @@
 
 struct tile_cache {
     struct file *file;
-    uint64_t limit, size;
+    struct pool *pool;
+    uint64_t size;
     VEC(struct cached_tile) entries; /* the most recently used last */
     struct range run;                /* neighbouring blocks that wait to be written in one call */
     char *run_bytes;
@@ -27,11 +28,11 @@ int tile_load(struct file *file, const struct schema *schema, const struct tile 
     return result;
 }
 
-struct tile_cache *tile_cache_new(struct file *file, uint64_t limit)
+struct tile_cache *tile_cache_new(struct file *file, struct pool *pool)
 {
     struct tile_cache *cache = memory_zeroed(sizeof *cache);
     cache->file = file;
-    cache->limit = limit;
+    cache->pool = pool;
     cache->run_bytes = memory_blocks(RUN_SIZE);
     return cache;
 }
@@ -99,8 +100,8 @@ static int evict(struct tile_cache *cache, size_t at, struct error *err)
 static int load_entry(struct tile_cache *cache, const struct schema *schema,
                       const struct tile *tile, struct cached_tile *entry, struct error *err)
 {
-    while (cache->entries.count > 0 &&
-           (cache->entries.count >= MOST_ENTRIES || cache->size + entry->size > cache->limit))
+    while (cache->entries.count > 0 && (cache->entries.count >= MOST_ENTRIES ||
+                                        cache->size + entry->size > pool_tile_share(cache->pool)))
         if (evict(cache, 0, err) != 0)
             return -1;
     if (tile != NULL && range_size(range_overlap(cache->run, tile_blocks(tile))) > 0 &&

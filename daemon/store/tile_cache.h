@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "daemon/catalog/dataset.h"
+#include "daemon/store/pool.h"
 
 struct cached_tile {
     uint64_t address;
@@ -16,7 +17,7 @@ struct cached_tile {
 int tile_load(struct file *file, const struct schema *schema, const struct tile *tile, char *plain,
               struct error *err);
 
-struct tile_cache *tile_cache_new(struct file *file, uint64_t limit);
+struct tile_cache *tile_cache_new(struct file *file, struct pool *pool);
 void tile_cache_free(struct tile_cache *cache);
 
 /* Gives a tile as it is stored, or a new one of fill at `address` if `tile` is NULL. The entry

@@ -1,8 +1,8 @@
 #include "daemon/store/upload.h"
 
 #include "base/hash.h"
+#include "base/workers.h"
 #include "daemon/catalog/remedy.h"
-#include "daemon/store/workers.h"
 
 #include <assert.h>
 #include <pthread.h>
@@ -16,7 +16,6 @@
 struct upload {
     struct committer *committer;
     const struct resources *resources;
-    struct pool *pool;
     VEC(struct stored_piece) pieces;
     uint64_t size, held_size;
     struct error error;
@@ -41,13 +40,12 @@ struct upload_job {
     size_t size;
 };
 
-struct upload *upload_begin(struct committer *committer, struct pool *pool)
+struct upload *upload_begin(struct committer *committer)
 {
     assert(worker_is(WORKER_NONE));
     struct upload *upload = memory_zeroed(sizeof *upload);
     upload->committer = committer;
     upload->resources = committer_resources(committer);
-    upload->pool = pool;
     pthread_mutex_init(&upload->lock, NULL);
     return upload;
 }
@@ -56,7 +54,7 @@ void upload_note_submitted(struct upload *upload)
 {
     if (upload == NULL)
         return;
-    pool_note_submitted(upload->pool, upload->held_size);
+    pool_note_submitted(upload->resources->pool, upload->held_size);
     pthread_mutex_lock(&upload->lock);
     upload->submitted = true;
     pthread_mutex_unlock(&upload->lock);
@@ -82,9 +80,9 @@ void upload_free(struct upload *upload)
         if (piece->address != 0)
             room_return(upload->resources->room, piece->address, piece->size);
     }
-    pool_release(upload->pool, upload->held_size, upload->submitted);
+    pool_release(upload->resources->pool, upload->held_size, upload->submitted);
     if (upload->buffer != NULL)
-        pool_return_buffer(upload->pool, upload->buffer);
+        pool_return_buffer(upload->resources->pool, upload->buffer);
     pthread_mutex_destroy(&upload->lock);
     vec_free(&upload->pieces);
     error_clear(&upload->error);
@@ -139,14 +137,14 @@ static void start_job(enum worker worker, struct upload_job wanted)
     pthread_mutex_lock(&upload->lock);
     upload->jobs++;
     pthread_mutex_unlock(&upload->lock);
-    workers_push(upload->resources->workers, worker, memory_copy(&wanted, sizeof wanted));
+    work_queue_push(upload->resources->queue, worker, memory_copy(&wanted, sizeof wanted));
 }
 
 /* Once the lock is let go, another thread may free the upload. */
 static void end_job(struct upload_job *job, struct error *err)
 {
     struct upload *upload = job->upload;
-    struct workers *workers = upload->resources->workers;
+    struct work_queue *queue = upload->resources->queue;
     free(job);
     pthread_mutex_lock(&upload->lock);
     if (err->code != ERROR_NONE && upload->job_error.code == ERROR_NONE)
@@ -159,7 +157,7 @@ static void end_job(struct upload_job *job, struct error *err)
     if (abandoned)
         upload_free(upload);
     if (awaited)
-        workers_nudge_commit(workers);
+        work_queue_nudge_commit(queue);
 }
 
 static void run_write(struct job *started)
@@ -172,7 +170,7 @@ static void run_write(struct job *started)
         file_write(resources->data, job->buffer, job->size, job->address, &err) != 0 &&
         err.code != ERROR_NO_SPACE)
         failure_set(resources->failure, &err);
-    pool_return_buffer(job->upload->pool, job->buffer);
+    pool_return_buffer(resources->pool, job->buffer);
     end_job(job, &err);
 }
 
@@ -223,7 +221,7 @@ static bool await_writing(struct upload *upload)
 static bool place_piece(struct upload *upload, struct stored_piece *piece)
 {
     bool is_small = piece->label.kind == PIECE_ROWS && piece->size <= LARGEST_HELD_PIECE;
-    enum hold hold = is_small ? pool_hold(upload->pool, piece->size) : HOLD_REFUSED;
+    enum hold hold = is_small ? pool_hold(upload->resources->pool, piece->size) : HOLD_REFUSED;
     if (hold == HOLD_GRANTED) {
         upload->held_size += piece->size;
         piece->memory = memory_resize(NULL, piece->size);
@@ -240,7 +238,7 @@ static bool place_piece(struct upload *upload, struct stored_piece *piece)
 
 static bool take_buffer(struct upload *upload)
 {
-    upload->buffer = pool_take_buffer(upload->pool);
+    upload->buffer = pool_take_buffer(upload->resources->pool);
     if (upload->buffer != NULL && upload->remainder != NULL) {
         memcpy(upload->buffer, upload->remainder, upload->received - upload->written);
         free(upload->remainder);
@@ -279,7 +277,7 @@ bool upload_window(struct upload *upload, void **bytes, size_t *size)
         return false;
     *size = upload->piece_size - upload->received;
     if (piece == NULL || upload->error.code != ERROR_NONE) {
-        *bytes = pool_sink(upload->pool);
+        *bytes = pool_sink(upload->resources->pool);
         *size = MIN(*size, POOL_SINK_SIZE);
     } else if (piece->memory != NULL) {
         *bytes = piece->memory + upload->received;

@@ -8,12 +8,11 @@
 #define STORE_UPLOAD_H
 
 #include "daemon/store/committer.h"
-#include "daemon/store/pool.h"
 #include "proto/frame.h"
 
 /* For the owner, who gets one from upload_new in store.h */
 
-struct upload *upload_begin(struct committer *committer, struct pool *pool);
+struct upload *upload_begin(struct committer *committer);
 /* Gives up an upload that was not submitted, at any point, and frees its space. */
 void upload_discard(struct upload *upload);
 

@@ -1,7 +1,7 @@
 #include "daemon/store/waiters.h"
 
+#include "base/workers.h"
 #include "daemon/store/trim.h"
-#include "daemon/store/workers.h"
 
 #include <assert.h>
 

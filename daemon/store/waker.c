@@ -34,9 +34,7 @@ void waker_set(struct waker *waker, void (*wake)(void *context), void *context)
 void waker_wake(struct waker *waker)
 {
     pthread_mutex_lock(&waker->lock);
-    void (*wake)(void *) = waker->wake;
-    void *context = waker->context;
+    if (waker->wake != NULL)
+        waker->wake(waker->context);
     pthread_mutex_unlock(&waker->lock);
-    if (wake != NULL)
-        wake(context);
 }

@@ -35,8 +35,7 @@ static void add_line(struct buffer *manifest, const uint8_t *text, size_t size)
 
 static void start_twice(struct disk *disk, bool repair)
 {
-    struct store_options options = {
-        .path = DISK_STORE, .io = &disk->io, .repair = repair, .stepped = true};
+    struct store_options options = {.path = DISK_STORE, .io = &disk->io, .repair = repair};
     struct store *store;
     struct error err = {0};
     disk->capacity = 64 * MIB / BLOCK;

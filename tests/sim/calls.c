@@ -1,5 +1,5 @@
 /* The calls of `struct io` on a simulated disk. */
-#include "daemon/store/workers.h"
+#include "base/workers.h"
 #include "tests/sim/dice.h"
 #include "tests/sim/disk.h"
 #include "tests/sim/tally.h"

@@ -11,12 +11,8 @@ static void ignore_wake(void *context)
 
 int driver_open(struct disk *disk, struct store **store, struct error *err)
 {
-    struct store_options options = {.path = DISK_STORE,
-                                    .io = &disk->io,
-                                    .memory = MINIMUM_MEMORY,
-                                    .create = true,
-                                    .stepped = true,
-                                    .compaction_floor = 5000};
+    struct store_options options = {
+        .path = DISK_STORE, .io = &disk->io, .create = true, .compaction_floor = 5000};
     disk->calls = 0;
     if (api_open(&options, NULL, store, err) != 0)
         return -1;

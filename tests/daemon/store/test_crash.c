@@ -119,7 +119,7 @@ static void i2_holds_for_a_file_that_is_adopted(void **state)
     workload_send(session, 8);
     session_stop(session);
 
-    struct store_options options = {.path = DISK_STORE, .io = &session->disk->io, .stepped = true};
+    struct store_options options = {.path = DISK_STORE, .io = &session->disk->io};
     struct error err = {0};
     struct catalog *catalog;
     json_t *findings = json_array();
