@@ -158,7 +158,8 @@ libapi_la_SOURCES = \
 	daemon/api/opening.c \
 	daemon/api/reading.c \
 	daemon/api/status.c \
-	daemon/api/taking_back.c
+	daemon/api/taking_back.c \
+	daemon/api/trials.c daemon/api/trials.h
 
 libadopt_la_SOURCES = \
 	daemon/adopt/adopt.c daemon/adopt/adopt.h \
@@ -373,7 +374,8 @@ tests_daemon_store_test_crash_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=schema_plan
 tests_daemon_store_test_crash_SOURCES = tests/daemon/store/test_crash.c \
 	tests/sim/tiling.c $(SIM_TRACE)
 tests_client_c_test_dial_LDADD = libclient.la $(PROTO_LIBS) $(CMOCKA_LIBS)
-tests_daemon_h5_test_header_LDADD = libh5.la libformat.la libcatalog.la $(PROTO_LIBS) $(CMOCKA_LIBS)
+tests_daemon_h5_test_header_LDADD = libh5.la libformat.la libcatalog.la libworkers.la \
+	$(PROTO_LIBS) $(CMOCKA_LIBS)
 tests_base_test_io_system_LDADD = $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_base_test_io_system_LDFLAGS = -Wl,--wrap=fcntl,--wrap=pwrite,--wrap=pread,--wrap=sync_file_range
 tests_daemon_store_test_manifest_damage_LDADD = libsim.la $(STORE_LIBS) $(CMOCKA_LIBS)

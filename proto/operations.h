@@ -15,6 +15,8 @@ enum operation_trait {
     /* It may start a new epoch, so the client's later requests wait for its reply. So does an
      * `open` with `overwrite`. */
     TRAIT_NEW_EPOCH = 8,
+    /* It may bring types, in `dataset`, `datasets` or `attrs`, that have to be tried out first. */
+    TRAIT_NEW_TYPES = 16,
 };
 
 /* X(enumerator, "op" on the wire, traits) */
@@ -22,13 +24,13 @@ enum operation_trait {
     X(OPERATION_HELLO, "hello", 0)                                                                 \
     X(OPERATION_AUTH, "auth", 0)                                                                   \
     X(OPERATION_OPEN, "open", TRAIT_CHANGES)                                                       \
-    X(OPERATION_DEFINE, "define", TRAIT_CHANGES)                                                   \
+    X(OPERATION_DEFINE, "define", TRAIT_CHANGES | TRAIT_NEW_TYPES)                                 \
     X(OPERATION_DESCRIBE, "describe", 0)                                                           \
     X(OPERATION_PLAN, "plan", 0)                                                                   \
-    X(OPERATION_WHOLE, "whole", TRAIT_CHANGES)                                                     \
+    X(OPERATION_WHOLE, "whole", TRAIT_CHANGES | TRAIT_NEW_TYPES)                                   \
     X(OPERATION_DELETE, "delete", TRAIT_CHANGES)                                                   \
     X(OPERATION_ATTRS, "attrs", 0)                                                                 \
-    X(OPERATION_SET_ATTRS, "set_attrs", TRAIT_CHANGES)                                             \
+    X(OPERATION_SET_ATTRS, "set_attrs", TRAIT_CHANGES | TRAIT_NEW_TYPES)                           \
     X(OPERATION_CHUNKS, "chunks", 0)                                                               \
     X(OPERATION_DROP, "drop", TRAIT_CHANGES)                                                       \
     X(OPERATION_LOCATE, "locate", 0)                                                               \

@@ -5,7 +5,10 @@
 #include "daemon/api/advice.h"
 #include "daemon/api/dispatch.h"
 #include "daemon/api/notes.h"
+#include "daemon/api/trials.h"
 #include "daemon/store/start.h"
+
+#include <assert.h>
 
 /* Who hears of the notices of a start. */
 struct audience {
@@ -84,10 +87,23 @@ int api_close(struct store *store, struct link *finished, struct error *err)
     return result;
 }
 
+static void try_and_submit(struct job *job)
+{
+    struct request *request = MEMBER_OF(job, struct request, private.trial);
+    trials_run(request);
+    commit_loop_submit(store_commit_loop(request->private.store), &request->private.call);
+}
+
 void api_submit(struct store *store, struct request *request)
 {
+    assert(worker_is(WORKER_NONE));
     dispatch_prepare(store, request);
-    commit_loop_submit(store_commit_loop(store), &request->private.call);
+    request->private.trial.run = try_and_submit;
+    if (trials_needed(request->message))
+        work_queue_push(committer_resources(store_committer(store))->queue, WORKER_BUILD,
+                        &request->private.trial);
+    else
+        commit_loop_submit(store_commit_loop(store), &request->private.call);
 }
 
 /* An error names the file and the next step, and comes without a reply. */

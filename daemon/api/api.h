@@ -16,7 +16,8 @@
 #include "proto/operations.h"
 
 /* Zero it, fill the first part, and submit it. It must stay where it is until it is collected.
- * Requests take effect in the order of submission.
+ * Requests take effect in the order of submission, with one exception. If trials_needed is true of
+ * one, later ones may overtake it, so whatever must follow it has to wait for its reply.
  *
  * The store answers all but hello's checks, auth, discard, claim, release, ping, bye and stop. To
  * "hello" it gives `epoch` and `notices`; to "stats" it gives `store` and all `datasets`; its
@@ -38,6 +39,8 @@ struct request {
     struct request_private {
         struct store *store;
         enum operation operation;
+        struct job trial;
+        json_t *refusals; /* the errors of its trials, by name, until it is served */
         struct store_call call;
         bool awaits_publish;
         struct waiter waiter;

@@ -1,7 +1,5 @@
 #include "daemon/api/arguments.h"
 
-#include "daemon/h5/header.h"
-
 int request_number(const struct request *request, const char *key, uint64_t *number,
                    struct error *err)
 {
@@ -59,22 +57,4 @@ void request_await_publish(struct store *store, struct request *request, enum tr
     request->private.awaits_publish = true;
     request->private.waiter.commit = catalog_of(store)->commit;
     request->private.waiter.trim = trim;
-}
-
-/* A type that libhdf5 refuses would stop every later publish, so any but the plainest is tried. */
-int check_buildable(struct schema *schema, json_t *attrs, struct error *err)
-{
-    bool plain = schema == NULL || json_is_string(schema->type);
-    bool encoded = schema != NULL && type_is_encoded(schema->type);
-    const char *name;
-    json_t *value;
-    json_object_foreach (attrs, name, value) {
-        plain = plain && json_is_string(json_object_get(value, "type"));
-        encoded = encoded || type_is_encoded(json_object_get(value, "type"));
-    }
-    if (encoded) /* H5Tdecode trusts its bytes */
-        return error_set(err, ERROR_UNSUPPORTED, "only an adopted file can bring this type");
-    if (plain)
-        return 0;
-    return schema != NULL ? h5_check_schema(schema, err) : h5_check_attrs(attrs, err);
 }

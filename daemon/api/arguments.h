@@ -32,7 +32,4 @@ int request_change_one(struct store *store, const struct request *request, struc
 /* Holds the reply back until the file shows all commits so far, and has been trimmed if asked. */
 void request_await_publish(struct store *store, struct request *request, enum trim_step trim);
 
-/* Fails unless libhdf5 can build this dataset, or else these attributes. */
-int check_buildable(struct schema *schema, json_t *attrs, struct error *err);
-
 #endif

@@ -56,7 +56,7 @@ static int plan_whole(struct store *store, const struct dataset *fresh, struct r
     json_object_foreach (old != NULL ? old->attrs : NULL, key, value)
         records_add(records,
                     (struct record){RECORD_ATTR, .path = name, .text = key, .value = value});
-    return check_buildable(fresh->schema, NULL, err);
+    return 0;
 }
 
 int serve_whole(struct store *store, struct request *request, struct error *err)
@@ -71,6 +71,7 @@ int serve_whole(struct store *store, struct request *request, struct error *err)
     struct dataset *planned = dataset_new(catalog_of(store)->next_id, schema);
     struct records records = {0};
     bool failed = plan_whole(store, planned, &records, err) != 0 ||
+                  trials_check(request, schema->name, err) != 0 ||
                   request_check_epoch(store, request, err) != 0 ||
                   put_whole(store_committer(store), &records, planned, request->upload, err) != 0;
     records_free(&records);

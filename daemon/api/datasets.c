@@ -8,6 +8,7 @@
 
 /* What one `define` would do. */
 struct declaration {
+    const struct request *request;
     struct catalog *added; /* only to check the new names against each other */
     struct records records;
     uint32_t next_id;
@@ -43,7 +44,7 @@ static int declare_new(struct store *store, struct declaration *declaration, str
     if (catalog_check_name(catalog_of(store), schema->name, err) != 0 ||
         catalog_check_name(declaration->added, schema->name, err) != 0 ||
         check_total(store, declaration, schema, err) != 0 ||
-        check_buildable(schema, NULL, err) != 0) {
+        trials_check(declaration->request, schema->name, err) != 0) {
         schema_release(schema);
         return -1;
     }
@@ -173,8 +174,10 @@ int serve_define(struct store *store, struct request *request, struct error *err
     const json_t *definitions = json_object_get(request->message, "datasets");
     if (!json_is_array(definitions))
         return error_set(err, ERROR_MISMATCH, "\"datasets\" must be a list");
-    struct declaration declaration = {
-        catalog_new(0), {0}, catalog_of(store)->next_id, catalog_total(catalog_of(store)), 0};
+    struct declaration declaration = {.request = request,
+                                      .added = catalog_new(0),
+                                      .next_id = catalog_of(store)->next_id,
+                                      .total = catalog_total(catalog_of(store))};
     int result = 0;
     for (size_t i = 0; result == 0 && i < json_array_size(definitions); i++)
         result = declare(store, &declaration, json_array_get(definitions, i), err);

@@ -84,6 +84,7 @@ static void serve(struct store_call *call)
     struct store *store = request->private.store;
     struct committer *committer = store_committer(store);
     (void)run_handlers(store, request, &request->error);
+    json_decref(request->private.refusals);
     /* I6. If someone has cut or replaced a file, that is the better explanation. */
     if (request->error.code == ERROR_STORAGE && store_failure(store) == NULL &&
         committer_check_files(committer, &request->error) == 0)

@@ -9,6 +9,7 @@
 #define API_HANDLERS_H
 
 #include "daemon/api/arguments.h"
+#include "daemon/api/trials.h"
 
 typedef int request_handler(struct store *store, struct request *request, struct error *err);
 

@@ -69,30 +69,26 @@ int serve_set_attrs(struct store *store, struct request *request, struct error *
     if (find_object(store, request, "path", &path, &attrs, err) != 0)
         return -1;
     struct records records = {0};
-    json_t *added = json_object();
     int result = 0;
     const char *name;
     json_t *given;
     json_object_foreach (json_object_get(request->message, "attrs"), name, given) {
         result = check_attr(attrs, name, given, err);
+        if (result == 0 && json_equal(given, json_object_get(attrs, name)))
+            continue;
+        if (result == 0)
+            result = trials_check(request, name, err);
         if (result != 0)
             break;
-        if (json_equal(given, json_object_get(attrs, name)))
-            continue;
         json_t *value = json_deep_copy(given); /* the message is another thread's to free */
         value_note_long_double(value, json_object_get(value, "type"));
         records_add(&records,
                     (struct record){RECORD_ATTR, .path = path, .text = name, .value = value});
-        if (!json_is_null(value))
-            json_object_set(added, name, value);
         json_decref(value);
     }
     if (result == 0)
-        result = check_buildable(NULL, added, err);
-    if (result == 0)
         result = request_change(store, request, &records, ORDINARY, err);
     records_free(&records);
-    json_decref(added);
     free(path);
     return result;
 }

@@ -1,5 +1,5 @@
 /* Builds the HDF5 metadata of a snapshot in memory, with no I/O. Calls into h5/ may come from any
- * thread, and take turns.
+ * thread but the commit thread, and take turns.
  *
  * libhdf5 writes a new file through a driver of ours (image.h), which keeps the metadata in one run
  * of memory, and answers each request for a tile's space with the place where that tile already

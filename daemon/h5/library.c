@@ -1,5 +1,7 @@
 #include "daemon/h5/library.h"
 
+#include "base/workers.h"
+
 #include <assert.h>
 #include <pthread.h>
 #include <stdbool.h>
@@ -26,6 +28,7 @@ static herr_t keep_reason(hid_t stack, void *context)
 unsigned library_enter(void)
 {
     static bool started;
+    assert(!worker_is(WORKER_COMMIT) && "the commit thread never waits for libhdf5");
     if (entries++ > 0)
         return entries;
     pthread_mutex_lock(&lock);

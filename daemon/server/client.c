@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "daemon/api/trials.h"
 #include "daemon/server/quota.h"
 
 #include <unistd.h>
@@ -27,6 +28,7 @@ struct call {
     uint64_t id;
     struct cost cost;
     bool may_change_epoch;
+    bool is_barrier;   /* the client's later requests wait for its reply */
     uint64_t uploaded; /* bytes */
     double submitted;
 };
@@ -126,7 +128,7 @@ static void on_answer(struct task *task)
     quota_refund(call->client->quota, &call->cost);
     if (operation_has(call->operation, TRAIT_CHANGES))
         claims_outdate(served_claims(call->client->served));
-    if (call->may_change_epoch)
+    if (call->is_barrier)
         call->client->barrier = false;
 
     if (call->operation == OPERATION_COMMIT)
@@ -200,7 +202,8 @@ static void pass_on(struct call *call)
     default:
         break;
     }
-    client->barrier = call->may_change_epoch || call->operation == OPERATION_BYE;
+    call->is_barrier = call->may_change_epoch || trials_needed(request->message);
+    client->barrier = call->is_barrier || call->operation == OPERATION_BYE;
     submit(call);
 }
 

@@ -3,8 +3,9 @@
  *
  * Requests are submitted in the order of their arrival, and most do not wait for one another. One
  * on which later ones depend, because it may change the epoch or is the last, is a *barrier*:
- * nothing more is read until it is answered. A `read` is *parked* until there is memory for its
- * reply. After client_end nothing is submitted, and what was submitted is still answered. */
+ * nothing more is read until it is answered. So is one that they could overtake during its trials
+ * (api/trials.h). A `read` is *parked* until there is memory for its reply. After client_end
+ * nothing is submitted, and what was submitted is still answered. */
 #ifndef SERVER_CLIENT_H
 #define SERVER_CLIENT_H
 

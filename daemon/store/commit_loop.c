@@ -36,7 +36,7 @@ static bool next_is_ready(struct commit_loop *loop)
 
 void commit_loop_submit(struct commit_loop *loop, struct store_call *call)
 {
-    assert(worker_is(WORKER_NONE));
+    assert(worker_is(WORKER_NONE) || worker_is(WORKER_BUILD));
     call->submitted_at = now(loop);
     upload_note_submitted(call->upload);
     list_init(&call->link);

@@ -27,8 +27,9 @@ struct commit_loop *commit_loop_new(struct committer *committer, struct publishe
                                     struct waiters *waiters);
 void commit_loop_free(struct commit_loop *loop);
 
-/* For the owner. The second appends the calls that were returned to a list, oldest first. */
+/* For the owner, or for a job on the builder to which it has handed the call. */
 void commit_loop_submit(struct commit_loop *loop, struct store_call *call);
+/* For the owner. The first appends the calls that were returned to a list, oldest first. */
 void commit_loop_collect(struct commit_loop *loop, struct link *calls);
 double commit_loop_busy_seconds(struct commit_loop *loop);
 
