@@ -1,11 +1,24 @@
 #include "base/ranges.h"
 
+#include <assert.h>
 #include <inttypes.h>
 
 /* Up to this many ranges are applied one by one; more are merged in one pass. */
 enum {
     FEW = 8
 };
+
+static int compare_starts(const void *left, const void *right)
+{
+    const struct range *a = left, *b = right;
+    return (a->start > b->start) - (a->start < b->start);
+}
+
+void ranges_sort(struct range *items, size_t count)
+{
+    if (count > 0)
+        qsort(items, count, sizeof *items, compare_starts);
+}
 
 size_t ranges_seek(const struct ranges *set, uint64_t value)
 {
@@ -127,6 +140,13 @@ struct ranges ranges_copy(const struct ranges *set)
                            set->count};
 }
 
+struct ranges ranges_without(const struct ranges *set, const struct ranges *other)
+{
+    struct ranges rest = ranges_copy(set);
+    ranges_remove_all(&rest, other);
+    return rest;
+}
+
 struct ranges ranges_gaps(const struct ranges *set, struct range within)
 {
     struct ranges gaps = {0};
@@ -176,7 +196,7 @@ bool ranges_from_json(const json_t *json, struct ranges *set)
     return json_is_array(json);
 }
 
-char *ranges_text(const struct ranges *set)
+struct ranges_text ranges_text(const struct ranges *set)
 {
     const size_t most = 12;
     struct buffer text = {0};
@@ -188,5 +208,9 @@ char *ranges_text(const struct ranges *set)
     }
     if (set->count > most)
         buffer_printf(&text, " and more, %" PRIu64 " in all", ranges_size(set));
-    return text.items;
+    struct ranges_text result;
+    assert(text.count < sizeof result.text);
+    memcpy(result.text, text.items, text.count + 1);
+    vec_free(&text);
+    return result;
 }

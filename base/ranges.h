@@ -34,6 +34,9 @@ void ranges_remove(struct ranges *set, struct range range);
 void ranges_add_all(struct ranges *set, const struct ranges *other);
 void ranges_remove_all(struct ranges *set, const struct ranges *other);
 
+/* Sorts ranges that need not be a set, by their starts. */
+void ranges_sort(struct range *items, size_t count);
+
 /* The position of the first range that ends after `value`, or the count if there is none. */
 size_t ranges_seek(const struct ranges *set, uint64_t value);
 bool ranges_contain(const struct ranges *set, uint64_t value);
@@ -45,13 +48,20 @@ uint64_t ranges_end(const struct ranges *set);
 
 /* Each of these returns a new set. */
 struct ranges ranges_copy(const struct ranges *set);
+struct ranges ranges_without(const struct ranges *set, const struct ranges *other);
 struct ranges ranges_gaps(const struct ranges *set, struct range within);
 struct ranges ranges_intersect(const struct ranges *a, const struct ranges *b);
 
 /* [[first, last], ...], inclusive. ranges_from_json adds to `set`, and is false for bad input. */
 json_t *ranges_to_json(const struct ranges *set);
 bool ranges_from_json(const json_t *json, struct ranges *set);
-/* "3-4, 6, 9-12", cut short with a count if it is long. The caller frees it. */
-char *ranges_text(const struct ranges *set);
+
+/* For use within one expression, as a struct short_text is. */
+struct ranges_text {
+    char text[600];
+};
+
+/* "3-4, 6, 9-12", cut short with a count if it is long. */
+struct ranges_text ranges_text(const struct ranges *set);
 
 #endif

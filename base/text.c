@@ -91,12 +91,29 @@ void text_list_add(json_t *list, const char *format, ...)
     free(text);
 }
 
+json_t *text_shape_json(const uint64_t *sizes, size_t rank)
+{
+    json_t *json = json_array();
+    for (size_t axis = 0; axis < rank; axis++)
+        json_array_append_new(
+            json, sizes[axis] == UINT64_MAX ? json_null() : json_integer((json_int_t)sizes[axis]));
+    return json;
+}
+
 char *text_base64(const void *bytes, size_t size)
 {
     assert(size <= INT_MAX / 2);
     unsigned char *text = memory_resize(NULL, divide_up(size, 3) * 4 + 1);
     EVP_EncodeBlock(text, bytes, (int)size);
     return (char *)text;
+}
+
+json_t *text_base64_json(const void *bytes, size_t size)
+{
+    char *text = text_base64(size > 0 ? bytes : "", size);
+    json_t *json = json_string(text);
+    free(text);
+    return json;
 }
 
 bool text_parse_base64(const json_t *string, struct buffer *bytes)

@@ -21,8 +21,12 @@ char *text_shell_word(const char *text);
 json_t *text_json(const char *text);
 /* Appends such a string to a JSON list. */
 __attribute__((format(printf, 2, 3))) void text_list_add(json_t *list, const char *format, ...);
+/* A JSON list of the sizes of axes, with null for UINT64_MAX, which stands for no limit. */
+json_t *text_shape_json(const uint64_t *sizes, size_t rank);
 
 char *text_base64(const void *bytes, size_t size);
+/* The same as a JSON string. `bytes` may be NULL if there are none. */
+json_t *text_base64_json(const void *bytes, size_t size);
 /* Replaces `bytes` with what a JSON string of base64 holds. False if it is anything else. */
 bool text_parse_base64(const json_t *string, struct buffer *bytes);
 

@@ -92,11 +92,9 @@ static int refuse_overlap(const struct stitch_plan *plan, const struct shard *sh
         struct ranges both = ranges_intersect(&rival->chunks, &dataset->chunks);
         if (both.count == 0)
             continue;
-        char *text = ranges_text(&both);
         error_format(err, ERROR_CONFLICT,
                      "%s and %s overlap: both hold chunks %s of /%s. Drop them from one of the two",
-                     other->path, shard->path, text, dataset->schema->name);
-        free(text);
+                     other->path, shard->path, ranges_text(&both).text, dataset->schema->name);
         vec_free(&both);
         return -1;
     }
@@ -234,14 +232,13 @@ static int replace_spans(const struct stitch_plan *plan, struct snapshot_dataset
     uint8_t *spans = memset(memory_zeroed(size + 1), 0xff, size);
     char *ragged_name = text_format("%.*s", (int)(strlen(name) - strlen("_spans")), name);
     write_spans(plan, ragged_name, spans, dataset->length);
-    char *data = text_base64(spans, size);
-    json_t *description = json_pack("{ss s{ss s[oi] ss}}", "name", name, "value", "type", "<i8",
-                                    "shape", number_json(dataset->length), 2, "data", data);
+    json_t *description =
+        json_pack("{ss s{ss s[oi] so}}", "name", name, "value", "type", "<i8", "shape",
+                  number_json(dataset->length), 2, "data", text_base64_json(spans, size));
     schema_release(dataset->schema);
     dataset->schema = NULL;
     int result = schema_parse(description, &dataset->schema, err);
     json_decref(description);
-    free(data);
     free(ragged_name);
     free(spans);
     return result;

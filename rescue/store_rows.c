@@ -52,23 +52,19 @@ static void report_one(struct file *data, const struct dataset *dataset, uint64_
     struct ranges lost = chunks_dropped(dataset, drops);
     struct ranges sound = {0};
     if (data != NULL) {
-        sound = ranges_copy(&dataset->chunks);
-        ranges_remove_all(&sound, &lost);
+        sound = ranges_without(&dataset->chunks, &lost);
         struct ranges damaged = find_damaged(data, dataset, &sound);
-        char *numbers = ranges_text(&damaged);
         if (damaged.count > 0)
             report_hopeless(report, "%s has damaged chunks, which must be written again: %s.", path,
-                            numbers);
+                            ranges_text(&damaged).text);
         ranges_remove_all(&sound, &damaged);
         ranges_add_all(&lost, &damaged);
-        free(numbers);
         vec_free(&damaged);
     }
     struct ranges lost_rows = rows_of(dataset, &lost);
     struct ranges intact = rows_of(dataset, &sound);
     struct ranges unwritten = ranges_gaps(&dataset->live_rows, (struct range){0, length});
-    struct ranges unchecked = ranges_copy(&dataset->live_rows);
-    ranges_remove_all(&unchecked, &lost_rows);
+    struct ranges unchecked = ranges_without(&dataset->live_rows, &lost_rows);
     ranges_remove_all(&unchecked, &intact);
     report_dataset(report, path, length, ranges_size(&intact));
     report_rows(report, "lost_rows", path, &lost_rows);

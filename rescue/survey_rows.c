@@ -41,8 +41,7 @@ static void report_breakage(json_t *report, const struct verdict *verdict)
 /* Adds to `lost` those of `rows` that the file does not name yet. Returns whether there are any. */
 static bool lose(struct verdict *verdict, const struct ranges *rows)
 {
-    struct ranges fresh = ranges_copy(rows);
-    ranges_remove_all(&fresh, verdict->named);
+    struct ranges fresh = ranges_without(rows, verdict->named);
     ranges_add_all(&verdict->lost, &fresh);
     bool any = fresh.count > 0;
     vec_free(&fresh);
@@ -76,8 +75,7 @@ static void lose_absent_rows(json_t *report, struct verdict *verdict, bool was_s
 /* In a file that was closed, rows without tiles are the writer's own affair. */
 static void report_unwritten_rows(json_t *report, const struct verdict *verdict)
 {
-    struct ranges unwritten = ranges_copy(&verdict->census->absent);
-    ranges_remove_all(&unwritten, verdict->named);
+    struct ranges unwritten = ranges_without(&verdict->census->absent, verdict->named);
     ranges_remove_all(&unwritten, &verdict->census->dropped);
     report_rows(report, "unwritten_rows", verdict->path, &unwritten);
     if (unwritten.count > 0 && verdict->census->sparse)
@@ -126,8 +124,7 @@ static void lose_stored_rows(json_t *report, struct verdict *verdict)
 
 static void report_unread_rows(json_t *report, struct verdict *verdict)
 {
-    struct ranges unread = ranges_copy(&verdict->census->suspect.unread);
-    ranges_remove_all(&unread, &verdict->lost);
+    struct ranges unread = ranges_without(&verdict->census->suspect.unread, &verdict->lost);
     ranges_remove_all(&unread, verdict->named);
     ranges_remove_all(&unread, &verdict->census->inferred);
     char *obstacle = unread.count > 0 ? contents_obstacle(verdict->array) : NULL;
@@ -140,13 +137,11 @@ static void report_unread_rows(json_t *report, struct verdict *verdict)
     free(obstacle);
 
     /* The next try may succeed, so they are not lost. */
-    if (verdict->census->suspect.unreadable.count > 0) {
-        char *text = ranges_text(&verdict->census->suspect.unreadable);
+    if (verdict->census->suspect.unreadable.count > 0)
         report_hopeless(report,
                         "%s: the disk failed to read rows %s (%s). Copy the file to a sound disk.",
-                        verdict->path, text, strerror(verdict->census->suspect.read_error));
-        free(text);
-    }
+                        verdict->path, ranges_text(&verdict->census->suspect.unreadable).text,
+                        strerror(verdict->census->suspect.read_error));
     ranges_add_all(&unread, &verdict->census->suspect.unreadable);
     report_rows(report, "unchecked_rows", verdict->path, &unread);
     vec_free(&unread);
@@ -180,12 +175,9 @@ static void judge(json_t *report, struct verdict *verdict, bool unclean, bool wa
     report_rows(report, "lost_rows", verdict->path, &verdict->lost);
     report_unread_rows(report, verdict);
     report_dataset(report, verdict->path, verdict->array->rows, count_intact_rows(verdict));
-    if (verdict->named->count > 0) {
-        char *text = ranges_text(verdict->named);
+    if (verdict->named->count > 0)
         report_add(report, "notes", "%s: its attribute " MARK_MISSING " names rows %s.",
-                   verdict->path, text);
-        free(text);
-    }
+                   verdict->path, ranges_text(verdict->named).text);
     draft_progress(verdict->index->draft);
 }
 

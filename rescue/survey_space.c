@@ -3,12 +3,6 @@
 #include "daemon/format/zeros.h"
 #include "rescue/report.h"
 
-static int compare_starts(const void *left, const void *right)
-{
-    const struct range *a = left, *b = right;
-    return (a->start > b->start) - (a->start < b->start);
-}
-
 /* Fills in `data`, and returns the addresses at which more than one tile starts. */
 static struct ranges map_data(const struct inventory *inventory, struct ranges *data)
 {
@@ -22,8 +16,7 @@ static struct ranges map_data(const struct inventory *inventory, struct ranges *
             if (tile->state != TILE_BAD)
                 vec_push(&extents, (struct range){tile->address, tile->address + tile->size});
     }
-    if (extents.count > 0)
-        qsort(extents.items, extents.count, sizeof(struct range), compare_starts);
+    ranges_sort(extents.items, extents.count);
     struct ranges shared = {0};
     vec_foreach (extent, &extents) {
         if (extent > extents.items && extent[-1].start == extent->start)

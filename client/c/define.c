@@ -44,23 +44,6 @@ int define_type_json(const char *type, json_t **json, struct error *err)
     return 0;
 }
 
-json_t *define_shape_json(size_t rank, const uint64_t *shape)
-{
-    json_t *json = json_array();
-    for (size_t i = 0; i < rank; i++)
-        json_array_append_new(
-            json, shape[i] == H5WRITER_GROWS ? json_null() : json_integer((json_int_t)shape[i]));
-    return json;
-}
-
-json_t *define_bytes_json(const void *bytes, size_t size)
-{
-    char *text = text_base64(bytes, size);
-    json_t *json = json_string(text);
-    free(text);
-    return json;
-}
-
 /* Skips the slashes and "." that HDF5 ignores. */
 static const char *next_name(const char *path)
 {
@@ -135,12 +118,11 @@ h5writer_result h5writer_require_dataset(h5writer *store, const h5writer_definit
     json_t *type = NULL;
     if (define_type_json(definition->type, &type, &err) != 0)
         return client_result(-1, &err);
-    json_t *fill = definition->fill != NULL
-                       ? define_bytes_json(definition->fill, definition->fill_size)
-                       : NULL;
+    json_t *fill =
+        definition->fill != NULL ? text_base64_json(definition->fill, definition->fill_size) : NULL;
     json_t *json = json_pack("{ss so so so so* ss?}", "name", definition->name, "type", type,
-                             "shape", define_shape_json(definition->rank, definition->shape),
-                             "rows", rows_json(definition->rows), "fill", fill, "compression",
+                             "shape", text_shape_json(definition->shape, definition->rank), "rows",
+                             rows_json(definition->rows), "fill", fill, "compression",
                              definition->compression);
     return client_result(define_dataset(store, json, dataset, &err), &err);
 }

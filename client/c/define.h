@@ -10,9 +10,7 @@
 int define_dataset(h5writer *store, json_t *definition, h5writer_dataset **dataset,
                    struct error *err);
 
-/* The protocol's form of a type as h5writer_definition spells it, of a shape and of bytes. */
+/* The protocol's form of a type as h5writer_definition spells it. */
 int define_type_json(const char *type, json_t **json, struct error *err);
-json_t *define_shape_json(size_t rank, const uint64_t *shape);
-json_t *define_bytes_json(const void *bytes, size_t size);
 
 #endif

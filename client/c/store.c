@@ -1,4 +1,5 @@
 /* The public functions that concern a store as a whole. */
+#include "base/text.h"
 #include "client/c/client.h"
 #include "client/c/define.h"
 #include "client/c/result.h"
@@ -175,15 +176,14 @@ h5writer_result h5writer_set_attribute(h5writer *store, const char *path, const 
         return client_result(-1, &err);
     return set_value(store, path, name,
                      json_pack("{so so so}", "type", type_json, "shape",
-                               define_shape_json(rank, shape), "data",
-                               define_bytes_json(data, size)));
+                               text_shape_json(shape, rank), "data", text_base64_json(data, size)));
 }
 
 h5writer_result h5writer_set_text_attribute(h5writer *store, const char *path, const char *name,
                                             const char *utf8)
 {
     json_t *checked = json_string(utf8);
-    json_t *item = checked != NULL ? define_bytes_json(utf8, strlen(utf8)) : NULL;
+    json_t *item = checked != NULL ? text_base64_json(utf8, strlen(utf8)) : NULL;
     json_decref(checked);
     return set_value(store, path, name,
                      json_pack("{ss s[] s[o]}", "type", "str", "shape", "items", item));

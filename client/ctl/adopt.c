@@ -133,11 +133,10 @@ static int rehearse(const char *path, struct attempt *attempt, struct error *err
     if (adopt_file(&attempt->options, path, NULL, &catalog, attempt->decisions, err) != 0)
         return -1;
     struct ranges missing = catalog_missing_chunks(catalog);
-    char *text = ranges_text(&missing);
     if (missing.count > 0)
-        json_array_append_new(attempt->decisions, json_sprintf("Missing chunks: %s.", text));
+        json_array_append_new(attempt->decisions,
+                              json_sprintf("Missing chunks: %s.", ranges_text(&missing).text));
     print_verdict(path, attempt, "can be adopted. Nothing was changed");
-    free(text);
     vec_free(&missing);
     catalog_free(catalog);
     return 0;

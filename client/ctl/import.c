@@ -66,8 +66,8 @@ static int import_whole(struct import *import, const json_t *existing, struct er
         source_read(import->source, 0, header->data_size, &import->piece, err) != 0)
         return -1;
     json_t *value = json_pack("{sO so so}", "type", header->type, "shape",
-                              define_shape_json(header->rank, header->shape), "data",
-                              define_bytes_json(import->piece.items, import->piece.count));
+                              text_shape_json(header->shape, header->rank), "data",
+                              text_base64_json(import->piece.items, import->piece.count));
     import->length = declared_rows(import);
     if (existing != NULL) {
         json_t *stored = json_object_get(existing, "value");
@@ -143,7 +143,7 @@ static int require_dataset(struct import *import, const json_t *existing, uint64
         return -1;
     bool counted = rows > 1 || json_is_integer(json_object_get(existing, "rows"));
     json_t *definition = json_pack("{ss sO so so}", "name", import->name, "type", header.type,
-                                   "shape", define_shape_json(header.rank, header.shape), "rows",
+                                   "shape", text_shape_json(header.shape, header.rank), "rows",
                                    counted ? json_integer((json_int_t)rows) : json_null());
     value_note_long_double(definition, header.type);
     if (define_dataset(import->client, definition, &import->dataset, err) == 0)
@@ -224,8 +224,7 @@ static int find_work(struct import *import, struct ranges *missing, struct error
             json_pack("{ss sI}", "op", "chunks", "dataset", (json_int_t)import->dataset->id),
             &reply, err) != 0)
         return -1;
-    struct ranges committed = {0};
-    ranges_from_json(json_object_get(reply, "committed"), &committed);
+    struct ranges committed = reply_set(reply, "committed");
     json_decref(reply);
     vec_foreach (chunks, &committed)
         import->kept += range_size(rows_of(import, *chunks));

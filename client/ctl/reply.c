@@ -1,7 +1,5 @@
 #include "client/ctl/reply.h"
 
-#include "base/ranges.h"
-
 bool reply_is_whole(const json_t *dataset)
 {
     const char *rows = json_string_value(json_object_get(dataset, "rows"));
@@ -13,11 +11,17 @@ uint64_t reply_count(const json_t *reply, const char *key)
     return (uint64_t)json_integer_value(json_object_get(reply, key));
 }
 
-char *reply_ranges(const json_t *reply, const char *key)
+struct ranges reply_set(const json_t *reply, const char *key)
 {
     struct ranges set = {0};
     ranges_from_json(json_object_get(reply, key), &set);
-    char *text = set.count > 0 ? ranges_text(&set) : NULL;
+    return set;
+}
+
+char *reply_ranges(const json_t *reply, const char *key)
+{
+    struct ranges set = reply_set(reply, key);
+    char *text = set.count > 0 ? memory_string(ranges_text(&set).text) : NULL;
     vec_free(&set);
     return text;
 }

@@ -18,19 +18,15 @@ static void explain_rollback(const struct invocation *call, const json_t *status
     free(undo);
     free(dropped);
 
-    struct ranges gaps = {0};
-    ranges_from_json(json_object_get(status, "missing"), &gaps);
+    struct ranges gaps = reply_set(status, "missing");
     if (!json_is_integer(json_object_get(status, "total"))) {
         uint64_t end = reply_count(status, "committed") + ranges_size(&gaps);
         if (end < from)
             ranges_add(&gaps, (struct range){end, from});
     }
     ranges_remove(&gaps, (struct range){from, UINT64_MAX});
-    if (gaps.count > 0) {
-        char *text = ranges_text(&gaps);
-        output_note("Also missing, below %" PRIu64 ": %s.", from, text);
-        free(text);
-    }
+    if (gaps.count > 0)
+        output_note("Also missing, below %" PRIu64 ": %s.", from, ranges_text(&gaps).text);
     vec_free(&gaps);
     output_note("A producer that was already running must open the store again.");
 }

@@ -102,12 +102,11 @@ static int check_subject(struct check *check, struct subject *subject, struct er
     if (subject->whole)
         return check_range(check, subject, (struct range){0, 1}, err);
     json_t *reply = NULL;
-    struct ranges committed = {0};
     int result = client_call(
         check->client,
         json_pack("{ss sO}", "op", "chunks", "dataset", json_object_get(subject->status, "id")),
         &reply, err);
-    ranges_from_json(json_object_get(reply, "committed"), &committed);
+    struct ranges committed = reply_set(reply, "committed");
     json_decref(reply);
     for (size_t i = 0; i < committed.count && result == 0; i++)
         result = check_range(check, subject, committed.items[i], err);
@@ -173,22 +172,18 @@ static void print_text(const struct check *check)
     if (check->summed > 0)
         output_line("%" PRIu64 " adopted chunk%s got a first checksum, for later checks to use.",
                     check->summed, output_plural(check->summed));
-    struct ranges kept = ranges_copy(&check->bad);
-    ranges_remove_all(&kept, &check->dropped);
-    char *kept_text = ranges_text(&kept);
-    char *dropped = ranges_text(&check->dropped);
+    struct ranges kept = ranges_without(&check->bad, &check->dropped);
     char *command = session_command(check->call, "verify --drop-bad");
     if (check->dropped.count > 0)
-        output_line("Dropped, for the producer to write again: %s.", dropped);
+        output_line("Dropped, for the producer to write again: %s.",
+                    ranges_text(&check->dropped).text);
     if (kept.count > 0 && option_given(check->call, "drop-bad"))
         output_line("Kept, since they changed meanwhile or passed a second check: %s. To check "
                     "them again, run: %s",
-                    kept_text, command);
+                    ranges_text(&kept).text, command);
     else if (kept.count > 0)
         output_line("To have them written again, run: %s", command);
     free(command);
-    free(dropped);
-    free(kept_text);
     vec_free(&kept);
 }
 
@@ -202,8 +197,7 @@ static int drop_if_still_bad(struct check *check, const struct subject *subject,
     if (client_call(check->client, verify_request(subject, chunks.start, range_size(chunks)),
                     &verdict, err) != 0)
         return -1;
-    struct ranges bad = {0};
-    ranges_from_json(json_object_get(verdict, "bad"), &bad);
+    struct ranges bad = reply_set(verdict, "bad");
     int result = 0;
     if (bad.count > 0) {
         json_t *drop = json_pack("{ss so sO sO*}", "op", "drop", "chunks", ranges_to_json(&bad),

@@ -123,14 +123,11 @@ static int discount_lost_rows(const struct adoption_input *input, struct tallies
             length = tally->choice->object->shape[0];
             planned = ranges_end(&lost);
         }
-        if (rewritten.count > 0) {
-            char *text = ranges_text(&rewritten);
+        if (rewritten.count > 0)
             text_list_add(input->notices,
                           "/%s: rows %s count, since they were written after " MARK_MISSING
                           " named them.",
-                          tally->choice->object->path, text);
-            free(text);
-        }
+                          tally->choice->object->path, ranges_text(&rewritten).text);
         ranges_remove_all(&lost, &rewritten);
         ranges_remove_all(&tally->stored_rows, &lost);
         vec_free(&rewritten);
@@ -265,8 +262,7 @@ static void discount_unwritten_chunks(struct tallies *tallies)
 {
     struct ranges common = tallies_common_chunks(tallies);
     vec_foreach (tally, tallies) {
-        struct ranges unmatched = ranges_copy(&tally->chunks);
-        ranges_remove_all(&unmatched, &common);
+        struct ranges unmatched = ranges_without(&tally->chunks, &common);
         keep_only(&tally->chunks, &common);
         if (unmatched.count > 0 &&
             !placeholders_look_unwritten(tally->member, &tally->chunks, &unmatched))

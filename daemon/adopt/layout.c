@@ -201,15 +201,6 @@ static void decide_foreign(const struct adoption_input *input, struct choices *c
     }
 }
 
-static json_t *sizes_json(const uint64_t *sizes, unsigned rank)
-{
-    json_t *json = json_array();
-    for (unsigned axis = 0; axis < rank; axis++)
-        json_array_append_new(json,
-                              sizes[axis] == UINT64_MAX ? json_null() : number_json(sizes[axis]));
-    return json;
-}
-
 /* With a limit on every axis, HDF5's index has an entry for each tile that there could ever be. */
 static bool limit_is_affordable(const struct choice *choice)
 {
@@ -236,10 +227,10 @@ static json_t *describe_creation(const struct choice *choice, bool as_value)
         json_object_set_new(creation, "compact", json_true());
     if (as_value && object->kind != H5_CHUNKED)
         return creation;
-    json_object_set_new(creation, "max_shape", sizes_json(object->max_shape, object->rank));
+    json_object_set_new(creation, "max_shape", text_shape_json(object->max_shape, object->rank));
     json_object_set_new(creation, "keeps_limit", json_boolean(limit_is_affordable(choice)));
     if (as_value) {
-        json_object_set_new(creation, "tile", sizes_json(object->tile, object->rank));
+        json_object_set_new(creation, "tile", text_shape_json(object->tile, object->rank));
         json_object_set(creation, "filters", object->filters);
     }
     return creation;
@@ -248,13 +239,12 @@ static json_t *describe_creation(const struct choice *choice, bool as_value)
 static int describe_tiled(struct choice *choice, struct error *err)
 {
     const struct h5_object *object = choice->object;
-    char *fill = text_base64(object->fill.items, object->fill.count);
     json_t *description =
-        json_pack("{ss sO so so sO ss ss*}", "name", object->path, "type", object->type, "shape",
-                  sizes_json(object->shape, object->rank), "tile",
-                  sizes_json(object->tile, object->rank), "filters", object->filters, "fill", fill,
-                  "compression", codec_compression(object->filters));
-    free(fill);
+        json_pack("{ss sO so so sO so ss*}", "name", object->path, "type", object->type, "shape",
+                  text_shape_json(object->shape, object->rank), "tile",
+                  text_shape_json(object->tile, object->rank), "filters", object->filters, "fill",
+                  text_base64_json(object->fill.items, object->fill.count), "compression",
+                  codec_compression(object->filters));
     static const char *const keys[] = {"rows", "shared", "spans", "adopted"};
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         json_object_set(description, keys[i], json_object_get(choice->layout, keys[i]));

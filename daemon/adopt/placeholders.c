@@ -158,11 +158,10 @@ static int set_fill(const struct adoption_input *input, struct member *member, c
     json_t *description = json_deep_copy(member_schema(member)->json);
     json_object_del(json_object_get(description, "hdf5"), "fill");
     json_object_del(json_object_get(description, "hdf5"), "fill_time");
-    char *fill = text_base64(element, member_schema(member)->element_size);
-    json_object_set_new(description, "fill", json_string(fill));
+    json_object_set_new(description, "fill",
+                        text_base64_json(element, member_schema(member)->element_size));
     int result = member_describe(member, description, err);
     json_decref(description);
-    free(fill);
     return result;
 }
 

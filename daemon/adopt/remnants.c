@@ -23,8 +23,7 @@ struct remnants remnants_find(struct member *member, const struct ranges *counte
                               bool was_store)
 {
     const struct schema *schema = member_schema(member);
-    struct remnants remnants = {.shown = ranges_copy(touched)};
-    ranges_remove_all(&remnants.shown, counted);
+    struct remnants remnants = {.shown = ranges_without(touched, counted)};
     if (was_store && schema->shared)
         remove_untouched_gaps(member, counted, &remnants.shown);
     remnants.hidden = ranges_intersect(&remnants.shown, excluded);

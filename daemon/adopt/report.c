@@ -93,13 +93,12 @@ static void report_losses(const struct adoption_input *input, const struct catal
         struct ranges lost = ranges_copy(&before->chunks);
         if (now != NULL && dataset_has_chunks(now))
             ranges_remove_all(&lost, &now->chunks);
-        char *text = ranges_text(&lost);
         if (dataset_has_chunks(before) && lost.count > 0)
             text_list_add(input->notices, "/%s %s chunks %s.", before->schema->name,
-                          now == NULL ? "is gone, with its" : "no longer has", text);
+                          now == NULL ? "is gone, with its" : "no longer has",
+                          ranges_text(&lost).text);
         else if (now == NULL)
             text_list_add(input->notices, "/%s is gone.", before->schema->name);
-        free(text);
         vec_free(&lost);
     }
 }
@@ -169,29 +168,25 @@ static void report_changes(const struct adoption_input *input, const struct tall
 static void report_remnants(const struct adoption_input *input, const struct tally *tally)
 {
     struct ranges stored = ranges_intersect(&tally->remnants.shown, &tally->touched_rows);
-    char *text = ranges_text(&stored);
     if (stored.count > 0)
         text_list_add(input->notices,
                       "/%s: rows %s stay missing%s. h5py reads them as before, until a producer "
                       "writes their chunks.",
-                      tally->choice->object->path, text,
+                      tally->choice->object->path, ranges_text(&stored).text,
                       tally->choice->marked &&
                               json_object_get(tally->choice->object->attrs, MARK_MISSING) != NULL
                           ? " for as long as " MARK_MISSING " names their chunks"
                           : ", since they look unfinished");
-    free(text);
     vec_free(&stored);
 }
 
 static void report_hidden(const struct adoption_input *input, const struct tally *tally)
 {
     uint64_t count = ranges_size(&tally->remnants.hidden);
-    char *text = ranges_text(&tally->remnants.hidden);
     if (count > 0)
         text_list_add(input->notices, "%s hides %" PRIu64 " stored row%s of /%s: %s.",
                       input->options->has_upto ? "--upto" : "--done", count, count == 1 ? "" : "s",
-                      tally->choice->object->path, text);
-    free(text);
+                      tally->choice->object->path, ranges_text(&tally->remnants.hidden).text);
 }
 
 void adopt_report(const struct adoption_input *input, const struct tallies *tallies,

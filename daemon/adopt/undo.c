@@ -65,13 +65,10 @@ int adopt_note_origin(const char *path, struct catalog *catalog, struct error *e
     int result = file_open(&data, io_system(), path, 0);
     result = result == 0 ? file_read_any(&data, superblock, sizeof superblock, 0, err)
                          : file_error(path, "open it", result, err);
-    if (result == 0) {
-        char *text = text_base64(superblock, sizeof superblock);
-        catalog->origin =
-            json_pack("{so ss ss}", "length", number_json(data.opened.size), "superblock", text,
-                      "contents", text_hex(hash_contents(catalog)).text);
-        free(text);
-    }
+    if (result == 0)
+        catalog->origin = json_pack("{so so ss}", "length", number_json(data.opened.size),
+                                    "superblock", text_base64_json(superblock, sizeof superblock),
+                                    "contents", text_hex(hash_contents(catalog)).text);
     file_close(&data);
     return result;
 }

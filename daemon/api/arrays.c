@@ -11,13 +11,12 @@ static int explain_no_space(struct store *store, const struct request *request, 
 {
     uint64_t free_bytes = room_free_disk(room_of(store));
     struct ranges complete = catalog_complete_chunks(catalog_of(store));
-    char *safe = ranges_text(&complete);
     error_format(err, ERROR_NO_SPACE,
                  "no space for chunk %" PRIu64 " (needs %s, %s free). Safe chunks: %s. %s, and "
                  "send it again",
                  request->chunk, text_size(upload_size(request->upload)).text,
-                 text_size(free_bytes != UINT64_MAX ? free_bytes : 0).text, safe, err->message);
-    free(safe);
+                 text_size(free_bytes != UINT64_MAX ? free_bytes : 0).text,
+                 ranges_text(&complete).text, err->message);
     vec_free(&complete);
     return -1;
 }

@@ -99,13 +99,12 @@ static int check_complete(const struct catalog *catalog, uint64_t total, struct 
 {
     struct ranges complete = catalog_complete_chunks(catalog);
     struct ranges missing = ranges_gaps(&complete, (struct range){0, total});
-    char *text = ranges_text(&missing);
-    int result = missing.count == 0 ? 0
-                                    : error_set(err, ERROR_INCOMPLETE,
-                                                "the run is not finished: %" PRIu64 " of %" PRIu64
-                                                " chunks are complete. Missing: %s",
-                                                ranges_size(&complete), total, text);
-    free(text);
+    int result = missing.count == 0
+                     ? 0
+                     : error_set(err, ERROR_INCOMPLETE,
+                                 "the run is not finished: %" PRIu64 " of %" PRIu64
+                                 " chunks are complete. Missing: %s",
+                                 ranges_size(&complete), total, ranges_text(&missing).text);
     vec_free(&missing);
     vec_free(&complete);
     return result;

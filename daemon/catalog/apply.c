@@ -246,8 +246,7 @@ static bool has_its_tiles(const struct dataset *dataset)
 {
     if (dataset->schema->adopted && !dataset_has_chunks(dataset))
         return true; /* its writer may have left parts of it to the fill value */
-    struct ranges in_chunks = ranges_copy(&dataset->kept_rows);
-    ranges_remove_all(&in_chunks, &dataset->remnant_rows);
+    struct ranges in_chunks = ranges_without(&dataset->kept_rows, &dataset->remnant_rows);
     bool all = true;
     vec_foreach (rows, &in_chunks) {
         struct range wanted = schema_tiles(dataset->schema, *rows);

@@ -15,8 +15,8 @@ static void audit_slots(const struct catalog *catalog, const struct dataset *dat
 {
     struct ranges chunks = {0};
     struct ranges kept_rows = ranges_copy(&dataset->remnant_rows);
-    struct ranges live_rows = ranges_copy(&dataset->remnant_rows);
-    ranges_remove_all(&live_rows, &dataset->shelved_remnant_rows);
+    struct ranges live_rows =
+        ranges_without(&dataset->remnant_rows, &dataset->shelved_remnant_rows);
     const struct slot *slot;
     table_foreach (slot, chunk, &dataset->slots, 0, UINT64_MAX) {
         assert(slot->shelf <= catalog->shelves);

@@ -85,10 +85,7 @@ static void choose_tile(struct schema *schema, uint64_t target)
     uint64_t size = cut_axes(schema, whole ? 0 : 1, target, tile);
     bool cut = memcmp(tile + 1, schema->shape + 1, (schema->rank - 1) * sizeof *tile) != 0;
     bool shared = !whole && choose_rows(schema, size, cut ? size : target, &tile[0]);
-    json_t *json = json_array();
-    for (unsigned axis = 0; axis < schema->rank; axis++)
-        json_array_append_new(json, number_json(tile[axis]));
-    json_object_set_new(schema->json, "tile", json);
+    json_object_set_new(schema->json, "tile", text_shape_json(tile, schema->rank));
     json_object_set_new(schema->json, "shared", json_boolean(shared));
 }
 
@@ -135,13 +132,12 @@ int schema_plan(const json_t *definition, struct schema **schema, struct error *
 int schema_plan_spans(const struct schema *ragged, struct schema **schema, struct error *err)
 {
     const int64_t absent = -1;
-    char *fill = text_base64(&absent, sizeof absent);
-    json_t *description = json_pack(
-        "{ss+ ss s[ni] s[Ii] ss sb}", "name", ragged->name, "_spans", "type", "<i8", "shape", 2,
-        "tile", (json_int_t)(SMALLEST_TILE / (2 * sizeof absent)), 2, "fill", fill, "spans", 1);
+    json_t *description =
+        json_pack("{ss+ ss s[ni] s[Ii] so sb}", "name", ragged->name, "_spans", "type", "<i8",
+                  "shape", 2, "tile", (json_int_t)(SMALLEST_TILE / (2 * sizeof absent)), 2, "fill",
+                  text_base64_json(&absent, sizeof absent), "spans", 1);
     int result = schema_parse(description, schema, err);
     json_decref(description);
-    free(fill);
     return result;
 }
 

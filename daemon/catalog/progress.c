@@ -128,13 +128,6 @@ struct ranges catalog_missing_chunks(const struct catalog *catalog)
     return missing;
 }
 
-static int compare_start(const void *a, const void *b)
-{
-    uint64_t x = ((const struct range *)a)->start;
-    uint64_t y = ((const struct range *)b)->start;
-    return (x > y) - (x < y);
-}
-
 struct ranges catalog_used_space(const struct catalog *catalog)
 {
     VEC(struct range) runs = {0};
@@ -148,8 +141,7 @@ struct ranges catalog_used_space(const struct catalog *catalog)
                 vec_push(&runs, blocks);
         }
     }
-    if (runs.count > 0)
-        qsort(runs.items, runs.count, sizeof *runs.items, compare_start);
+    ranges_sort(runs.items, runs.count);
     struct ranges used = {0};
     vec_foreach (run, &runs)
         ranges_add(&used, *run);

@@ -109,9 +109,8 @@ static int parse_fill(struct schema *schema, struct error *err)
     vec_reserve(&schema->fill, schema->element_size);
     schema->fill.count = schema->element_size;
     type_default_fill(schema->type, schema->fill.items, schema->fill.count);
-    char *text = text_base64(schema->fill.items, schema->fill.count);
-    json_object_set_new(schema->json, "fill", json_string(text));
-    free(text);
+    json_object_set_new(schema->json, "fill",
+                        text_base64_json(schema->fill.items, schema->fill.count));
     return 0;
 }
 

@@ -37,12 +37,12 @@ static herr_t describe_given_fill(hid_t creation, hid_t type, struct h5_object *
         if (H5Pget_fill_value(creation, type, dataset->fill.items) < 0)
             return -1;
         return json_object_set_new(dataset->creation, "fill",
-                                   value_base64(dataset->fill.items, dataset->fill.count));
+                                   text_base64_json(dataset->fill.items, dataset->fill.count));
     }
     char *text = NULL;
     dataset->fill_lost = !is_varying_text(type) || H5Pget_fill_value(creation, type, &text) < 0;
     if (text != NULL)
-        json_object_set_new(dataset->creation, "fill", value_base64(text, strlen(text)));
+        json_object_set_new(dataset->creation, "fill", text_base64_json(text, strlen(text)));
     H5free_memory(text);
     return 0;
 }

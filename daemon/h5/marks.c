@@ -6,7 +6,7 @@
 
 static json_t *scalar(json_t *type, const void *bytes, size_t size)
 {
-    return json_pack("{so s[] so}", "type", type, "shape", "data", value_base64(bytes, size));
+    return json_pack("{so s[] so}", "type", type, "shape", "data", text_base64_json(bytes, size));
 }
 
 static json_t *number_value(uint64_t number)
@@ -25,7 +25,7 @@ static json_t *ascii_value(const char *text)
 static json_t *text_value(const char *text)
 {
     return json_pack("{ss s[] s[o]}", "type", "str", "shape", "items",
-                     value_base64(text, strlen(text)));
+                     text_base64_json(text, strlen(text)));
 }
 
 static void mark_missing(json_t *marks, const struct ranges *missing)
@@ -40,7 +40,7 @@ static void mark_missing(json_t *marks, const struct ranges *missing)
     }
     json_object_set_new(marks, MARK_MISSING,
                         json_pack("{ss s[I] so}", "type", "<i8", "shape", (json_int_t)(size / 8),
-                                  "data", value_base64(bytes, size)));
+                                  "data", text_base64_json(bytes, size)));
     free(bytes);
 }
 

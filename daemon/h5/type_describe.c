@@ -102,11 +102,9 @@ static json_t *describe_encoded(hid_t type)
         return NULL;
     void *bytes = memory_zeroed(size);
     json_t *json = NULL;
-    if (H5Tencode(unnamed, bytes, &size) >= 0) {
-        char *text = text_base64(bytes, size);
-        json = json_pack("{ss sI}", "hdf5", text, "size", (json_int_t)type_stored_size(type));
-        free(text);
-    }
+    if (H5Tencode(unnamed, bytes, &size) >= 0)
+        json = json_pack("{so sI}", "hdf5", text_base64_json(bytes, size), "size",
+                         (json_int_t)type_stored_size(type));
     free(bytes);
     return json;
 }

@@ -11,14 +11,6 @@
 /* A value lives in memory, in the manifest and in every header. */
 #define VALUE_SIZE_LIMIT (256 * MIB)
 
-json_t *value_base64(const void *bytes, size_t size)
-{
-    char *text = text_base64(size > 0 ? bytes : "", size);
-    json_t *json = json_string(text);
-    free(text);
-    return json;
-}
-
 static json_t *describe_value_type(hid_t type)
 {
     if (!type_varies(type))
@@ -49,13 +41,15 @@ static json_t *pack_items(hid_t type, const void *elements, size_t count)
     if (H5Tget_class(type) == H5T_STRING) {
         const char *const *texts = elements;
         for (size_t i = 0; i < count; i++)
-            json_array_append_new(items, value_base64(texts[i], texts[i] ? strlen(texts[i]) : 0));
+            json_array_append_new(items,
+                                  text_base64_json(texts[i], texts[i] ? strlen(texts[i]) : 0));
         return items;
     }
     SCOPED_ID element = H5Tget_super(type);
     const hvl_t *runs = elements;
     for (size_t i = 0; i < count; i++)
-        json_array_append_new(items, value_base64(runs[i].p, runs[i].len * H5Tget_size(element)));
+        json_array_append_new(items,
+                              text_base64_json(runs[i].p, runs[i].len * H5Tget_size(element)));
     return items;
 }
 
@@ -73,7 +67,7 @@ static int read_elements(hid_t holder, hid_t type, hid_t space, json_t *value, s
         json_object_set_new(value, "items", pack_items(type, elements, count));
         H5Treclaim(type, space, H5P_DEFAULT, elements);
     } else if (status >= 0) {
-        json_object_set_new(value, "data", value_base64(elements, count * size));
+        json_object_set_new(value, "data", text_base64_json(elements, count * size));
     }
     free(elements);
     return status < 0 ? library_fail(err, ERROR_CORRUPT) : 0;

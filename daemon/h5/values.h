@@ -5,9 +5,6 @@
 
 #include "daemon/h5/library.h"
 
-/* The "data" of a value, or one of its "items". */
-json_t *value_base64(const void *bytes, size_t size);
-
 int value_write_attribute(hid_t object, const char *name, const json_t *value, struct error *err);
 /* New identifiers, or negative ones, with which to create a dataset; and the writing of it. */
 hid_t value_type(const json_t *value);

@@ -106,8 +106,7 @@ int losses_find(struct file *data, struct catalog *catalog, uint64_t since, stru
         if (!dataset_has_chunks(dataset) && lost->count > 0)
             buffer_printf(&text, "the whole array \"%s\", ", dataset->schema->name);
         /* Other datasets keep a chunk of which only an old, shelved part is lost. */
-        struct ranges others = ranges_copy(&started);
-        ranges_remove_all(&others, &dataset->chunks);
+        struct ranges others = ranges_without(&started, &dataset->chunks);
         ranges_remove_all(lost, &others);
         if (dataset_has_chunks(dataset) && lost->count > 0) {
             records_add_drop_of_damaged(drops, catalog, dataset, lost);
@@ -118,14 +117,13 @@ int losses_find(struct file *data, struct catalog *catalog, uint64_t since, stru
         verdict_free(&verdict);
     }
     struct ranges committed = ranges_intersect(&anywhere, &started);
-    char *numbers = ranges_text(&committed);
     if (committed.count > 0)
-        buffer_printf(&text, "chunk%s %s, ", ranges_size(&committed) > 1 ? "s" : "", numbers);
+        buffer_printf(&text, "chunk%s %s, ", ranges_size(&committed) > 1 ? "s" : "",
+                      ranges_text(&committed).text);
     if (ranges_size(&committed) < ranges_size(&anywhere))
         buffer_printf(&text, "chunks that were kept for `undo`, ");
     if (text.count > 0)
         text.items[text.count - 2] = '\0';
-    free(numbers);
     vec_free(&committed);
     vec_free(&anywhere);
     vec_free(&started);

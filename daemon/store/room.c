@@ -119,8 +119,7 @@ static int find_room(struct room *room, uint64_t size, uint64_t *address)
     if (result != 0)
         result = reserve(room, (struct range){run.start, run.start + size});
     if (result != 0) {
-        struct ranges reserved = ranges_copy(free_blocks);
-        ranges_remove_all(&reserved, &room->unreserved);
+        struct ranges reserved = ranges_without(free_blocks, &room->unreserved);
         *address = space_first_fit(&reserved, size).start;
         vec_free(&reserved);
     }

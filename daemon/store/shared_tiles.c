@@ -80,14 +80,13 @@ static int explain_damaged_tile(const struct dataset *dataset, uint64_t number, 
     ranges_add(&rows, schema_tile_rows(dataset->schema, number));
     struct ranges stored = dataset_chunks_in(dataset, &rows);
     struct ranges remnants = dataset_remnants_in(dataset, &rows);
-    char *numbers = ranges_text(&remnants);
     if (stored.count > 0) {
         error_suffix(err, "It shares this tile with other chunks");
         remedy_set(err, REMEDY_DROP_BAD_CHUNKS);
     } else {
-        error_suffix(err, "The tile has only unfinished rows: drop chunks %s first", numbers);
+        error_suffix(err, "The tile has only unfinished rows: drop chunks %s first",
+                     ranges_text(&remnants).text);
     }
-    free(numbers);
     vec_free(&remnants);
     vec_free(&stored);
     vec_free(&rows);

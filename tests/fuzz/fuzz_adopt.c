@@ -28,7 +28,7 @@ static void add_mark(hid_t object, const char *name, json_t *type, size_t count,
 {
     struct error err = {0};
     json_t *value = json_pack("{so s[I] so}", "type", type, "shape", (json_int_t)count, "data",
-                              value_base64(bytes, size));
+                              text_base64_json(bytes, size));
     int failed = value_write_attribute(object, name, value, &err);
     assert(!failed);
     json_decref(value);

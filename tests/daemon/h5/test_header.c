@@ -166,7 +166,7 @@ static json_t *patterned_value(const char *type_text, size_t count)
     for (size_t i = 0; i < size * count; i++)
         bytes[i] = (uint8_t)(i * 37 + 1);
     json_t *value = json_pack("{so s[I] so}", "type", type, "shape", (json_int_t)count, "data",
-                              value_base64(bytes, size * count));
+                              text_base64_json(bytes, size * count));
     free(bytes);
     return value;
 }
