@@ -32,6 +32,7 @@ LAYERS = {
     "base/os": [],
 }
 SYSTEM_LAYER = "base/os"
+WORKERS = "base/workers.c"
 
 COMMENT_OR_LITERAL = re.compile(r"""/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""", re.S)
 INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*([<"])([^>"]+)', re.M)
@@ -125,11 +126,12 @@ def may_use(layer: str, other: str) -> bool:
     return layer == other or any(may_use(below, other) for below in LAYERS.get(layer, []))
 
 
-def may_include(layer: str, header: str) -> bool:
+def may_include(source: Source, header: str) -> bool:
     """For the header of a library."""
     if header == "hdf5.h" or fnmatchcase(header, "H5*.h"):
-        return layer == "daemon/h5"
-    return header != "uv.h" or may_use(layer, "daemon/store")
+        return source.layer == "daemon/h5"
+    # The C client does without libuv. It does not link the workers.
+    return header != "uv.h" or may_use(source.layer, "daemon/store") or source.path == WORKERS
 
 
 def headers_behind(header: str, tree: Tree) -> set[str]:
@@ -158,7 +160,7 @@ def check_includes(source: Source, tree: Tree) -> Iterator[str]:
         if opening == '"' and header not in tree and header != "config.h":
             yield f"{place}: {header} is not the path of a header of the product"
         for behind in sorted(headers_behind(header, tree)):
-            if not may_include(layer, behind):
+            if not may_include(source, behind):
                 route = "" if behind == header else f", which {header} brings"
                 yield f"{place}: {layer} may not include {behind}{route}"
 
