@@ -1,10 +1,10 @@
 /* A socket that never blocks, with or without TLS, and the bytes that it has yet to send.
  *
- * We call recv and send ourselves, under a uv_poll_t, and do not use a uv_stream_t. OpenSSL reads
- * the socket itself, which a stream does not allow: under one, every byte of TLS would be copied
- * once more, through a memory BIO, and the code for that is longer than the two plain calls. A
- * stream also chooses when to read, and connection.c must choose: it gives a free buffer to the
- * connection that has waited longest, and ends each turn after 1 MiB. */
+ * We call recv and send ourselves, under a uv_poll_t, and do not use a uv_stream_t. A stream
+ * chooses when to read, and connection.c must choose: it gives a free buffer to the connection that
+ * has waited longest, and ends each turn after 1 MiB. A stream would also need a memory BIO for
+ * TLS. Speed is not a reason: the two ways receive at the same cost in CPU, within the noise of a
+ * measurement, over a Unix socket and over TLS. */
 #ifndef SERVER_TRANSPORT_H
 #define SERVER_TRANSPORT_H
 
