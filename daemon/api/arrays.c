@@ -11,13 +11,12 @@ static int explain_no_space(struct store *store, const struct request *request, 
 {
     uint64_t free_bytes = room_free_disk(room_of(store));
     struct ranges complete = catalog_complete_chunks(catalog_of(store));
-    char *safe = ranges_text(&complete);
     error_format(err, ERROR_NO_SPACE,
                  "no space for chunk %" PRIu64 " (needs %s, %s free). Safe chunks: %s. %s, and "
                  "send it again",
                  request->chunk, text_size(upload_size(request->upload)).text,
-                 text_size(free_bytes != UINT64_MAX ? free_bytes : 0).text, safe, err->message);
-    free(safe);
+                 text_size(free_bytes != UINT64_MAX ? free_bytes : 0).text,
+                 ranges_text(&complete).text, err->message);
     vec_free(&complete);
     return -1;
 }
@@ -56,7 +55,7 @@ static int plan_whole(struct store *store, const struct dataset *fresh, struct r
     json_object_foreach (old != NULL ? old->attrs : NULL, key, value)
         records_add(records,
                     (struct record){RECORD_ATTR, .path = name, .text = key, .value = value});
-    return check_buildable(fresh->schema, NULL, err);
+    return 0;
 }
 
 int serve_whole(struct store *store, struct request *request, struct error *err)
@@ -71,6 +70,7 @@ int serve_whole(struct store *store, struct request *request, struct error *err)
     struct dataset *planned = dataset_new(catalog_of(store)->next_id, schema);
     struct records records = {0};
     bool failed = plan_whole(store, planned, &records, err) != 0 ||
+                  trials_check(request, schema->name, err) != 0 ||
                   request_check_epoch(store, request, err) != 0 ||
                   put_whole(store_committer(store), &records, planned, request->upload, err) != 0;
     records_free(&records);

@@ -6,9 +6,9 @@
 #ifndef STORE_COMMIT_LOOP_H
 #define STORE_COMMIT_LOOP_H
 
+#include "base/workers.h"
 #include "daemon/store/upload.h"
 #include "daemon/store/waiters.h"
-#include "daemon/store/workers.h"
 
 /* It must stay where it is until it is collected. */
 struct store_call {
@@ -22,13 +22,14 @@ struct store_call {
     double submitted_at; /* the loop sets it */
 };
 
-/* Makes itself the workers' commit work. */
+/* Makes itself the commit work of the store's queue. */
 struct commit_loop *commit_loop_new(struct committer *committer, struct publisher *publisher,
                                     struct waiters *waiters);
 void commit_loop_free(struct commit_loop *loop);
 
-/* For the owner. The second appends the calls that were returned to a list, oldest first. */
+/* For the owner, or for a job on the builder to which it has handed the call. */
 void commit_loop_submit(struct commit_loop *loop, struct store_call *call);
+/* For the owner. The first appends the calls that were returned to a list, oldest first. */
 void commit_loop_collect(struct commit_loop *loop, struct link *calls);
 double commit_loop_busy_seconds(struct commit_loop *loop);
 
