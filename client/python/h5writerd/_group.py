@@ -60,8 +60,8 @@ class Group(Node):
             raise Unsupported(
                 f"{self._client.peer.target.name}: h5py would make {name!r} a link to "
                 f"{array.name!r}, but a store has no links, and a copy would miss later chunks. "
-                "Links need h5py, or h5writerd.File in a later release. To copy a dataset as it "
-                "is now, assign dataset[...]"
+                "For links, write the file with h5writerd.File. To copy a dataset as it is now, "
+                "assign dataset[...]"
             )
         commits.put_whole(self._client, self._join(name), array)
 

@@ -13,15 +13,18 @@ from h5writerd._errors import Mismatch
 VERSION = 1
 MIB = 1 << 20
 READ_LIMIT = 4 * MIB  # the most that one `read` request may ask for
+WRITE_LIMIT = 4 * MIB  # the largest payload of a write frame
+ENTRY_LIMIT = 512  # the most entries in a write frame
 INTEGER_LIMIT = (1 << 63) - 1  # the largest integer that the daemon's JSON parser takes
 
-MESSAGE, PIECE, COMMIT, ACK = 1, 2, 3, 4  # the kinds of frame
+MESSAGE, PIECE, COMMIT, ACK, WRITE = 1, 2, 3, 4, 5  # the kinds of frame
 ROWS, TILE, ENCODED_TILE = 0, 1, 2  # the kinds of piece
 REPLACE, APPEND = 1, 2  # the flags of a commit
 
 MAGIC = b"H5WD"
 HEADER = struct.Struct("<4sIQQIIQ")
 PART = struct.Struct("<IQ")  # a dataset's id, and its number of rows in a commit
+ENTRY = struct.Struct("<QI")  # an offset and a size in a write frame; size 0 sets the length
 # A header has two halves: the magic and the checksum, then the fields that the checksum covers.
 _UNCHECKED = struct.Struct("<4sI")
 _CHECKED = struct.Struct("<QQIIQ")
@@ -69,6 +72,11 @@ def piece_header(upload: int, piece: Piece) -> bytes:
     return _seal(
         _PIECE.pack(upload, payload_hash, _PIECE_BODY_SIZE, size, PIECE, dataset, kind, plain_hash)
     )
+
+
+def write_header(serial: int, entries: Bytes, payload: Bytes) -> bytes:
+    fixed = _CHECKED.pack(serial, digest(payload), len(entries), len(payload), WRITE)
+    return _seal(fixed + entries)
 
 
 def commit_frame(

@@ -15,6 +15,8 @@ PACKAGE = Path(h5writerd.__file__).parent
 # What each subpackage may import, besides itself and BASE.
 BASE = {"_errors", "_log", "_ranges", "_wire"}
 ALLOWED = {
+    "_startup": {"_h5py"},
+    "_h5py": {"_connection", "_concurrency"},
     "_client": {"_connection", "_arrays", "_concurrency"},
     "_local": {"_arrays"},
     "_connection": {"_concurrency"},

@@ -60,6 +60,21 @@ def parse(
     )
 
 
+def is_address(name: str) -> bool:
+    return name.lstrip().lower().startswith(("unix://", "tcp://", "tls://"))
+
+
+def parse_file(
+    address: str, token: str | None, cafile: str | os.PathLike[str] | None
+) -> tuple[Target, bytes]:
+    """Splits the address of a file, or of a folder, into its daemon and its path under the root."""
+    if not is_address(address):
+        raise Rejected(f"{address!r} is not an address. That is {_ADDRESS_FORMS}")
+    scheme, _, rest = address.strip().partition("://")
+    daemon, _, path = rest.partition("?file=" if scheme.lower() == "unix" else "/")
+    return parse(f"{scheme}://{daemon}", token, cafile), unquote_to_bytes(os.fsencode(path))
+
+
 def _decode_host(host: str) -> str:
     """Undoes percent-encoding, but keeps the bare % of an IPv6 zone, as in fe80::1%12."""
     address, _, zone = host.partition("%")
@@ -69,12 +84,16 @@ def _decode_host(host: str) -> str:
     return unquote(host)
 
 
-def _parse_path(text: str) -> Target:
+def require_local_daemon(path: str) -> None:
     if sys.platform != "linux":
         raise Unsupported(
-            f"{text}: a path needs a local daemon, which runs only on Linux. "
+            f"{path}: a path needs a local daemon, which runs only on Linux. "
             "Serve the store from a Linux machine and open tcp://host:port"
         )
+
+
+def _parse_path(text: str) -> Target:
+    require_local_daemon(text)
     if not text or "\0" in text:
         raise Rejected(f"{text!r} is not a path")
     path = os.path.realpath(os.path.expanduser(text))

@@ -50,12 +50,25 @@ def _program() -> str:
 
 
 def start(store: str, socket: str, *options: str) -> None:
-    """Starts a daemon and waits until it is ready. Raises Lost if a later try may succeed."""
+    """Starts the daemon of a store, and waits until it is ready.
+
+    Raises Lost if a later try may succeed.
+    """
+    log_name = os.path.basename(socket).removesuffix(".sock") + ".log"
+    _start(store, ["--store", store, "--private", *options], os.path.dirname(socket), log_name)
+
+
+def start_for_files(subject: str) -> str:
+    """Likewise for a daemon that serves any file to h5py. Returns its address."""
+    return _start(subject, ["--root", "/", "--private"], runtime.best_folder(), "files.log")
+
+
+def _start(subject: str, arguments: list[str], folder: str, log_name: str) -> str:
     for child in list(_children.values()):
         _reap(child)
-    command = [_program(), "--store", store, "--private", *options]
-    folder = runtime.usable_folder(os.path.dirname(socket))
-    log_path = os.path.join(folder, os.path.basename(socket).removesuffix(".sock") + ".log")
+    command = [_program(), *arguments]
+    folder = runtime.usable_folder(folder)
+    log_path = os.path.join(folder, log_name)
     with contextlib.ExitStack() as files:
         try:
             log = files.enter_context(open(log_path, "a+b", 0, opener=_open_privately))
@@ -72,7 +85,7 @@ def start(store: str, socket: str, *options: str) -> None:
         except OSError as error:
             if from_signal_handler(error):
                 raise
-            raise Unavailable(f"{store}: cannot run {command[0]}: {error}") from None
+            raise Unavailable(f"{subject}: cannot run {command[0]}: {error}") from None
         _children[process.pid] = process
         assert process.stdout is not None
         line = files.enter_context(process.stdout).readline()
@@ -80,13 +93,13 @@ def start(store: str, socket: str, *options: str) -> None:
             # Without a thread, a daemon that ends is a zombie until the next start or close.
             with contextlib.suppress(RuntimeError):
                 _thread.start_new_thread(process.wait, ())
-            return
+            return os.fsdecode(line.removeprefix(b"ready").strip())
         status = process.wait()
         with contextlib.suppress(ValueError):
             refusal = from_reply(json.loads(line))
             raise Lost(str(refusal)) if refusal.code == "busy" else refusal
         cause = _last_log_line(log, logged) or _describe_exit(status)
-    report = f"{store}: {command[0]} ended as it started: {cause}. See {log_path}"
+    report = f"{subject}: {command[0]} ended as it started: {cause}. See {log_path}"
     # Another daemon may fare better after a kill, but not after a fault of its own.
     was_killed = status < 0 and status != -signal.SIGABRT
     raise Lost(report) if was_killed else Unavailable(report)

@@ -32,9 +32,13 @@ def _folders() -> list[str]:
     return [os.path.abspath(base + name) for base, name in places if base]
 
 
+def best_folder() -> str:
+    return _folders()[0]
+
+
 def socket_path(store: str) -> str:
     """Where the daemon listens if it has our environment, and could use the best folder."""
-    return os.path.join(_folders()[0], f"{digest(os.fsencode(store)):016x}.sock")
+    return os.path.join(best_folder(), f"{digest(os.fsencode(store)):016x}.sock")
 
 
 def _make_folder(folder: str) -> None:

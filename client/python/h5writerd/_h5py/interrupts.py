@@ -1,0 +1,107 @@
+"""Keeps signal handlers and the garbage collector out of code that must run to its end.
+
+Python runs a handler at the first bytecode after its signal. With plain h5py that is after libhdf5
+has returned, but with our file object it would be the start of a callback, before any `try`. So
+each handler is wrapped. If the stack holds a function that is marked `uninterrupted`, the wrapper
+leaves the signal pending, and Python offers it again until the stack is clear.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import _thread
+import ctypes
+import functools
+import gc
+import signal
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any, TypeVar, cast
+
+from h5py._objects import phil
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_marked: set[CodeType] = set()
+_set_handler, _get_handler = _signal.signal, _signal.getsignal
+
+
+def uninterrupted(function: _Function) -> _Function:
+    """Signal handlers wait until this function has returned. It costs nothing for each call."""
+    _marked.add(function.__code__)
+    return function
+
+
+def exclusive(function: _Function) -> _Function:
+    """Likewise, and it runs under h5py's lock, with the garbage collector off."""
+
+    @functools.wraps(function)
+    @uninterrupted
+    def run(*arguments: Any, **options: Any) -> Any:
+        with phil:
+            collects = gc.isenabled()
+            gc.disable()
+            try:
+                return function(*arguments, **options)
+            finally:
+                if collects:
+                    gc.enable()
+
+    return cast(_Function, run)
+
+
+class _Deferring:
+    """Stands in for the program's handler of one signal."""
+
+    def __init__(self, number: int, handler: Callable[[int, FrameType | None], object]) -> None:
+        self.handler = handler
+        # A signal that we made pending ourselves would be handled at once, inside __call__. So that
+        # returns an object which does it, in C, when Python discards it.
+        resend = staticmethod(functools.partial(_thread.interrupt_main, cast(Any, number)))
+        self._resending = type("Resending", (), {"__del__": resend})
+
+    def __call__(self, number: int, frame: FrameType | None) -> object:
+        caller = frame
+        while caller is not None:
+            if caller.f_code in _marked:
+                return self._resending()
+            caller = caller.f_back
+        return self.handler(number, frame)
+
+
+def _needs_wrapping(handler: object) -> bool:
+    # asyncio's does nothing. Its loop counts the signals instead, and would count each resend.
+    return callable(handler) and getattr(handler, "__name__", "") != "_sighandler_noop"
+
+
+def _unwrapped(handler: object) -> object:
+    return handler.handler if isinstance(handler, _Deferring) else handler
+
+
+def _set_wrapped(number: int, handler: Any, /) -> object:
+    wrapped = _Deferring(number, handler) if _needs_wrapping(handler) else handler
+    return _unwrapped(_set_handler(number, wrapped))
+
+
+def _get_unwrapped(number: int, /) -> object:
+    return _unwrapped(_get_handler(number))
+
+
+def _wrap_present_handlers(_: object = None) -> int:
+    for number in signal.valid_signals():
+        if _needs_wrapping(handler := _get_unwrapped(number)):
+            _set_wrapped(number, handler)
+    return 0
+
+
+_wrap_from_c = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(_wrap_present_handlers)
+
+
+def defer_handlers() -> None:
+    """Wraps the handlers that are set now or later. The program still sees its own."""
+    # The functions of `signal` look these up at each call, however they were imported.
+    _signal.signal, _signal.getsignal = _set_wrapped, _get_unwrapped
+    try:
+        _wrap_present_handlers()
+    except ValueError:  # only the main thread may, so it is asked to
+        ctypes.pythonapi.Py_AddPendingCall(_wrap_from_c, None)
