@@ -9,7 +9,8 @@ AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wconversion -Wshadow
 noinst_LTLIBRARIES = libbase.la libworkers.la libproto.la libcatalog.la libformat.la libh5.la \
 	libstore.la libjournal.la libapi.la libadopt.la librescue.la libclient.la libnpy.la
 PROTO_LIBS = libproto.la libbase.la
-STORE_LIBS = libapi.la libstore.la libh5.la libformat.la libcatalog.la libworkers.la $(PROTO_LIBS)
+STORE_LIBS = libapi.la libjournal.la libstore.la libh5.la libformat.la libcatalog.la libworkers.la \
+	$(PROTO_LIBS)
 
 libbase_la_SOURCES = \
 	base/clock.h \
@@ -152,7 +153,9 @@ libapi_la_SOURCES = \
 	daemon/api/arrays.c \
 	daemon/api/datasets.c \
 	daemon/api/dispatch.c daemon/api/dispatch.h \
+	daemon/api/file_session.c daemon/api/file_session.h \
 	daemon/api/handlers.h \
+	daemon/api/names.c daemon/api/names.h \
 	daemon/api/notes.c daemon/api/notes.h \
 	daemon/api/objects.c \
 	daemon/api/opening.c \
@@ -241,13 +244,17 @@ h5writerd_SOURCES = \
 	daemon/server/claims.c daemon/server/claims.h \
 	daemon/server/client.c daemon/server/client.h \
 	daemon/server/connection.c daemon/server/connection.h \
+	daemon/server/file_client.c daemon/server/file_client.h \
+	daemon/server/folder.c daemon/server/folder.h \
 	daemon/server/greeting.c daemon/server/greeting.h \
 	daemon/server/intake.c daemon/server/intake.h \
 	daemon/server/listeners.c daemon/server/listeners.h \
 	daemon/server/loop.c daemon/server/loop.h \
 	daemon/server/metrics.c daemon/server/metrics.h \
+	daemon/server/payloads.c daemon/server/payloads.h \
 	daemon/server/producers.c daemon/server/producers.h \
 	daemon/server/quota.c daemon/server/quota.h \
+	daemon/server/recipient.h \
 	daemon/server/scrape.c daemon/server/scrape.h \
 	daemon/server/served.c daemon/server/served.h \
 	daemon/server/server.c daemon/server/server.h \

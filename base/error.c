@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +15,20 @@ static const struct {
 } table[] = {
 #define X(code, name, status, exception) [code] = {name, status, exception},
     ERROR_TABLE(X)
+#undef X
+};
+
+/* The wire has their names, since the numbers differ between systems. */
+static const struct {
+    int number;
+    const char *name;
+} numbers[] = {
+#define X(number)                                                                                  \
+    {                                                                                              \
+        number, #number                                                                            \
+    }
+    X(EACCES),       X(EAGAIN), X(EEXIST),  X(EISDIR), X(ELOOP),
+    X(ENAMETOOLONG), X(ENOENT), X(ENOTDIR), X(EPERM),  X(EROFS),
 #undef X
 };
 
@@ -86,8 +101,12 @@ int error_exit_status(enum error_code code)
 
 json_t *error_to_json(const struct error *err)
 {
-    return json_pack("{ss ss so}", "error", table[err->code].name, "exception",
-                     table[err->code].exception, "message", text_json(err->message));
+    json_t *json = json_pack("{ss ss so}", "error", table[err->code].name, "exception",
+                             table[err->code].exception, "message", text_json(err->message));
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        if (numbers[i].number == err->number)
+            json_object_set_new(json, "errno", json_string(numbers[i].name));
+    return json;
 }
 
 int error_from_json(const json_t *message, struct error *err)

@@ -67,7 +67,7 @@ const char *error_name(enum error_code code);
 enum error_code error_named(const char *name);
 int error_exit_status(enum error_code code);
 
-/* The wire's form: {"error": name, "exception": class, "message": text}. */
+/* The wire's form: {"error": name, "exception": class, "message": text}, and perhaps "errno". */
 json_t *error_to_json(const struct error *err);
 /* Returns 0 if `message` is not an error, and otherwise fills `err` from it. */
 int error_from_json(const json_t *message, struct error *err);

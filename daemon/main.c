@@ -1,4 +1,4 @@
-/* h5writerd: opens a store and serves it. */
+/* h5writerd: serves a store, or a folder. */
 #include "base/log.h"
 #include "base/os/os.h"
 #include "config.h"
@@ -100,8 +100,8 @@ static void announce(const struct server *server, const char *store, bool privat
     error_clear(&ignored);
 }
 
-static int serve(const struct options *options, const struct runtime_entry *entry,
-                 const struct shared *shared, struct server *server, struct error *err)
+static int start_store(const struct options *options, const struct runtime_entry *entry,
+                       const struct shared *shared, struct server *server, struct error *err)
 {
     if (workers_start(shared->workers, err) != 0)
         return error_wrap(err, "%s", entry->store);
@@ -115,16 +115,29 @@ static int serve(const struct options *options, const struct runtime_entry *entr
             name_owner(entry->store, err);
         return -1;
     }
-    if (server_start(server, store, entry, err) != 0)
+    return server_start(server, store, entry, err);
+}
+
+static int serve(const struct options *options, const struct runtime_entry *entry,
+                 const struct shared *shared, struct server *server, struct error *err)
+{
+    if ((options->root != NULL ? server_start_folder(server, entry, err)
+                               : start_store(options, entry, shared, server, err)) != 0)
         return -1;
     announce(server, entry->store, options->server.private);
     return server_run(server, err);
 }
 
+static int locate(const struct options *options, struct runtime_entry *entry, struct error *err)
+{
+    return options->root != NULL ? runtime_locate_folder(options->root, getpid(), entry, err)
+                                 : runtime_locate(options->store, entry, err);
+}
+
 static int run(const struct options *options, struct error *err)
 {
     struct runtime_entry entry;
-    if (fill_standard_streams(err) != 0 || runtime_locate(options->store, &entry, err) != 0)
+    if (fill_standard_streams(err) != 0 || locate(options, &entry, err) != 0)
         return -1;
     int result = options->server.private ? leave_parent(&entry, err) : 0;
     if (result == 0) {

@@ -11,9 +11,12 @@
 
 const char options_help[] =
     "Usage: h5writerd --store FILE [OPTION]...\n"
-    "Owns one HDF5 file, takes chunks from producers, and commits each durably.\n"
+    "  or:  h5writerd --root FOLDER [OPTION]...\n"
+    "Owns one HDF5 file, takes chunks from producers, and commits each durably. With\n"
+    "--root, it commits the flushes of h5py programs to the files in a folder.\n"
     "\n"
     "  --store FILE          the HDF5 file, created or recovered as need be\n"
+    "  --root FOLDER         serve the HDF5 files under FOLDER to h5writerd.File\n"
     "  --listen ADDRESS      also listen on unix:///PATH, tcp://HOST:PORT or\n"
     "                        tls://HOST:PORT; repeatable; port 0 picks a free one\n"
     "  --token-file FILE     the secret that TCP and TLS clients must know\n"
@@ -37,6 +40,7 @@ const char options_help[] =
 
 static const struct option known[] = {
     {"store", required_argument, NULL, 's'},
+    {"root", required_argument, NULL, 'R'},
     {"listen", required_argument, NULL, 'l'},
     {"token-file", required_argument, NULL, 't'},
     {"tls-cert", required_argument, NULL, 'c'},
@@ -103,6 +107,11 @@ static int take_option(int option, const char *value, struct options *options, s
             return error_set(err, ERROR_USAGE, "a daemon serves one --store. Start one for each");
         options->store = value;
         return 0;
+    case 'R':
+        if (options->root != NULL)
+            return error_set(err, ERROR_USAGE, "a daemon serves one --root. Start one for each");
+        options->root = value;
+        return 0;
     case 'l':
         return parse_listen(value, server, err);
     case 't':
@@ -159,8 +168,15 @@ int options_parse(int argc, char **argv, struct options *options, struct error *
         return 0;
     if (optind < argc)
         return refuse_word(argv[optind], "is not an option; the file goes after --store", err);
-    if (options->store == NULL)
-        return refuse_word("--store FILE", "is required", err);
+    if (options->store == NULL && options->root == NULL)
+        return refuse_word("--store FILE", "is required, or else --root FOLDER", err);
+    if (options->root != NULL &&
+        (options->store != NULL || options->no_create || options->overwrite || options->repair))
+        return error_set(err, ERROR_USAGE,
+                         "--root goes with none of --store, --no-create, --overwrite and --repair");
+    /* A private daemon lets its clients reach any file that its user can. */
+    if (options->root != NULL && options->server.private && options->server.listen.count > 0)
+        return error_set(err, ERROR_USAGE, "--root with --private takes no --listen");
     if (options->overwrite && (options->no_create || options->repair))
         return error_set(err, ERROR_USAGE,
                          "--overwrite goes with neither --no-create nor --repair");

@@ -5,7 +5,7 @@
 #include "daemon/server/settings.h"
 
 struct options {
-    const char *store;
+    const char *store, *root; /* one of the two */
     bool no_create, overwrite, repair, help, version;
     struct server_options server;
 };

@@ -19,6 +19,7 @@ enum {
     COMMIT_SIZE = 32,
     PART_SIZE = 12,
     ACK_SIZE = 8,
+    WRITE_SIZE = 12,
 };
 
 static uint32_t checksum(const char *header, size_t body_size)
@@ -37,6 +38,10 @@ static bool sizes_suit(uint64_t kind, const struct frame *frame)
         return frame->body_size >= COMMIT_SIZE && frame->payload_size == 0;
     case FRAME_ACK:
         return frame->body_size == ACK_SIZE && frame->payload_size == 0;
+    case FRAME_WRITE:
+        return frame->body_size > 0 && frame->body_size % WRITE_SIZE == 0 &&
+               frame->body_size / WRITE_SIZE <= WRITE_COUNT_LIMIT &&
+               frame->payload_size <= WRITE_LIMIT;
     default:
         return false;
     }
@@ -126,6 +131,26 @@ int frame_parse_commit(const void *body, size_t size, struct commit *commit, str
 uint64_t frame_parse_ack(const void *body)
 {
     return load64(body);
+}
+
+uint64_t writes_size(const struct writes *writes)
+{
+    uint64_t size = 0;
+    vec_foreach (write, writes)
+        size += write->size;
+    return size;
+}
+
+int frame_parse_writes(const struct frame *frame, const void *body, struct writes *writes,
+                       struct error *err)
+{
+    *writes = (struct writes){0};
+    for (const char *at = body; at < (const char *)body + frame->body_size; at += WRITE_SIZE)
+        vec_push(writes, (struct write){load64(at), load32(at + 8)});
+    if (writes_size(writes) == frame->payload_size)
+        return 0;
+    vec_free(writes);
+    return error_set(err, ERROR_PROTOCOL, "malformed write: its sizes are not its payload's");
 }
 
 /* Returns where the body goes. frame_end completes the frame once it is there. */

@@ -16,6 +16,9 @@
 #define FRAME_HEADER_SIZE 40
 /* The most bytes that one `read` returns. */
 #define READ_LIMIT (4 * MIB)
+/* The most bytes, and the most writes, in one write frame. */
+#define WRITE_LIMIT (4 * MIB)
+#define WRITE_COUNT_LIMIT 512
 /* The deepest nesting of a message. */
 #define NESTING_LIMIT 100
 
@@ -24,6 +27,7 @@ enum frame_kind {
     FRAME_PIECE = 2,   /* a struct piece and its bytes */
     FRAME_COMMIT = 3,  /* a struct commit */
     FRAME_ACK = 4,     /* the chunk that a commit stored */
+    FRAME_WRITE = 5,   /* some struct write, and their bytes one after another */
 };
 
 struct frame {
@@ -65,6 +69,19 @@ struct commit {
     struct commit_part *parts;
 };
 
+/* A write to a file that the client's libhdf5 lays out. One of size 0 sets the file's length. */
+struct write {
+    uint64_t offset;
+    uint32_t size;
+};
+
+struct writes {
+    struct write *items;
+    size_t count, capacity;
+};
+
+uint64_t writes_size(const struct writes *writes);
+
 /* Reads FRAME_HEADER_SIZE bytes. Refuses a body over `body_limit`, and sizes that do not suit the
  * frame's kind. */
 int frame_parse(const void *header, uint64_t body_limit, struct frame *frame, struct error *err);
@@ -77,6 +94,9 @@ int frame_parse_piece(const void *body, struct piece *piece, struct error *err);
 /* On success the caller frees `commit->parts`. */
 int frame_parse_commit(const void *body, size_t size, struct commit *commit, struct error *err);
 uint64_t frame_parse_ack(const void *body);
+/* On success there is at least one write, and the caller frees them. */
+int frame_parse_writes(const struct frame *frame, const void *body, struct writes *writes,
+                       struct error *err);
 
 /* Each of these appends a header and a body to `out`. The caller sends any payload after them. */
 void frame_add_message(struct buffer *out, uint64_t id, const json_t *message, const void *payload,

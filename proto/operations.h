@@ -15,6 +15,8 @@ enum operation_trait {
     /* It may start a new epoch, so the client's later requests wait for its reply. So does an
      * `open` with `overwrite`. */
     TRAIT_NEW_EPOCH = 8,
+    /* It concerns the file that a client of a folder has open, and not a store. */
+    TRAIT_FILE = 16,
     /* It may bring types, in `dataset`, `datasets` or `attrs`, that have to be tried out first. */
     TRAIT_NEW_TYPES = 16,
 };
@@ -49,7 +51,12 @@ enum operation_trait {
     X(OPERATION_STATS, "stats", 0)                                                                 \
     X(OPERATION_PING, "ping", 0)                                                                   \
     X(OPERATION_BYE, "bye", TRAIT_PUBLISHES)                                                       \
-    X(OPERATION_STOP, "stop", 0)
+    X(OPERATION_STOP, "stop", 0)                                                                   \
+    X(OPERATION_FILE_OPEN, "file_open", TRAIT_FILE)                                                \
+    X(OPERATION_FILE_READ, "file_read", TRAIT_FILE)                                                \
+    X(OPERATION_FILE_COMMIT, "file_commit", TRAIT_FILE)                                            \
+    X(OPERATION_FILE_CLOSE, "file_close", TRAIT_FILE)                                              \
+    X(OPERATION_FILE_LIST, "file_list", 0)
 
 enum operation {
     OPERATION_UNKNOWN,

@@ -105,6 +105,32 @@ int runtime_locate(const char *store, struct runtime_entry *entry, struct error 
     return 0;
 }
 
+static int resolve_root(const char *root, char **resolved, struct error *err)
+{
+    struct stat found;
+    if (stat(root, &found) != 0 || (*resolved = realpath(root, NULL)) == NULL)
+        return error_set(err, ERROR_UNAVAILABLE, "--root %s: %s", root, strerror(errno));
+    if (!S_ISDIR(found.st_mode))
+        return error_set(err, ERROR_USAGE, "--root %s is not a folder", root);
+    return 0;
+}
+
+int runtime_locate_folder(const char *root, pid_t pid, struct runtime_entry *entry,
+                          struct error *err)
+{
+    *entry = (struct runtime_entry){0};
+    char *folder = NULL;
+    if ((root != NULL && resolve_root(root, &entry->store, err) != 0) ||
+        find_folder(&folder, err) != 0) {
+        runtime_entry_clear(entry);
+        return -1;
+    }
+    entry->socket = text_format("%s/files-%d.sock", folder, pid);
+    entry->log = text_format("%s/files.log", folder);
+    free(folder);
+    return 0;
+}
+
 void runtime_entry_clear(struct runtime_entry *entry)
 {
     free(entry->store);

@@ -6,6 +6,8 @@
 #include "base/error.h"
 #include "base/memory.h"
 
+#include <sys/types.h>
+
 /* Absolute paths. */
 struct runtime_entry {
     char *store;  /* with symbolic links resolved */
@@ -22,6 +24,10 @@ struct runtime_entries {
 /* Names the files of a store, which need not exist yet. Creates the runtime folder if need be,
  * and passes over one that cannot be used. On success the caller calls runtime_entry_clear. */
 int runtime_locate(const char *store, struct runtime_entry *entry, struct error *err);
+/* The same for the daemon with this pid, which serves a folder. `store` is then that folder, or
+ * NULL if `root` is. It has no marker. */
+int runtime_locate_folder(const char *root, pid_t pid, struct runtime_entry *entry,
+                          struct error *err);
 void runtime_entry_clear(struct runtime_entry *entry);
 
 /* For the daemon that holds the store's lock. runtime_register writes the marker, and

@@ -81,7 +81,8 @@ class Daemon:
     """An h5writerd that is ready. The `start_daemon` fixture makes these, and ends them.
 
     `addresses` are from the ready line, still percent-encoded. `prefix` goes before the
-    program, as in ["ip", "netns", "exec", name]. Other options go to Popen.
+    program, as in ["ip", "netns", "exec", name]. If `store` is a folder, it is served with --root.
+    Other options go to Popen.
     """
 
     def __init__(
@@ -94,8 +95,9 @@ class Daemon:
     ) -> None:
         self.store = Path(store)
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - open until close()
+        option = "--root" if self.store.is_dir() else "--store"
         self.process = subprocess.Popen(
-            [str(word) for word in (*prefix, DAEMON, "--store", store, *arguments)],
+            [str(word) for word in (*prefix, DAEMON, option, store, *arguments)],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=self._log,

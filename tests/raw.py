@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest as digest
 
 import harness
 
-MESSAGE, PIECE, COMMIT, ACK = 1, 2, 3, 4
+MESSAGE, PIECE, COMMIT, ACK, WRITE = 1, 2, 3, 4, 5
 REPLACE, APPEND = 1, 2
 HEADER = struct.Struct("<4sIQQIIQ")
 MIB = 1 << 20

@@ -6,6 +6,7 @@
 #include "daemon/api/dispatch.h"
 #include "daemon/api/notes.h"
 #include "daemon/api/trials.h"
+#include "daemon/journal/recovery.h"
 #include "daemon/store/start.h"
 
 #include <assert.h>
@@ -44,6 +45,20 @@ static char *resolved_path(const struct store_options *options)
                : memory_string(options->path);
 }
 
+/* A stopped store may have been edited through h5writerd.File, whose writer may have been cut off.
+ */
+static int finish_journal(const struct store_options *options, const char *path, struct error *err)
+{
+    struct io *io = options->io;
+    struct io_stat found;
+    char *journal = text_format("%s" JOURNAL_SUFFIX, path);
+    bool has_journal = io->stat_path(io, journal, &found) == 0;
+    free(journal);
+    bool starts_afresh =
+        io->stat_path(io, path, &found) == 0 ? options->overwrite : options->create;
+    return has_journal ? recovery_clear(io, path, starts_afresh, err) : 0;
+}
+
 int api_open(const struct store_options *options, adoption_check *would_adopt, struct store **store,
              struct error *err)
 {
@@ -53,7 +68,9 @@ int api_open(const struct store_options *options, adoption_check *would_adopt, s
     heard.notice = hear;
     heard.notice_context = &audience;
     heard.log = log_with_advice;
-    int result = store_open(&heard, store, err);
+    int result = finish_journal(options, path, err);
+    if (result == 0)
+        result = store_open(&heard, store, err);
     if (result == 0)
         store_set_context(*store, notes_new(audience.notices));
     advice_add(err, path, would_adopt);

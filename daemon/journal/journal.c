@@ -99,23 +99,6 @@ static int open_locked(struct journal *journal, enum journal_mode mode, struct e
     return 0;
 }
 
-/* An opener that will not build on the old contents need not wait for them to be mended. */
-static int clear_old_journal(const struct journal_options *options, bool exists, struct error *err)
-{
-    struct journal_finding finding;
-    if (recovery_finish(options->io, options->path, &finding, err) == 0)
-        return 0;
-    bool creates = options->mode != JOURNAL_READ && options->mode != JOURNAL_UPDATE;
-    bool starts_afresh = exists ? options->mode == JOURNAL_REPLACE : creates;
-    if (err->code != ERROR_CORRUPT || !starts_afresh)
-        return -1;
-    error_clear(err);
-    char *kept = NULL;
-    int result = recovery_set_aside(options->io, options->path, &kept, err);
-    free(kept);
-    return result;
-}
-
 static int lock_plain_file(struct journal *journal, const struct journal_options *options,
                            struct error *err)
 {
@@ -125,7 +108,9 @@ static int lock_plain_file(struct journal *journal, const struct journal_options
         bool exists = target_file(journal->target)->path != NULL;
         target_close(journal->target);
         journal->target = NULL;
-        if (clear_old_journal(options, exists, err) != 0)
+        bool creates = options->mode != JOURNAL_READ && options->mode != JOURNAL_UPDATE;
+        bool starts_afresh = exists ? options->mode == JOURNAL_REPLACE : creates;
+        if (recovery_clear(journal->io, options->path, starts_afresh, err) != 0)
             return -1;
     }
     return -1;

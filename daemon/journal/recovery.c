@@ -271,3 +271,16 @@ int recovery_set_aside(struct io *io, const char *path, char **kept, struct erro
     target_close(target);
     return result;
 }
+
+int recovery_clear(struct io *io, const char *path, bool starts_afresh, struct error *err)
+{
+    if (recovery_finish(io, path, &(struct journal_finding){0}, err) == 0)
+        return 0;
+    if (err->code != ERROR_CORRUPT || !starts_afresh)
+        return -1;
+    error_clear(err);
+    char *kept = NULL;
+    int result = recovery_set_aside(io, path, &kept, err);
+    free(kept);
+    return result;
+}

@@ -33,6 +33,10 @@ int recovery_finish(struct io *io, const char *path, struct journal_finding *fin
  * new name, which the caller frees, or NULL if there was no journal. */
 int recovery_set_aside(struct io *io, const char *path, char **kept, struct error *err);
 
+/* recovery_finish, for an opener. If that `starts_afresh`, and so will not build on the old
+ * contents, a journal that cannot be applied is set aside. */
+int recovery_clear(struct io *io, const char *path, bool starts_afresh, struct error *err);
+
 /* For the engine. The first is recovery_finish for a file that the caller has locked. The second is
  * the error for a lost journal. */
 struct target;

@@ -288,9 +288,9 @@ static struct call *call_new(struct client *client, const struct frame *frame, j
     return memory_copy(&call, sizeof call);
 }
 
-void client_message(struct client *client, const struct frame *frame, json_t *message,
-                    size_t memory)
+static void take_message(void *self, const struct frame *frame, json_t *message, size_t memory)
 {
+    struct client *client = self;
     struct call *call = call_new(client, frame, message);
     struct request *request = &call->task.request;
     call->cost.bytes += memory;
@@ -306,7 +306,8 @@ void client_message(struct client *client, const struct frame *frame, json_t *me
     }
 }
 
-void client_commit(struct client *client, const struct frame *frame, const struct commit *commit)
+static void take_commit(struct client *client, const struct frame *frame,
+                        const struct commit *commit)
 {
     struct call *call = call_new(client, frame, NULL);
     struct request *request = &call->task.request;
@@ -314,6 +315,37 @@ void client_commit(struct client *client, const struct frame *frame, const struc
     request->serial.floor = commit->floor;
     request->upload = uploads_take(client->uploads, commit->upload, &call->uploaded);
     submit(call);
+}
+
+static int take_frame(void *self, const struct frame *frame, const char *body, struct error *err)
+{
+    struct client *client = self;
+    struct piece piece;
+    struct commit commit;
+    switch (frame->kind) {
+    case FRAME_PIECE:
+        if (frame_parse_piece(body, &piece, err) != 0)
+            return -1;
+        return uploads_begin_piece(client->uploads, frame, &piece, err);
+    case FRAME_COMMIT:
+        if (frame_parse_commit(body, frame->body_size, &commit, err) != 0)
+            return -1;
+        take_commit(client, frame, &commit);
+        return 0;
+    default:
+        return error_set(err, ERROR_PROTOCOL, "malformed frame: a store takes no frame of kind %d",
+                         frame->kind);
+    }
+}
+
+static bool window(void *self, void **bytes, size_t *size)
+{
+    return uploads_window(((struct client *)self)->uploads, bytes, size);
+}
+
+static void received(void *self, size_t size, size_t room)
+{
+    uploads_received(((struct client *)self)->uploads, size, room);
 }
 
 /* The life of a client */
@@ -356,8 +388,10 @@ void client_start(struct client *client, uint64_t epoch)
     client->barrier = false;
 }
 
-void client_end(struct client *client)
+/* Gives up its uploads, its claims and its parked request. */
+static void end(void *self)
 {
+    struct client *client = self;
     list_leave(&client->member);
     uploads_free(client->uploads);
     claimant_free(client->claimant);
@@ -368,22 +402,24 @@ void client_end(struct client *client)
     client->parked = NULL;
 }
 
-void client_free(struct client *client)
+static void free_client(void *self)
 {
+    struct client *client = self;
     assert(list_empty(&client->member));
     producer_leave(client->producer);
     free(client->quota);
     free(client);
 }
 
-struct uploads *client_uploads(const struct client *client)
+static bool is_midway(void *self)
 {
-    assert(client->uploads != NULL);
-    return client->uploads;
+    return uploads_any(((struct client *)self)->uploads);
 }
 
-enum pause client_advance(struct client *client)
+/* Submits a parked request if it can. */
+static enum pause advance(void *self)
 {
+    struct client *client = self;
     if (client->barrier)
         return PAUSE_REPLY;
     if (client->parked == NULL)
@@ -395,20 +431,41 @@ enum pause client_advance(struct client *client)
     return PAUSE_NONE;
 }
 
-bool client_has_room(const struct client *client, const struct frame *frame)
+static bool has_room(void *self, const struct frame *frame)
 {
-    return quota_allows(client->quota, frame);
+    /* A piece waits for its window instead. */
+    return frame->kind == FRAME_PIECE || quota_allows(((struct client *)self)->quota, frame);
 }
 
-void client_count_back_pressure(struct client *client, double seconds)
+static void count_back_pressure(void *self, double seconds)
 {
+    struct client *client = self;
     producer_count(client->producer, (struct producer_counts){.back_pressure_seconds = seconds});
 }
 
-void client_check_silence(struct client *client, double timeout)
+static void check_silence(void *self, double timeout)
 {
+    struct client *client = self;
     if (connection_silence(client->connection) > timeout &&
         claimant_release(client->claimant, (struct range){0, UINT64_MAX}))
         loop_log_limited("%s has been silent for %g s: its claims go to others",
                          connection_peer(client->connection), timeout);
+}
+
+struct recipient client_recipient(struct client *client)
+{
+    static const struct recipient_calls calls = {
+        .advance = advance,
+        .has_room = has_room,
+        .take_message = take_message,
+        .take_frame = take_frame,
+        .window = window,
+        .received = received,
+        .is_midway = is_midway,
+        .count_back_pressure = count_back_pressure,
+        .check_time = check_silence,
+        .end = end,
+        .free = free_client,
+    };
+    return (struct recipient){&calls, client};
 }

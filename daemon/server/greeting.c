@@ -7,23 +7,23 @@
 
 struct greeting {
     struct connection *connection;
-    struct served *served;
+    struct offer offer;
     const char *token;
     bool private;
 
     json_t *hello; /* from its arrival until the welcome */
     struct token_hex nonce, challenge;
     uint64_t client_id;
-    struct client *client;
+    struct recipient admitted;
     uint64_t last_id; /* of the request that the welcome answers */
     json_t *facts;    /* for the welcome, gathered while the store is surely open */
 };
 
-struct greeting *greeting_new(struct connection *connection, struct served *served,
-                              const char *token, bool private)
+struct greeting *greeting_new(struct connection *connection, struct offer offer, const char *token,
+                              bool private)
 {
     struct greeting greeting = {
-        .connection = connection, .served = served, .token = token, .private = private};
+        .connection = connection, .offer = offer, .token = token, .private = private};
     return memory_copy(&greeting, sizeof greeting);
 }
 
@@ -56,21 +56,19 @@ static void welcome(struct task *task)
     json_t *reply = task->request.reply;
     json_t *epoch = json_object_get(reply, "epoch");
     json_t *known = json_object_get(greeting->hello, "epoch");
-    served_note_epoch(greeting->served, (uint64_t)json_integer_value(epoch));
-    client_start(greeting->client,
+    served_note_epoch(greeting->offer.served, (uint64_t)json_integer_value(epoch));
+    client_start(greeting->admitted.self,
                  (uint64_t)json_integer_value(json_is_integer(known) ? known : epoch));
     json_object_update(reply, greeting->facts);
     connection_reply(greeting->connection, greeting->last_id, json_incref(reply));
     forget_messages(greeting);
 }
 
-static json_t *describe_daemon(const struct greeting *greeting, const struct store *store)
+static json_t *describe_daemon(const struct greeting *greeting)
 {
     uint64_t limit = budget_limit(connection_budget(greeting->connection), ACCOUNT_BODIES);
-    json_t *facts =
-        json_pack("{si so ss si sb sI}", "version", PROTOCOL_VERSION, "store",
-                  text_json(store_path(store)), "store_id", text_hex(store_id(store)).text, "pid",
-                  getpid(), "private", greeting->private, "message_limit", (json_int_t)limit);
+    json_t *facts = json_pack("{si si sb sI}", "version", PROTOCOL_VERSION, "pid", getpid(),
+                              "private", greeting->private, "message_limit", (json_int_t)limit);
     if (greeting->token != NULL) {
         struct token_hex proof =
             token_proof(greeting->token, "daemon", greeting->nonce.text, greeting->challenge.text);
@@ -79,9 +77,14 @@ static json_t *describe_daemon(const struct greeting *greeting, const struct sto
     return facts;
 }
 
-static int admit(struct greeting *greeting, struct error *err)
+static int admit_to_store(struct greeting *greeting, const char *name, struct error *err)
 {
-    const struct store *store = served_store(greeting->served);
+    const struct store *store = served_store(greeting->offer.served);
+    if (json_is_true(json_object_get(greeting->hello, "files")))
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "this daemon serves %s as a store of chunks, for h5writerd.open. For "
+                         "h5writerd.File, start one with --root FOLDER",
+                         store_path(store));
     const char *known = text_of(greeting->hello, "store_id");
     uint64_t known_id = 0;
     if (known != NULL && (!text_parse_hex(known, &known_id) || known_id != store_id(store)))
@@ -89,16 +92,42 @@ static int admit(struct greeting *greeting, struct error *err)
                          "%s is the store %s, but this client was writing to the store %s. Open "
                          "it again to go on with this one",
                          store_path(store), text_hex(store_id(store)).text, known);
+    connection_admit(greeting->connection, name);
+    greeting->admitted = client_recipient(
+        client_new(greeting->connection, greeting->offer.served, greeting->client_id, name,
+                   json_is_true(json_object_get(greeting->hello, "observer"))));
+    greeting->facts = describe_daemon(greeting);
+    json_object_set_new(greeting->facts, "store", text_json(store_path(store)));
+    json_object_set_new(greeting->facts, "store_id", json_string(text_hex(store_id(store)).text));
+    connection_hold(greeting->connection);
+    served_ask(greeting->offer.served, OPERATION_HELLO, welcome, greeting);
+    return 0;
+}
+
+static int admit_to_folder(struct greeting *greeting, const char *name, struct error *err)
+{
+    struct folder *folder = greeting->offer.folder;
+    if (!json_is_true(json_object_get(greeting->hello, "files")))
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "this daemon serves the files in %s, for h5writerd.File. For a store of "
+                         "chunks, start one with --store FILE",
+                         folder_root(folder)->path);
+    connection_admit(greeting->connection, name);
+    greeting->admitted = file_client_new(folder, greeting->connection);
+    json_t *reply = describe_daemon(greeting);
+    json_object_set_new(reply, "root", text_json(folder_root(folder)->path));
+    connection_reply(greeting->connection, greeting->last_id, reply);
+    forget_messages(greeting);
+    return 0;
+}
+
+static int admit(struct greeting *greeting, struct error *err)
+{
     const char *name = text_of(greeting->hello, "name");
     if (name == NULL || *name == '\0')
         name = "(unnamed)";
-    connection_admit(greeting->connection, name);
-    greeting->client = client_new(greeting->connection, greeting->served, greeting->client_id, name,
-                                  json_is_true(json_object_get(greeting->hello, "observer")));
-    greeting->facts = describe_daemon(greeting, store);
-    connection_hold(greeting->connection);
-    served_ask(greeting->served, OPERATION_HELLO, welcome, greeting);
-    return 0;
+    return greeting->offer.folder != NULL ? admit_to_folder(greeting, name, err)
+                                          : admit_to_store(greeting, name, err);
 }
 
 static int hear_hello(struct greeting *greeting, json_t *hello, struct error *err)
@@ -138,14 +167,14 @@ static int hear_proof(struct greeting *greeting, json_t *auth, struct error *err
     return admit(greeting, err);
 }
 
-struct client *greeting_hear(struct greeting *greeting, uint64_t id, json_t *message)
+struct recipient greeting_hear(struct greeting *greeting, uint64_t id, json_t *message)
 {
-    assert(loop_is_this_thread() && greeting->client == NULL);
+    assert(loop_is_this_thread() && greeting->admitted.calls == NULL);
     struct error err = {0};
     greeting->last_id = id;
     int result = greeting->hello == NULL ? hear_hello(greeting, message, &err)
                                          : hear_proof(greeting, message, &err);
     if (result != 0)
         connection_fail(greeting->connection, id, &err);
-    return greeting->client;
+    return greeting->admitted;
 }

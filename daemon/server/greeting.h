@@ -4,14 +4,21 @@
 #define SERVER_GREETING_H
 
 #include "daemon/server/client.h"
+#include "daemon/server/file_client.h"
+
+/* What the daemon serves: one of the two. */
+struct offer {
+    struct served *served;
+    struct folder *folder;
+};
 
 /* `token` is what the peer must know, or NULL on a Unix socket. */
-struct greeting *greeting_new(struct connection *connection, struct served *served,
-                              const char *token, bool private);
+struct greeting *greeting_new(struct connection *connection, struct offer offer, const char *token,
+                              bool private);
 /* For when the connection closes. */
 void greeting_free(struct greeting *greeting);
-/* Answers a message that has an "op", or fails the connection. Returns NULL until the peer is
- * admitted, and then the new client, which is the caller's. The welcome follows later. */
-struct client *greeting_hear(struct greeting *greeting, uint64_t id, json_t *message);
+/* Answers a message that has an "op", or fails the connection. Returns nobody until the peer is
+ * admitted, and then the new client, which is the caller's. The welcome may follow later. */
+struct recipient greeting_hear(struct greeting *greeting, uint64_t id, json_t *message);
 
 #endif

@@ -1,7 +1,6 @@
 #include "daemon/server/intake.h"
 
 #include "base/text.h"
-#include "daemon/server/greeting.h"
 
 #include <inttypes.h>
 
@@ -13,11 +12,11 @@
 
 struct intake {
     struct connection *connection;
-    struct served *served;
+    const struct served *served; /* NULL if a folder is served */
     const struct server_options *options;
     struct budget *budget;
     struct greeting *greeting;
-    struct client *client; /* NULL until the greeting has admitted it */
+    struct recipient client; /* nobody until the greeting has admitted it */
 
     struct buffer carried; /* read but not yet digested, from `offset` on */
     size_t offset;
@@ -31,6 +30,11 @@ struct intake {
 /* It holds nothing between two calls of read_frames, and there is one thread. */
 static char scratch[256 * KIB];
 
+static bool is_greeted(const struct intake *intake)
+{
+    return intake->client.calls != NULL;
+}
+
 /* Returns the number of bytes that were taken, for the caller to pass on. */
 static size_t wait_for_room(struct intake *intake)
 {
@@ -42,10 +46,10 @@ static bool may_go_on(struct intake *intake)
 {
     if (!connection_is_reading(intake->connection))
         return false;
-    if (served_stopping(intake->served) != NULL)
+    if (intake->served != NULL && served_stopping(intake->served) != NULL)
         connection_pause(intake->connection, PAUSE_REPLY);
-    else if (intake->client != NULL)
-        connection_pause(intake->connection, client_advance(intake->client));
+    else if (is_greeted(intake))
+        connection_pause(intake->connection, intake->client.calls->advance(intake->client.self));
     return connection_is_reading(intake->connection);
 }
 
@@ -101,25 +105,13 @@ static int take_message(struct intake *intake, const struct frame *frame, const 
     int result = 0;
     if (!json_is_string(json_object_get(message, "op")))
         result = error_set(err, ERROR_PROTOCOL, "a message needs an 'op'");
-    else if (intake->client == NULL)
+    else if (!is_greeted(intake))
         intake->client = greeting_hear(intake->greeting, frame->id, message);
     else
-        client_message(intake->client, frame, json_incref(message), values * VALUE_COST);
+        intake->client.calls->take_message(intake->client.self, frame, json_incref(message),
+                                           values * VALUE_COST);
     json_decref(message);
     return result;
-}
-
-static int take_piece(struct intake *intake, const struct frame *frame, const char *body,
-                      struct error *err)
-{
-    struct piece piece;
-    if (frame_parse_piece(body, &piece, err) != 0 ||
-        uploads_begin_piece(client_uploads(intake->client), frame, &piece, err) != 0)
-        return -1;
-    intake->piece_size = intake->left = frame->payload_size;
-    if (frame->payload_size >= LARGE_PIECE) /* the next is likely large too: copy little of it */
-        intake->lookahead = 0;
-    return 0;
 }
 
 static int take_frame(struct intake *intake, const struct frame *frame, const char *header,
@@ -130,19 +122,18 @@ static int take_frame(struct intake *intake, const struct frame *frame, const ch
         return -1;
     if (frame->kind == FRAME_MESSAGE)
         return take_message(intake, frame, body, err);
-    if (frame->kind == FRAME_PIECE)
-        return take_piece(intake, frame, body, err);
-    struct commit commit;
-    if (frame_parse_commit(body, frame->body_size, &commit, err) != 0)
+    if (intake->client.calls->take_frame(intake->client.self, frame, body, err) != 0)
         return -1;
-    client_commit(intake->client, frame, &commit);
+    intake->piece_size = intake->left = frame->payload_size;
+    if (frame->payload_size >= LARGE_PIECE) /* the next is likely large too: copy little of it */
+        intake->lookahead = 0;
     return 0;
 }
 
 static int parse_header(const struct intake *intake, const char *header, struct frame *frame,
                         struct error *err)
 {
-    bool greeting = intake->client == NULL;
+    bool greeting = !is_greeted(intake);
     uint64_t limit = greeting ? GREETING_BODY : budget_limit(intake->budget, ACCOUNT_BODIES);
     if (frame_parse(header, limit, frame, err) != 0) {
         if (err->code != ERROR_LIMIT)
@@ -173,8 +164,8 @@ static size_t digest_frame(struct intake *intake, const char *bytes, size_t size
         connection_fail(intake->connection, 0, &err);
         return 0;
     }
-    if (intake->client != NULL && intake->reserved == 0 && frame.kind != FRAME_PIECE &&
-        !client_has_room(intake->client, &frame))
+    if (is_greeted(intake) && intake->reserved == 0 &&
+        !intake->client.calls->has_room(intake->client.self, &frame))
         return wait_for_room(intake);
     size_t whole = FRAME_HEADER_SIZE + (size_t)frame.body_size;
     if (size < whole) {
@@ -195,11 +186,11 @@ static size_t digest_payload(struct intake *intake, const char *bytes, size_t si
 {
     void *window = NULL;
     size_t room = 0;
-    if (!uploads_window(client_uploads(intake->client), &window, &room))
+    if (!intake->client.calls->window(intake->client.self, &window, &room))
         return wait_for_room(intake);
     size = MIN(size, room);
     memcpy(window, bytes, size);
-    uploads_received(client_uploads(intake->client), size, room);
+    intake->client.calls->received(intake->client.self, size, room);
     intake->left -= (uint32_t)size;
     return size;
 }
@@ -238,10 +229,10 @@ static size_t read_payload(struct intake *intake)
     assert(intake->carried.count == 0);
     void *window = NULL;
     size_t room = 0;
-    if (!uploads_window(client_uploads(intake->client), &window, &room))
+    if (!intake->client.calls->window(intake->client.self, &window, &room))
         return wait_for_room(intake);
     size_t size = connection_read(intake->connection, window, room);
-    uploads_received(client_uploads(intake->client), size, room);
+    intake->client.calls->received(intake->client.self, size, room);
     intake->left -= (uint32_t)size;
     return size;
 }
@@ -262,7 +253,7 @@ static size_t read_frames(struct intake *intake)
     assert(intake->offset == 0 && kept < FRAME_HEADER_SIZE + SMALL_BODY);
     if (kept > 0)
         memcpy(scratch, intake->carried.items, kept);
-    if (intake->client == NULL || budget_is_full(intake->budget, ACCOUNT_CARRIED))
+    if (!is_greeted(intake) || budget_is_full(intake->budget, ACCOUNT_CARRIED))
         intake->lookahead = 0;
     size_t asked = MIN(MAX(intake->lookahead, LEAST_LOOKAHEAD), sizeof scratch - kept);
     size_t size = connection_read(intake->connection, scratch + kept, asked);
@@ -287,15 +278,15 @@ static size_t on_read(void *owner)
 static size_t on_resume(void *owner, double back_pressure)
 {
     struct intake *intake = owner;
-    if (intake->client != NULL)
-        client_count_back_pressure(intake->client, back_pressure);
+    if (is_greeted(intake) && intake->client.calls->count_back_pressure != NULL)
+        intake->client.calls->count_back_pressure(intake->client.self, back_pressure);
     return may_go_on(intake) ? digest_carried(intake) : 0;
 }
 
 static bool is_midway(void *owner)
 {
     const struct intake *intake = owner;
-    return uploads_any(client_uploads(intake->client)) || intake->carried.count > 0;
+    return intake->client.calls->is_midway(intake->client.self) || intake->carried.count > 0;
 }
 
 /* A slow sender is left in peace until it keeps others waiting. */
@@ -310,15 +301,15 @@ static void check_time(void *owner)
                      text_size(intake->reserved).text, timeout);
         connection_fail(intake->connection, 0, &err);
     } else {
-        client_check_silence(intake->client, timeout);
+        intake->client.calls->check_time(intake->client.self, timeout);
     }
 }
 
 static void on_end(void *owner)
 {
     struct intake *intake = owner;
-    if (intake->client != NULL)
-        client_end(intake->client);
+    if (is_greeted(intake))
+        intake->client.calls->end(intake->client.self);
 }
 
 static void drop_input(void *owner)
@@ -331,13 +322,13 @@ static void on_close(void *owner)
 {
     struct intake *intake = owner;
     assert(intake->carried.items == NULL && intake->reserved == 0);
-    if (intake->client != NULL)
-        client_free(intake->client);
+    if (is_greeted(intake))
+        intake->client.calls->free(intake->client.self);
     greeting_free(intake->greeting);
     free(intake);
 }
 
-void intake_start(struct connection *connection, struct served *served,
+void intake_start(struct connection *connection, struct offer offer,
                   const struct server_options *options, const char *token)
 {
     static const struct connection_handler handler = {
@@ -351,10 +342,10 @@ void intake_start(struct connection *connection, struct served *served,
     };
     struct intake intake = {
         .connection = connection,
-        .served = served,
+        .served = offer.served,
         .options = options,
         .budget = connection_budget(connection),
-        .greeting = greeting_new(connection, served, token, options->private),
+        .greeting = greeting_new(connection, offer, token, options->private),
     };
     connection_set_owner(connection, &handler, memory_copy(&intake, sizeof intake));
 }

@@ -7,10 +7,10 @@
 #ifndef SERVER_INTAKE_H
 #define SERVER_INTAKE_H
 
-#include "daemon/server/served.h"
+#include "daemon/server/greeting.h"
 
 /* The intake lasts as long as the connection. `token` is what the peer must know, or NULL. */
-void intake_start(struct connection *connection, struct served *served,
+void intake_start(struct connection *connection, struct offer offer,
                   const struct server_options *options, const char *token);
 
 #endif

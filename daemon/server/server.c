@@ -27,7 +27,9 @@ struct server {
     struct listeners *listeners;
     struct connections *connections;
     struct supervision *supervision;
-    struct served *served;
+    struct offer offer;
+    const char *folder_stopping; /* why a folder is to be served no longer, or NULL */
+    bool stopped;
     struct error failure;
 
     uv_loop_t loop;
@@ -44,38 +46,64 @@ static void on_accepted(void *context, enum listener_kind kind, int fd)
     assert(kind == LISTEN_UNIX || kind == LISTEN_METRICS || server->token != NULL);
     struct connection *connection = connection_new(server->connections, kind, fd);
     if (kind == LISTEN_METRICS)
-        scrape_start(connection, server->served);
+        scrape_start(connection, server->offer.served);
     else
-        intake_start(connection, server->served, server->options,
+        intake_start(connection, server->offer, server->options,
                      kind == LISTEN_UNIX ? NULL : server->token);
     admission_screen(server->connections, connection, fd);
 }
 
-static void shut_down(struct server *server)
+/* The first reason is kept. */
+static void ask_to_stop(struct server *server, const char *why)
 {
+    if (server->offer.served != NULL)
+        served_stop(server->offer.served, why);
+    else if (server->folder_stopping == NULL)
+        server->folder_stopping = why;
+}
+
+/* NULL unless it is time to stop. */
+static const char *reason_to_stop(const struct server *server)
+{
+    if (server->offer.served != NULL)
+        return served_stopping(server->offer.served);
+    /* A scheduler signals all of a job at once. Its program may answer with a last flush, for which
+     * it needs its private daemon. */
+    if (server->options->private && !file_clients_are_idle(server->offer.folder))
+        return NULL;
+    return server->folder_stopping;
+}
+
+static void shut_down(struct server *server, const char *why)
+{
+    server->stopped = true;
     service_notify("STOPPING=1");
     service_expect_delay(true);
     listeners_close(server->listeners);
     connections_end(server->connections);
-    served_close(server->served, &server->failure);
+    if (server->offer.served != NULL)
+        served_close(server->offer.served, &server->failure);
     connections_say_farewell(server->connections, &server->failure);
     if (server->failure.code == ERROR_NONE)
-        log_line("stopped cleanly: %s", served_stopping(server->served));
+        log_line("stopped cleanly: %s", why);
 }
 
 static void serve(struct server *server)
 {
-    if (served_collect(server->served))
+    struct served *served = server->offer.served;
+    if (served != NULL && served_collect(served))
         connections_flush(server->connections); /* clients go on while we read */
     connections_take_turns(server->connections);
     connections_flush(server->connections);
-    served_advance_claims(server->served);
+    if (served != NULL)
+        served_advance_claims(served);
     if (connections_deserted(server->connections))
-        served_stop(server->served, connections_count(server->connections).admitted > 0
-                                        ? "the last client has gone"
-                                        : "no client came");
-    if (served_stopping(server->served) != NULL)
-        shut_down(server);
+        ask_to_stop(server, connections_count(server->connections).admitted > 0
+                                ? "the last client has gone"
+                                : "no client came");
+    const char *why = reason_to_stop(server);
+    if (why != NULL)
+        shut_down(server, why);
 }
 
 static void close_handle(uv_handle_t *handle, void *unused)
@@ -93,10 +121,12 @@ static void on_idle(uv_idle_t *idle)
 static void before_sleep(uv_prepare_t *prepare)
 {
     struct server *server = prepare->data;
-    if (served_store(server->served) != NULL)
+    if (!server->stopped)
         serve(server);
+    if (server->offer.folder != NULL) /* also after a stop, since its clients have files to close */
+        file_clients_advance(server->offer.folder);
     bool none_left = connections_flush(server->connections);
-    if (none_left && served_store(server->served) == NULL)
+    if (none_left && server->stopped)
         uv_walk(&server->loop, close_handle, NULL);
     else if (connections_have_work(server->connections))
         uv_idle_start(&server->stay_awake, on_idle);
@@ -108,7 +138,7 @@ static void on_tick(uv_timer_t *timer)
 {
     struct server *server = timer->data;
     connections_check_time(server->connections);
-    if (served_store(server->served) != NULL)
+    if (!server->stopped)
         listeners_accept(server->listeners, &server->loop);
 }
 
@@ -116,7 +146,7 @@ static void on_signal(uv_signal_t *handle, int number)
 {
     (void)number;
     struct server *server = handle->data;
-    served_stop(server->served, stop_signals[handle - server->signals].name);
+    ask_to_stop(server, stop_signals[handle - server->signals].name);
 }
 
 static void catch_signals(struct server *server)
@@ -188,24 +218,45 @@ int server_listen(struct server *server, struct error *err)
     return listeners_bind(server->listeners, err);
 }
 
-int server_start(struct server *server, struct store *store, const struct runtime_entry *entry,
-                 struct error *err)
+static int open_doors(struct server *server, const struct runtime_entry *entry, struct error *err)
 {
-    assert(loop_is_this_thread() && server->served == NULL);
-    server->served = served_new(store, entry);
     if (server_listen(server, err) != 0 ||
         listeners_bind_runtime(server->listeners, entry->socket, err) != 0 ||
         start_loop(server, err) != 0 || admission_check(0, err) != 0) {
         listeners_close(server->listeners);
-        served_close(server->served, &server->failure);
+        return -1;
+    }
+    server->connections =
+        connections_new(&server->loop, server->options, server->budget, server->tls);
+    return 0;
+}
+
+int server_start(struct server *server, struct store *store, const struct runtime_entry *entry,
+                 struct error *err)
+{
+    assert(loop_is_this_thread() && server->connections == NULL);
+    struct served *served = server->offer.served = served_new(store, entry);
+    if (open_doors(server, entry, err) != 0) {
+        served_close(served, &server->failure);
         return -1;
     }
     char *addresses = server_addresses(server);
-    served_start(server->served, &server->loop, server->budget, addresses);
+    served_start(served, &server->loop, server->budget, addresses);
     free(addresses);
-    server->connections =
-        connections_new(&server->loop, server->options, server->budget, server->tls);
-    server->supervision = supervision_start(&server->loop, server->served, server->connections);
+    server->supervision = supervision_start(&server->loop, served, server->connections);
+    return 0;
+}
+
+int server_start_folder(struct server *server, const struct runtime_entry *entry, struct error *err)
+{
+    assert(loop_is_this_thread() && server->connections == NULL);
+    if (server->options->metrics.name != NULL ||
+        listeners_include(server->listeners, LISTEN_METRICS))
+        return error_set(err, ERROR_USAGE, "only a daemon with --store has metrics");
+    if (open_doors(server, entry, err) != 0)
+        return -1;
+    server->offer.folder = folder_new(&server->loop, entry->store, server->options->private);
+    server->supervision = supervision_start(&server->loop, NULL, server->connections);
     return 0;
 }
 
@@ -227,7 +278,8 @@ void server_free(struct server *server)
     assert(loop_is_this_thread());
     listeners_free(server->listeners);
     supervision_free(server->supervision);
-    served_free(server->served);
+    served_free(server->offer.served);
+    folder_free(server->offer.folder);
     free(server->connections);
     free(server->budget);
     SSL_CTX_free(server->tls);

@@ -7,9 +7,10 @@
  *   server                  wiring, the turn of the loop, signals and the stop
  *   intake, scrape          the two owners of connections: frames, and HTTP for metrics
  *   greeting                from a peer to a client
- *   client, supervision     a client's requests; reports to systemd
- *   served                  the file, and the only way to submit to its store
- *   claims, quota, uploads, producers, admission, metrics
+ *   client, file_client     the requests of a store's client, and of a folder's
+ *   supervision             reports to systemd
+ *   served, folder          the file, and the only way to submit to its store; or else --root
+ *   claims, quota, uploads, producers, admission, metrics, payloads
  *   connection, listeners   sockets, with their phases and turns
  *   transport, tls, budget, service, loop
  *
@@ -43,6 +44,9 @@ int server_listen(struct server *server, struct error *err);
  * `entry` must outlive the server. */
 int server_start(struct server *server, struct store *store, const struct runtime_entry *entry,
                  struct error *err);
+/* The same for the folder that `entry` names, in place of a store. */
+int server_start_folder(struct server *server, const struct runtime_entry *entry,
+                        struct error *err);
 /* Where it listens, separated by spaces. The caller frees it. */
 char *server_addresses(const struct server *server);
 /* Serves until it is stopped or the store fails, and closes the store. */

@@ -15,9 +15,9 @@ struct supervision {
 /* A commit thread that hangs, on a dead disk say, silences this as surely as a hung loop does. */
 static void on_watchdog(uv_timer_t *timer)
 {
-    struct store *store = served_store(timer->data);
+    struct store *store = timer->data != NULL ? served_store(timer->data) : NULL;
     double period = (double)uv_timer_get_repeat(timer) / 1e3;
-    if (store != NULL && store_busy_seconds(store) < period)
+    if (timer->data == NULL || (store != NULL && store_busy_seconds(store) < period))
         service_notify("WATCHDOG=1");
 }
 
@@ -64,7 +64,8 @@ struct supervision *supervision_start(uv_loop_t *loop, struct served *served,
     uv_timer_init(loop, &supervision->watchdog);
     uv_timer_init(loop, &supervision->report);
     service_notify("READY=1");
-    uv_timer_start(&supervision->report, on_report, 0, REPORT_MILLISECONDS);
+    if (served != NULL)
+        uv_timer_start(&supervision->report, on_report, 0, REPORT_MILLISECONDS);
     double timeout = service_watchdog_seconds();
     if (timeout > 0)
         uv_timer_start(&supervision->watchdog, on_watchdog, 0,

@@ -9,6 +9,7 @@ static void rewrite(const struct frame *frame, const uint8_t *body, struct buffe
     json_t *message;
     struct piece piece;
     struct commit commit;
+    struct writes writes;
     if (frame->kind == FRAME_MESSAGE &&
         frame_parse_message(body, frame->body_size, &message, err) == 0) {
         frame_add_message(out, frame->id, message, NULL, 0);
@@ -21,6 +22,11 @@ static void rewrite(const struct frame *frame, const uint8_t *body, struct buffe
         free(commit.parts);
     } else if (frame->kind == FRAME_ACK) {
         frame_add_ack(out, frame->id, frame_parse_ack(body));
+    } else if (frame->kind == FRAME_WRITE && frame_parse_writes(frame, body, &writes, err) == 0) {
+        /* No C code sends these. The daemon relies on their bytes being the payload. */
+        assert(writes.count > 0 && writes_size(&writes) == frame->payload_size &&
+               frame->payload_size <= WRITE_LIMIT);
+        vec_free(&writes);
     }
 }
 

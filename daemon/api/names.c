@@ -1,0 +1,140 @@
+#include "daemon/api/names.h"
+
+#include "base/text.h"
+#include "daemon/journal/journal.h"
+#include "daemon/store/history.h"
+#include "proto/owner.h"
+
+#include <errno.h>
+#include <fnmatch.h>
+
+/* What we keep beside an HDF5 file, with the drafts and the saved copies of each. */
+static const char *const sidecar_patterns[] = {
+    "*.manifest", "*.manifest[.-]*", "*.journal",   "*.journal[.-]*",
+    "*.owner",    "*.undo",          "*.undo[.-]*",
+};
+
+static bool is_sidecar(const char *path)
+{
+    for (size_t i = 0; i < COUNT_OF(sidecar_patterns); i++)
+        if (fnmatch(sidecar_patterns[i], strrchr(path, '/') + 1, 0) == 0)
+            return true;
+    return false;
+}
+
+static bool lies_under(const char *path, const char *folder)
+{
+    size_t length = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
+    return strncmp(path, folder, length) == 0 && path[length] == '/';
+}
+
+static int refuse_name(const char *name, const char *why, struct error *err)
+{
+    error_format(err, ERROR_REFUSED, "'%s' %s. Name an HDF5 file under the daemon's --root", name,
+                 why);
+    err->number = EACCES;
+    return -1;
+}
+
+static int resolve_joined(const struct root *root, const char *name, const char *joined,
+                          char **path, struct error *err)
+{
+    /* Before the disk is asked, so that the answer tells nothing of what lies outside. */
+    if (root->confines && strstr(joined + strlen(root->path), "/../") != NULL)
+        return refuse_name(name, "has a part '..'", err);
+    int result = root->io->resolve(root->io, joined, path);
+    if (result != 0) {
+        error_format(err, ERROR_REFUSED, "%s: cannot reach its folder: %s", name,
+                     strerror(-result));
+        err->number = -result;
+        return -1;
+    }
+    if (root->confines && !lies_under(*path, root->path))
+        return refuse_name(name, "does not lead to a file in the served folder", err);
+    if (root->confines && is_sidecar(*path))
+        return refuse_name(name, "has the name of a file that h5writerd keeps for itself", err);
+    return 0;
+}
+
+int names_resolve(const struct root *root, const struct buffer *name, char **path,
+                  struct error *err)
+{
+    *path = NULL;
+    if (name->count == 0 || memchr(name->items, '\0', name->count) != NULL)
+        return error_set(err, ERROR_USAGE, "the name of the file is empty, or has a NUL in it");
+    char *text = text_format("%.*s", (int)name->count, name->items);
+    char *joined = text_format("%s/%s", root->path, text);
+    int result = resolve_joined(root, text, joined, path, err);
+    if (result != 0) {
+        free(*path);
+        *path = NULL;
+    }
+    free(joined);
+    free(text);
+    return result;
+}
+
+/* Whether its manifest may hold commits that the file does not show. */
+static bool is_unstopped_store(struct io *io, const char *path)
+{
+    char *manifest_path = text_format("%s" MANIFEST_SUFFIX, path);
+    struct manifest *manifest = manifest_new();
+    struct history history = {0};
+    struct error ignored = {0};
+    bool unstopped = false;
+    if (file_open(manifest_file(manifest), io, manifest_path, 0) == 0)
+        unstopped = history_read(manifest, &history, &ignored) == 0 ? !history.stopped
+                                                                    : owner_is_recorded(path);
+    error_clear(&ignored);
+    history_free(&history);
+    manifest_free(manifest);
+    free(manifest_path);
+    return unstopped;
+}
+
+static int check_store_is_at_rest(struct io *io, const char *path, struct error *err)
+{
+    bool served = owner_is_alive(path);
+    if (!served && !is_unstopped_store(io, path))
+        return 0;
+    char *word = text_shell_word(path);
+    if (served)
+        error_format(err, ERROR_REFUSED,
+                     "%s is being served as a store of chunks. Close it there, or run `h5writerctl "
+                     "stop --store %s`",
+                     path, word);
+    else
+        error_format(err, ERROR_REFUSED,
+                     "%s is a store of chunks whose daemon was cut off, and may not show all its "
+                     "commits yet. Run `h5writerctl resume --store %s` first",
+                     path, word);
+    err->number = served ? EAGAIN : 0;
+    free(word);
+    return -1;
+}
+
+static int check_is_hdf5(struct io *io, const char *path, struct error *err)
+{
+    struct journal *journal = NULL;
+    if (journal_open(&(struct journal_options){io, path, JOURNAL_READ, JOURNAL_LIMITS}, &journal,
+                     err) == 0)
+        return journal_close(journal, err);
+    if (err->code != ERROR_CORRUPT)
+        return -1;
+    error_clear(err); /* it has a journal or the mark, so it is one of ours */
+    return 0;
+}
+
+int names_check_writable(const struct root *root, const char *path, enum journal_mode mode,
+                         struct error *err)
+{
+    struct io_stat found;
+    if (mode == JOURNAL_READ || mode == JOURNAL_CREATE ||
+        root->io->stat_path(root->io, path, &found) != 0)
+        return 0;
+    if (check_store_is_at_rest(root->io, path, err) != 0)
+        return -1;
+    /* In any other case the journal itself looks for a superblock. */
+    bool replaces = mode == JOURNAL_REPLACE || found.size == 0;
+    return root->confines && replaces ? check_is_hdf5(root->io, path, err) : 0;
+}

@@ -1,0 +1,23 @@
+/* Which files a client of a folder may open. Any thread may call these, and they read the disk. */
+#ifndef API_NAMES_H
+#define API_NAMES_H
+
+#include "daemon/journal/options.h"
+
+struct root {
+    struct io *io;
+    const char *path; /* resolved */
+    /* Clients reach only the HDF5 files under it. A private daemon has its client's own rights, and
+     * so need not confine it. */
+    bool confines;
+};
+
+/* The resolved path of a name under the root, which the caller frees. */
+int names_resolve(const struct root *root, const struct buffer *name, char **path,
+                  struct error *err);
+/* Refuses to write to what is not for the journal to change: a store of chunks that is not at rest,
+ * or, if the root confines, a file that is not HDF5. */
+int names_check_writable(const struct root *root, const char *path, enum journal_mode mode,
+                         struct error *err);
+
+#endif

@@ -1,0 +1,335 @@
+#include "daemon/server/file_client.h"
+
+#include "base/text.h"
+#include "daemon/api/file_session.h"
+#include "proto/operations.h"
+
+#include <math.h>
+#include <unistd.h>
+
+/* The bytes of requests and replies that one client may have in the daemon. */
+#define CLIENT_SHARE (16 * MIB)
+/* A private daemon keeps a connection that has no file open for this long. */
+#define IDLE_SECONDS 5.0
+/* A publish is begun this early, since the loop may sleep until its next tick. */
+#define PUBLISH_LEAD_SECONDS 0.3
+
+struct file_call {
+    struct link link;
+    uint64_t id;
+    size_t cost; /* in ACCOUNT_BODIES */
+    struct payload payload;
+    struct file_request request;
+};
+
+struct file_client {
+    struct folder *folder;
+    struct connection *connection;
+    struct link member;
+    size_t cost;       /* of all its calls */
+    struct link queue; /* calls that are whole, and wait for a batch */
+    struct file_call *arriving;
+    size_t arrived; /* of its payload */
+    double arriving_since;
+    bool ended, released;
+
+    /* The session as the last batch left it. */
+    struct file_status status;
+    json_t *description;
+
+    /* While `busy`, these belong to the thread that serves the batch. */
+    bool busy;
+    uv_work_t work;
+    struct file_session *session;
+    struct link batch;
+    bool batch_publishes, batch_closes;
+    struct error batch_error;
+};
+
+/* Calls */
+
+static struct file_call *call_new(struct file_client *client, const struct frame *frame,
+                                  size_t memory)
+{
+    struct file_call *call = memory_zeroed(sizeof *call);
+    *call = (struct file_call){.id = frame->id, .cost = sizeof *call + frame->body_size + memory};
+    list_init(&call->link);
+    client->cost += call->cost;
+    budget_take(connection_budget(client->connection), ACCOUNT_BODIES, call->cost);
+    return call;
+}
+
+static void call_free(struct file_client *client, struct file_call *call)
+{
+    client->cost -= call->cost;
+    budget_release(connection_budget(client->connection), ACCOUNT_BODIES, call->cost);
+    payloads_give_back(folder_spares(client->folder), call->payload);
+    file_request_clear(&call->request);
+    free(call);
+}
+
+static struct file_call *take_call(struct link *calls)
+{
+    struct link *first = list_take_first(calls);
+    return first != NULL ? MEMBER_OF(first, struct file_call, link) : NULL;
+}
+
+/* Batches */
+
+/* The only function here that does not run on the loop's thread. */
+static void serve_batch(uv_work_t *work)
+{
+    struct file_client *client = work->data;
+    for (struct link *link = client->batch.next; link != &client->batch; link = link->next)
+        file_session_serve(client->session, &MEMBER_OF(link, struct file_call, link)->request);
+    if (client->batch_closes)
+        (void)file_session_close(client->session, &client->batch_error);
+    else if (client->batch_publishes)
+        (void)file_session_publish(client->session, &client->batch_error);
+}
+
+static void answer(struct file_client *client, struct file_call *call)
+{
+    struct file_request *request = &call->request;
+    if (request->ended_session) {
+        connection_fail(client->connection, 0, &request->error);
+    } else if (request->error.code != ERROR_NONE) {
+        connection_reject(client->connection, call->id, &request->error);
+    } else if (request->reply != NULL) {
+        struct buffer frame = {0};
+        frame_add_message(&frame, call->id, request->reply, request->payload.items,
+                          (uint32_t)request->payload.count);
+        connection_send(client->connection, frame);
+        if (request->payload.count > 0) {
+            connection_send(client->connection, request->payload);
+            request->payload = (struct buffer){0};
+        }
+    }
+}
+
+static void end_batch(uv_work_t *work, int status)
+{
+    assert(loop_is_this_thread() && status == 0);
+    struct file_client *client = work->data;
+    client->busy = false;
+    client->status = file_session_status(client->session);
+    json_decref(client->description);
+    client->description = file_session_describe(client->session);
+    for (struct file_call *call; (call = take_call(&client->batch)) != NULL;) {
+        answer(client, call);
+        call_free(client, call);
+    }
+    if (client->batch_error.code != ERROR_NONE)
+        connection_fail(client->connection, 0, &client->batch_error);
+    connection_renew_silence(client->connection);
+}
+
+static void advance(struct file_client *client)
+{
+    if (client->busy || client->released)
+        return;
+    bool publish_is_due = client->status.publish_time < clock_now() + PUBLISH_LEAD_SECONDS;
+    if (client->ended && !client->status.open) {
+        client->released = true;
+        connection_release(client->connection);
+    } else if (client->ended || publish_is_due || !list_empty(&client->queue)) {
+        list_append_all(&client->batch, &client->queue);
+        client->batch_closes = client->ended;
+        client->batch_publishes = publish_is_due;
+        client->busy = true;
+        uv_queue_work(folder_loop(client->folder), &client->work, serve_batch, end_batch);
+    }
+}
+
+void file_clients_advance(struct folder *folder)
+{
+    assert(loop_is_this_thread());
+    const struct link *clients = folder_clients(folder);
+    for (struct link *link = clients->next; link != clients; link = link->next)
+        advance(MEMBER_OF(link, struct file_client, member));
+}
+
+/* The recipient's calls */
+
+static enum pause never_pause(void *self)
+{
+    (void)self;
+    return PAUSE_NONE;
+}
+
+static bool has_room(void *self, const struct frame *frame)
+{
+    (void)frame;
+    const struct file_client *client = self;
+    const struct budget *budget = connection_budget(client->connection);
+    return client->cost + connection_unsent(client->connection) < CLIENT_SHARE &&
+           !budget_is_full(budget, ACCOUNT_BODIES) && !budget_is_full(budget, ACCOUNT_REPLIES);
+}
+
+static json_t *list_files(struct folder *folder)
+{
+    json_t *files = json_array();
+    const struct link *clients = folder_clients(folder);
+    for (struct link *link = clients->next; link != clients; link = link->next) {
+        const struct file_client *client = MEMBER_OF(link, struct file_client, member);
+        if (client->description == NULL)
+            continue;
+        json_t *file =
+            json_pack("{so sI sf}", "writer", text_json(connection_peer(client->connection)),
+                      "commits", (json_int_t)client->status.commits, "idle_seconds",
+                      clock_now() - client->status.commit_time);
+        json_object_update(file, client->description);
+        json_array_append_new(files, file);
+    }
+    return json_pack("{so si so}", "root", text_json(folder_root(folder)->path), "pid", getpid(),
+                     "files", files);
+}
+
+static void take_message(void *self, const struct frame *frame, json_t *message, size_t memory)
+{
+    struct file_client *client = self;
+    enum operation operation = operation_of(message);
+    if (operation_has(operation, TRAIT_FILE)) {
+        json_int_t promised = json_integer_value(json_object_get(message, "size"));
+        struct file_call *call =
+            call_new(client, frame, memory + MIN((size_t)promised, READ_LIMIT));
+        call->request.message = message;
+        list_append(&client->queue, &call->link);
+        return;
+    }
+    json_decref(message);
+    struct error err = {0};
+    if (operation == OPERATION_FILE_LIST) {
+        connection_reply(client->connection, frame->id, list_files(client->folder));
+    } else if (operation == OPERATION_PING) {
+        connection_reply(client->connection, frame->id, json_object());
+    } else {
+        error_format(&err, ERROR_UNSUPPORTED, "a daemon with --root does not know the request");
+        connection_reject(client->connection, frame->id, &err);
+    }
+}
+
+static void received(void *self, size_t size, size_t window)
+{
+    struct file_client *client = self;
+    client->arrived += size;
+    if (size < window)
+        return;
+    list_append(&client->queue, &client->arriving->link);
+    client->arriving = NULL;
+}
+
+static int take_frame(void *self, const struct frame *frame, const char *body, struct error *err)
+{
+    struct file_client *client = self;
+    struct writes writes = {0};
+    if (frame->kind != FRAME_WRITE)
+        return error_set(err, ERROR_PROTOCOL, "a daemon with --root takes no chunks");
+    if (frame_parse_writes(frame, body, &writes, err) != 0)
+        return -1;
+    struct payload payload = payloads_take(folder_spares(client->folder), &writes);
+    struct file_call *call = call_new(client, frame, payload.capacity);
+    call->payload = payload;
+    call->request = (struct file_request){
+        .writes = writes, .bytes = payload.bytes, .hash = frame->payload_hash};
+    client->arriving = call;
+    client->arrived = 0;
+    client->arriving_since = clock_now();
+    if (frame->payload_size == 0)
+        received(client, 0, 0);
+    return 0;
+}
+
+static bool window(void *self, void **bytes, size_t *size)
+{
+    const struct file_client *client = self;
+    *bytes = client->arriving->payload.bytes + client->arrived;
+    *size = writes_size(&client->arriving->request.writes) - client->arrived;
+    return true;
+}
+
+static bool is_midway(void *self)
+{
+    const struct file_client *client = self;
+    return client->status.open;
+}
+
+static bool is_idle(const struct file_client *client)
+{
+    return !client->busy && !client->status.open && client->cost == 0;
+}
+
+static void check_time(void *self, double timeout)
+{
+    struct file_client *client = self;
+    /* A slow sender is left in peace until it keeps others waiting. */
+    if (client->arriving != NULL && clock_now() - client->arriving_since > timeout &&
+        budget_is_full(connection_budget(client->connection), ACCOUNT_BODIES)) {
+        struct error err = {0};
+        error_format(&err, ERROR_LIMIT, "a write took over %g s to arrive (--peer-timeout)",
+                     timeout);
+        connection_fail(client->connection, 0, &err);
+    } else if (folder_is_private(client->folder) && is_idle(client) &&
+               connection_silence(client->connection) > IDLE_SECONDS) {
+        connection_end(client->connection);
+    }
+}
+
+/* What still waits was never acknowledged, and nobody is left to hear of it. */
+static void end(void *self)
+{
+    struct file_client *client = self;
+    client->ended = true;
+    for (struct file_call *call; (call = take_call(&client->queue)) != NULL;)
+        call_free(client, call);
+}
+
+static void free_client(void *self)
+{
+    struct file_client *client = self;
+    assert(client->released);
+    if (client->arriving != NULL)
+        call_free(client, client->arriving);
+    list_leave(&client->member);
+    if (list_empty(folder_clients(client->folder)))
+        payloads_free(folder_spares(client->folder));
+    file_session_free(client->session);
+    free(client);
+}
+
+struct recipient file_client_new(struct folder *folder, struct connection *connection)
+{
+    static const struct recipient_calls calls = {
+        .advance = never_pause,
+        .has_room = has_room,
+        .take_message = take_message,
+        .take_frame = take_frame,
+        .window = window,
+        .received = received,
+        .is_midway = is_midway,
+        .check_time = check_time,
+        .end = end,
+        .free = free_client,
+    };
+    struct file_client *client = memory_zeroed(sizeof *client);
+    *client = (struct file_client){.folder = folder,
+                                   .connection = connection,
+                                   .status.publish_time = INFINITY,
+                                   .work.data = client,
+                                   .session = file_session_new(folder_root(folder))};
+    list_init(&client->member);
+    list_init(&client->queue);
+    list_init(&client->batch);
+    list_append(folder_clients(folder), &client->member);
+    connection_hold(connection);
+    return (struct recipient){&calls, client};
+}
+
+bool file_clients_are_idle(struct folder *folder)
+{
+    const struct link *clients = folder_clients(folder);
+    for (struct link *link = clients->next; link != clients; link = link->next)
+        if (!is_idle(MEMBER_OF(link, struct file_client, member)))
+            return false;
+    return true;
+}

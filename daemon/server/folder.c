@@ -1,0 +1,47 @@
+#include "daemon/server/folder.h"
+
+struct folder {
+    uv_loop_t *loop;
+    struct root root;
+    struct link clients;
+    struct payloads spares;
+};
+
+struct folder *folder_new(uv_loop_t *loop, const char *path, bool private)
+{
+    struct folder *folder = memory_zeroed(sizeof *folder);
+    *folder = (struct folder){.loop = loop, .root = {io_system(), path, .confines = !private}};
+    list_init(&folder->clients);
+    return folder;
+}
+
+void folder_free(struct folder *folder)
+{
+    assert(folder == NULL || list_empty(&folder->clients));
+    free(folder);
+}
+
+const struct root *folder_root(const struct folder *folder)
+{
+    return &folder->root;
+}
+
+bool folder_is_private(const struct folder *folder)
+{
+    return !folder->root.confines;
+}
+
+uv_loop_t *folder_loop(const struct folder *folder)
+{
+    return folder->loop;
+}
+
+struct payloads *folder_spares(struct folder *folder)
+{
+    return &folder->spares;
+}
+
+struct link *folder_clients(struct folder *folder)
+{
+    return &folder->clients;
+}
