@@ -241,17 +241,28 @@ int recovery_examine(struct io *io, const char *path, struct journal_finding *fi
     return result;
 }
 
-static int set_aside_locked(struct target *target, char **kept, struct error *err)
+/* A journal has the permissions of its file, so they are known even if its header is damaged. */
+static uint32_t remembered_mode(struct target *target, const char *journal_path)
 {
     struct io *io = target_io(target);
-    struct file *file = target_file(target);
+    struct io_stat journal = {0};
     struct sidecar *sidecar = NULL;
-    if (sidecar_open(target, false, &sidecar, err) == 0 && file->path != NULL)
-        target_unprotect(target, (uint32_t)sidecar_header(sidecar)->mode);
+    struct error ignored = {0};
+    if (sidecar_open(target, false, &sidecar, &ignored) == 0)
+        journal.mode = (uint32_t)sidecar_header(sidecar)->mode;
+    else
+        (void)io->stat_path(io, journal_path, &journal);
     sidecar_free(sidecar);
-    error_clear(err);
+    error_clear(&ignored);
+    return journal.mode & 07777;
+}
 
-    struct file journal = {.io = io, .path = text_format("%s" JOURNAL_SUFFIX, target_path(target))};
+static int set_aside_locked(struct target *target, char **kept, struct error *err)
+{
+    struct file journal = {.io = target_io(target),
+                           .path = text_format("%s" JOURNAL_SUFFIX, target_path(target))};
+    if (target_file(target)->path != NULL)
+        target_unprotect(target, remembered_mode(target, journal.path));
     *kept = file_unused_path(&journal, "unapplied");
     int result = file_rename(&journal, *kept, false, err);
     /* J5: it must not come back beside a file that has changed since. */
