@@ -185,17 +185,19 @@ static int publish_with(struct committed *committed, char *block, bool keep_tail
         memcpy(block, page->bytes, BLOCK);
         next.version = superblock_version(block, next.superblock);
     }
+    /* J5: the superblock's block stays whole for now. A cut that reached the disk without the new
+     * superblock would leave part of the old one, which no witness knows. */
+    uint64_t length = MAX(committed->length, superblock_block(next.superblock).stop * BLOCK);
     if ((page != NULL && write_superblock(committed, block, JOURNAL_MARK, err) != 0) ||
-        apply_changes(committed, err) != 0 || (!keep_tail && trim(committed, err) != 0) ||
-        file_sync(file, err) != 0)
+        apply_changes(committed, err) != 0 ||
+        (!keep_tail && file_set_length(file, length, err) != 0) || file_sync(file, err) != 0)
         return -1;
     /* J5: the log is emptied under the mark. So a file without one has had no part of its log
      * applied, and any difference that recovery finds in it is somebody else's work. */
     if (sidecar_restart(committed->sidecar, &next, err) != 0 ||
         write_superblock(committed, block, (unsigned)next.version, err) != 0)
         return -1;
-    bool grew = superblock_block(next.superblock).stop * BLOCK > committed->length;
-    return grew && !keep_tail ? trim(committed, err) : 0;
+    return length > committed->length && !keep_tail ? trim(committed, err) : 0;
 }
 
 static int publish_unsynced(struct committed *committed, bool keep_tail, struct error *err)
