@@ -372,14 +372,14 @@ static int reserve_room(struct transaction *transaction, struct error *err)
 {
     const struct delta *delta = &transaction->delta;
     struct ranges needed = ranges_copy(&delta->spilled.blocks);
+    /* Only zeros can be a hole. So can an appended block, if it is part of a bridge. */
     vec_foreach (page, &delta->pages)
-        if (page->old_hash == 0) /* only zeros can be a hole */
+        if (page->old_hash == 0)
             ranges_add(&needed, (struct range){page->block, page->block + 1});
     /* The last block also shows that the file system takes a file of this length. */
     uint64_t end = divide_up(delta->length, BLOCK);
-    if (end > transaction->end)
+    if (end > transaction->end && !ranges_contain(&delta->appended.blocks, end - 1))
         ranges_add(&needed, (struct range){end - 1, end});
-    ranges_remove_all(&needed, &delta->appended.blocks);
     int result = 0;
     vec_foreach (range, &needed)
         if (result == 0)
