@@ -249,7 +249,9 @@ static int commit_new_file(struct journal *journal, bool last, struct error *err
     if (target_name_new(journal->target, err) != 0)
         return -1;
     begin_layers(journal, &baseline);
-    return last ? 0 : sidecar_begin_draft(journal->sidecar, err);
+    if (!last && sidecar_begin_draft(journal->sidecar, err) != 0)
+        return error_advise(err, "The commit itself is safe in the file");
+    return 0;
 }
 
 static bool changes_nothing(const struct journal *journal, const struct delta *delta)
@@ -261,17 +263,12 @@ static bool changes_nothing(const struct journal *journal, const struct delta *d
 
 static int make_durable(struct journal *journal, struct delta *delta, struct error *err)
 {
-    if (!changes_nothing(journal, delta)) {
-        if (sidecar_append(journal->sidecar, delta, err) != 0)
-            return -1;
-        committed_add(journal->committed, delta);
-        return 0;
-    }
-    if (sidecar_is_named(journal->sidecar))
-        return 0;
-    /* J1: the state that this commit vouches for may be one that nobody has synced. */
-    struct file *file = target_file(journal->target);
-    return file_sync(file, err) == 0 ? file_sync_folder(file, err) : -1;
+    if (changes_nothing(journal, delta))
+        return target_sync_baseline(journal->target, err);
+    if (sidecar_append(journal->sidecar, delta, err) != 0)
+        return -1;
+    committed_add(journal->committed, delta);
+    return 0;
 }
 
 static int commit(struct journal *journal, bool last, struct error *err)

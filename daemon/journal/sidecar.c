@@ -141,10 +141,9 @@ int sidecar_sync(struct sidecar *sidecar, struct error *err)
         return -1;
     if (sidecar->named)
         return 0;
-    /* J1: the baseline may be the work of a program that never synced it. */
-    if (file_sync(target_file(sidecar->target), err) != 0)
-        return -1;
-    if (file_rename(&sidecar->file, sidecar->path, false, err) != 0)
+    /* J1: a power cut must not leave the journal without the file that it builds on. */
+    if (target_sync_baseline(sidecar->target, err) != 0 ||
+        file_rename(&sidecar->file, sidecar->path, false, err) != 0)
         return -1;
     sidecar->named = true;
     if (file_sync_folder(&sidecar->file, err) != 0)

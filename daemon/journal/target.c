@@ -21,6 +21,7 @@ struct target {
     struct file held;  /* only for its locks: the file before it was reopened or replaced */
     int write_refusal; /* the negative errno of opening it for writing, or 0 */
     bool is_new;
+    bool baseline_is_durable;
 };
 
 int target_refuse(const struct target *target, const char *action, int result, struct error *err)
@@ -228,7 +229,19 @@ int target_name_new(struct target *target, struct error *err)
         return -1;
     target->is_new = false;
     file_close(&target->held);
-    return file_sync_folder(&target->file, err);
+    if (file_sync_folder(&target->file, err) != 0)
+        return -1;
+    target->baseline_is_durable = true;
+    return 0;
+}
+
+int target_sync_baseline(struct target *target, struct error *err)
+{
+    if (!target->baseline_is_durable &&
+        (file_sync(&target->file, err) != 0 || file_sync_folder(&target->file, err) != 0))
+        return -1;
+    target->baseline_is_durable = true;
+    return 0;
 }
 
 bool target_is_new(const struct target *target)

@@ -43,6 +43,9 @@ int target_begin_new(struct target *target, struct error *err);
 int target_name_new(struct target *target, struct error *err);
 bool target_is_new(const struct target *target);
 bool target_replaces(const struct target *target);
+/* J1: makes the file as it was found durable, and its name too. It may be the work of a program
+ * that synced neither. Only the first call costs anything. */
+int target_sync_baseline(struct target *target, struct error *err);
 
 /* A blocks_reader, whose source is a target. */
 int target_read(void *target, struct range blocks, char *bytes, struct error *err);
