@@ -196,6 +196,7 @@ librescue_la_SOURCES = \
 	rescue/contents.c rescue/contents.h \
 	rescue/guess.c rescue/guess.h \
 	rescue/inspection.c rescue/inspection.h \
+	rescue/journals.c rescue/journals.h \
 	rescue/plan.c rescue/plan.h \
 	rescue/report.c rescue/report.h \
 	rescue/rescue.c rescue/rescue.h \
@@ -275,6 +276,7 @@ h5writerctl_SOURCES = \
 	client/ctl/help.c \
 	client/ctl/import.c \
 	client/ctl/invocation.c client/ctl/invocation.h \
+	client/ctl/journaled.c client/ctl/journaled.h \
 	client/ctl/listing.c client/ctl/listing.h \
 	client/ctl/longdouble.c client/ctl/longdouble.h \
 	client/ctl/main.c \

@@ -34,6 +34,15 @@ void report_hopeless(json_t *report, const char *format, ...)
     json_array_append_new(json_object_get(report, "beyond_repair"), line);
 }
 
+void report_put_first(json_t *report, json_t *earlier)
+{
+    const char *key = NULL;
+    json_t *sentences = NULL;
+    json_object_foreach (earlier, key, sentences)
+        for (size_t i = 0; i < json_array_size(sentences); i++)
+            json_array_insert(json_object_get(report, key), i, json_array_get(sentences, i));
+}
+
 static void set_for_dataset(json_t *report, const char *key, const char *dataset, json_t *value)
 {
     json_t *name = text_json(dataset);

@@ -23,6 +23,8 @@ json_t *report_new(void);
 void report_add(json_t *report, const char *key, const char *format, ...) PRINTF_LIKE(3, 4);
 /* Adds it to both "problems" and "beyond_repair". */
 void report_hopeless(json_t *report, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Puts the sentences of an earlier step before those of the report. */
+void report_put_first(json_t *report, json_t *earlier);
 /* Sets a dataset's entry of the object `key`, unless `rows` is empty. */
 void report_rows(json_t *report, const char *key, const char *dataset, const struct ranges *rows);
 void report_dataset(json_t *report, const char *dataset, uint64_t rows, uint64_t intact);

@@ -4,6 +4,8 @@
 #include "base/path.h"
 #include "daemon/adopt/adopt.h"
 #include "daemon/h5/marks.h"
+#include "daemon/journal/recovery.h"
+#include "rescue/journals.h"
 #include "rescue/report.h"
 #include "rescue/stores.h"
 #include "rescue/undo.h"
@@ -117,7 +119,12 @@ int rescue_doctor(const char *path, const struct rescue_options *options, json_t
         return -1;
     int result = 0;
     char *writer = writers_find(fd);
-    if (stores_include(path)) {
+    if (writer == NULL && recovery_finds_sidecar(io_system(), path, JOURNAL_SUFFIX)) {
+        *report = report_new();
+        result = journals_doctor(path, *report, err);
+        if (result != 0)
+            json_decref(*report);
+    } else if (stores_include(path)) {
         *report = report_new();
         stores_doctor(path, options, writer, *report);
     } else if (writer != NULL) {
@@ -176,8 +183,8 @@ static int mend(const char *path, int fd, int denial, const struct rescue_option
     return 0;
 }
 
-int rescue_repair(const char *path, const struct rescue_options *options, json_t **report,
-                  struct error *err)
+static int repair_contents(const char *path, const struct rescue_options *options, json_t **report,
+                           struct error *err)
 {
     if (stores_include(path))
         return stores_repair(path, options, report, err);
@@ -199,6 +206,21 @@ int rescue_repair(const char *path, const struct rescue_options *options, json_t
     *report = result == 0 ? json_incref(plan.report) : NULL;
     plan_free(&plan);
     close(fd);
+    return result;
+}
+
+int rescue_repair(const char *path, const struct rescue_options *options, json_t **report,
+                  struct error *err)
+{
+    json_t *of_journal = report_new();
+    int result = 0;
+    if (recovery_finds_sidecar(io_system(), path, JOURNAL_SUFFIX))
+        result = journals_repair(path, of_journal, err);
+    if (result == 0)
+        result = repair_contents(path, options, report, err);
+    if (result == 0)
+        report_put_first(*report, of_journal);
+    json_decref(of_journal);
     return result;
 }
 

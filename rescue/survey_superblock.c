@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "daemon/format/object.h"
 #include "daemon/format/zeros.h"
+#include "daemon/journal/options.h"
 #include "rescue/report.h"
 
 static const struct {
@@ -90,9 +91,28 @@ static void report_flaws(const struct draft *draft, const struct superblock *sup
     }
 }
 
+/* Takes the journal's mark off a file whose journal is gone. */
+static enum superblock_state read_without_mark(struct draft *draft, struct superblock *superblock,
+                                               json_t *report)
+{
+    enum superblock_state state = superblock_read(draft, superblock);
+    if (state != SUPERBLOCK_GARBLED || superblock->version != JOURNAL_MARK)
+        return state;
+    report_add(report, "problems",
+               "Its superblock has the version 127, with which h5writerd keeps readers out while "
+               "it copies a commit into place. That was cut off, and no journal can finish it.");
+    report_hopeless(
+        report, "What its last commits changed may be old in some places and new in others, "
+                "and nothing tells which. If you have its .journal file, put that back instead. "
+                "Otherwise write again what was written last.");
+    report_add(report, "fixes", "Give the superblock its version back.");
+    superblock_put_version(draft, superblock_infer_version(draft));
+    return superblock_read(draft, superblock);
+}
+
 bool survey_superblock(struct draft *draft, struct superblock *superblock, json_t *report)
 {
-    switch (superblock_read(draft, superblock)) {
+    switch (read_without_mark(draft, superblock, report)) {
     case SUPERBLOCK_ABSENT:
         report_no_signature(draft, report);
         return false;

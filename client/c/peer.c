@@ -70,6 +70,8 @@ struct peer *peer_new(const struct peer_options *options, struct error *err)
                                              PROTOCOL_VERSION, "client", token_nonce().text, 16,
                                              "name", producer_name(options->name), "observer",
                                              options->observer)};
+    if (options->files)
+        json_object_set_new(peer->hello, "files", json_true());
     if (locate(peer, options, err) == 0)
         return peer;
     peer_free(peer);
@@ -170,7 +172,8 @@ static int greet(struct peer *peer, struct channel *channel, struct error *err)
     json_t *welcome = NULL;
     int result = peer->token != NULL ? authenticate(peer, channel, &welcome, err)
                                      : exchange(channel, peer->hello, &welcome, err);
-    if (result == 0 && !json_is_string(json_object_get(welcome, "store_id")))
+    const char *served = json_object_get(peer->hello, "files") != NULL ? "root" : "store_id";
+    if (result == 0 && !json_is_string(json_object_get(welcome, served)))
         result = error_set(err, ERROR_PROTOCOL, "the peer's greeting names no store");
     if (result != 0) {
         json_decref(welcome);

@@ -12,6 +12,7 @@ struct peer_options {
     const char *cafile;
     const char *name;
     bool observer;
+    bool files; /* the daemon serves a folder, and not a store */
     double timeout;
 };
 

@@ -1,4 +1,5 @@
 #include "base/ranges.h"
+#include "client/ctl/journaled.h"
 #include "client/ctl/output.h"
 #include "client/ctl/reply.h"
 #include "client/ctl/session.h"
@@ -45,10 +46,23 @@ static void print_next(const json_t *status)
         output_line("complete");
 }
 
+static int recover(const struct invocation *call, struct error *err)
+{
+    char *target = NULL;
+    if (session_target(call, &target, err) != 0)
+        return -1;
+    bool done = false;
+    int result = journaled_resume(call, target, &done, err);
+    free(target);
+    if (result != 0 || done)
+        return result;
+    return session_run(call, json_pack("{ss}", "op", "flush"), print_next, err);
+}
+
 static int run(const struct invocation *call, struct error *err)
 {
     if (!option_given(call, "from"))
-        return session_run(call, json_pack("{ss}", "op", "flush"), print_next, err);
+        return recover(call, err);
     uint64_t from = 0;
     json_t *status = NULL;
     if (option_number(call, "from", &from, err) != 0 ||
@@ -66,7 +80,8 @@ const struct command resume_command = {
     .name = "resume",
     .summary = "Recover if need be, and print the chunk to go on from",
     .details = "Standard output is only that number, or the word complete. The explanation goes to "
-               "standard error. Without --from, nothing is discarded.",
+               "standard error. Without --from, nothing is discarded.\n\nFor a file that h5py "
+               "wrote through h5writerd, it finishes the journal, and has no number to print.",
     .options =
         (const struct command_option[]){
             {"from", "N",

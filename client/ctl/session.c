@@ -127,7 +127,8 @@ static int connect_to(const struct invocation *call, const char *target, enum se
     static const enum launch_mode launch_modes[] = {[SESSION_RUNNING] = LAUNCH_NEVER,
                                                     [SESSION_START] = LAUNCH_EXISTING,
                                                     [SESSION_CREATE] = LAUNCH_CREATE,
-                                                    [SESSION_QUIET] = LAUNCH_NEVER};
+                                                    [SESSION_QUIET] = LAUNCH_NEVER,
+                                                    [SESSION_FOLDER] = LAUNCH_NEVER};
     const char *token_file = option_text(call, "token-file");
     char *token = NULL;
     uint64_t timeout = 600;
@@ -140,6 +141,7 @@ static int connect_to(const struct invocation *call, const char *target, enum se
                                    .cafile = option_text(call, "cafile"),
                                    .name = "h5writerctl",
                                    .observer = mode != SESSION_CREATE,
+                                   .files = mode == SESSION_FOLDER,
                                    .timeout = (double)MAX(timeout, 1)};
     h5writer_options callbacks = {.on_notice = mode != SESSION_QUIET ? print_notice : NULL};
     int result = client_open(&options, &callbacks, client, err);

@@ -12,6 +12,7 @@ enum session_mode {
     SESSION_START,   /* start a private daemon, if the store exists */
     SESSION_CREATE,  /* start a private daemon, which may create the store; and be a producer */
     SESSION_QUIET,   /* as SESSION_RUNNING, but print no notices */
+    SESSION_FOLDER,  /* as SESSION_RUNNING, for a daemon that serves a folder */
 };
 
 /* The options of the commands that use a daemon. Ended by {0}. */

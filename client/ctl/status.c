@@ -1,4 +1,5 @@
 #include "base/text.h"
+#include "client/ctl/journaled.h"
 #include "client/ctl/listing.h"
 #include "client/ctl/output.h"
 #include "client/ctl/reply.h"
@@ -81,12 +82,25 @@ static void print_status(const json_t *status, bool served)
                     output_plural(undo));
 }
 
-static int run(const struct invocation *call, struct error *err)
+/* A daemon that serves a folder turns away a greeting for a store. */
+static int try_as_folder(const struct invocation *call, const char *target, struct error *err)
+{
+    struct error ignored = {0};
+    if (err->code == ERROR_UNSUPPORTED && address_has_scheme(target) &&
+        journaled_show_folder(call, target, &ignored) == 0) {
+        error_clear(err);
+        return 0;
+    }
+    error_clear(&ignored);
+    return -1;
+}
+
+static int show_store(const struct invocation *call, const char *target, struct error *err)
 {
     h5writer *client = NULL;
     json_t *status = NULL;
-    if (session_open(call, NULL, SESSION_START, &client, err) != 0)
-        return -1;
+    if (session_open(call, target, SESSION_START, &client, err) != 0)
+        return try_as_folder(call, target, err);
     int result = client_call(client, json_pack("{ss}", "op", "status"), &status, err);
     bool served = !peer_was_launched(client_peer(client));
     if (served)
@@ -103,10 +117,24 @@ static int run(const struct invocation *call, struct error *err)
     return result;
 }
 
+static int run(const struct invocation *call, struct error *err)
+{
+    char *target = NULL;
+    if (session_target(call, &target, err) != 0)
+        return -1;
+    bool shown = false;
+    int result = journaled_show_file(call, target, &shown, err);
+    if (result == 0 && !shown)
+        result = show_store(call, target, err);
+    free(target);
+    return result;
+}
+
 const struct command status_command = {
     .name = "status",
     .summary = "Show what is committed and what is missing",
-    .details = "The exit status is 0 whether or not the run is complete.",
+    .details = "The exit status is 0 whether or not the run is complete. For a file that h5py is "
+               "writing through h5writerd, it shows the writer and its last commit.",
     .uses_daemon = true,
     .run = run,
 };

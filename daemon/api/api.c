@@ -50,13 +50,10 @@ static char *resolved_path(const struct store_options *options)
 static int finish_journal(const struct store_options *options, const char *path, struct error *err)
 {
     struct io *io = options->io;
-    struct io_stat found;
-    char *journal = text_format("%s" JOURNAL_SUFFIX, path);
-    bool has_journal = io->stat_path(io, journal, &found) == 0;
-    free(journal);
-    bool starts_afresh =
-        io->stat_path(io, path, &found) == 0 ? options->overwrite : options->create;
-    return has_journal ? recovery_clear(io, path, starts_afresh, err) : 0;
+    if (!recovery_finds_sidecar(io, path, JOURNAL_SUFFIX))
+        return 0;
+    bool exists = io->stat_path(io, path, &(struct io_stat){0}) == 0;
+    return recovery_clear(io, path, exists ? options->overwrite : options->create, err);
 }
 
 int api_open(const struct store_options *options, adoption_check *would_adopt, struct store **store,

@@ -64,8 +64,8 @@ json_t *file_session_describe(const struct file_session *session)
 {
     if (session->journal == NULL)
         return NULL;
-    return json_pack("{so ss sI}", "path", text_json(session->path), "mode",
-                     mode_names[session->mode], "length",
+    return json_pack("{so sb sI}", "path", text_json(session->path), "readonly",
+                     session->mode == JOURNAL_READ, "length",
                      (json_int_t)journal_length(session->journal));
 }
 

@@ -37,7 +37,7 @@ struct file_status {
 struct file_session *file_session_new(const struct root *root);
 void file_session_free(struct file_session *session);
 struct file_status file_session_status(const struct file_session *session);
-/* The open file's `path`, `mode` and `length`, or NULL. The caller releases it. */
+/* The open file's `path`, `readonly` and `length`, or NULL. The caller releases it. */
 json_t *file_session_describe(const struct file_session *session);
 
 /* Fills in the result. Once the session has failed, it does nothing. */

@@ -6,6 +6,8 @@
 #define SIGNATURE "\x89HDF\r\n\x1a\n"
 #define SIGNATURE_SIZE 8
 #define LARGEST_SIZE 100
+#define OLD_ADDRESS_SIZE_AT 13
+#define OLD_BASE_AT 24
 #define DEFAULT_NODE_CAPACITY 64
 #define STRATEGY_PAGED 1
 
@@ -16,7 +18,8 @@ static bool find_signature(struct draft *draft)
         char bytes[SIGNATURE_SIZE];
         draft_read(draft, at, bytes, sizeof bytes);
         if (memcmp(bytes, SIGNATURE, sizeof bytes) == 0) {
-            draft_set_base(draft, at);
+            if (at > 0) /* a second search starts from the base that the first found */
+                draft_set_base(draft, at);
             return true;
         }
     }
@@ -127,6 +130,26 @@ enum superblock_state superblock_read(struct draft *draft, struct superblock *su
         (superblock->end >= ADDRESS_LIMIT || superblock->node_capacity == 0))
         return SUPERBLOCK_GARBLED;
     return state;
+}
+
+unsigned superblock_infer_version(struct draft *draft)
+{
+    unsigned char bytes[LARGEST_SIZE];
+    draft_read(draft, 0, bytes, sizeof bytes);
+    /* After its version, a new superblock has the size of an address, and an old one has 0. */
+    size_t address_size = bytes[SIGNATURE_SIZE + 1];
+    if (address_size > 0) {
+        bytes[SIGNATURE_SIZE] = 2;
+        return checksum_follows(bytes, SIGNATURE_SIZE + 4 + 4 * MIN(address_size, 8)) ? 2 : 3;
+    }
+    /* The base address is followed by one that is always undefined. Version 1 has both later. */
+    address_size = MIN(bytes[OLD_ADDRESS_SIZE_AT], 8);
+    return bytes[OLD_BASE_AT + address_size] == 0xff ? 0 : 1;
+}
+
+void superblock_put_version(struct draft *draft, unsigned version)
+{
+    draft_set_number(draft, SIGNATURE_SIZE, version, 1);
 }
 
 void superblock_mark_closed(struct draft *draft, const struct superblock *superblock)

@@ -36,6 +36,10 @@ struct superblock {
 
 /* Finds and reads it, and gives `draft` its base and the sizes of its fields. */
 enum superblock_state superblock_read(struct draft *draft, struct superblock *superblock);
+/* For a superblock that was found garbled: the version that its other fields have. */
+unsigned superblock_infer_version(struct draft *draft);
+/* Changes the version in the draft, so that superblock_read is worth another try. */
+void superblock_put_version(struct draft *draft, unsigned version);
 /* Whether libhdf5 refuses the file for its flags. */
 static inline bool superblock_flags_block(const struct superblock *superblock)
 {

@@ -295,3 +295,15 @@ int recovery_clear(struct io *io, const char *path, bool starts_afresh, struct e
     free(kept);
     return result;
 }
+
+bool recovery_finds_sidecar(struct io *io, const char *path, const char *suffix)
+{
+    char *resolved = NULL;
+    if (io->resolve(io, path, &resolved) != 0)
+        return false;
+    char *sidecar = text_format("%s%s", resolved, suffix);
+    bool found = io->stat_path(io, sidecar, &(struct io_stat){0}) == 0;
+    free(sidecar);
+    free(resolved);
+    return found;
+}

@@ -21,6 +21,9 @@ struct journal_finding {
     uint32_t mode;       /* the file's own permissions, or 0 if the journal does not tell */
 };
 
+/* Whether FILE + suffix exists, where FILE is the one to which the path leads. It takes no lock. */
+bool recovery_finds_sidecar(struct io *io, const char *path, const char *suffix);
+
 /* These two fail with ERROR_CORRUPT, and change nothing, unless the condition is absent or sound.
  * The error then says what is lost and what to do. After any other error the finding is void:
  * ERROR_BUSY means that the file is open through us. The first only looks. */

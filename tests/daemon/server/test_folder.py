@@ -169,7 +169,7 @@ def test_a_name_may_be_any_bytes(wire, root):
     wire.open(name, "w")
     wire.commit(ONE)
     [listed] = wire.call("file_list")["files"]
-    assert (listed["commits"], listed["length"], listed["mode"]) == (1, len(ONE), "w")
+    assert (listed["commits"], listed["length"], listed["readonly"]) == (1, len(ONE), False)
     assert listed["writer"].startswith("raw ")
     assert (root / name).read_bytes() == ONE
 

@@ -1,0 +1,213 @@
+#include "client/ctl/journaled.h"
+
+#include "base/os/os.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "client/ctl/output.h"
+#include "client/ctl/reply.h"
+#include "client/ctl/session.h"
+#include "daemon/journal/recovery.h"
+#include "proto/owner.h"
+#include "rescue/stores.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+static bool has_sidecar(const char *path, const char *suffix)
+{
+    return recovery_finds_sidecar(io_system(), path, suffix);
+}
+
+static bool has_any_sidecar(const char *path)
+{
+    return has_sidecar(path, JOURNAL_SUFFIX) || has_sidecar(path, JOURNAL_DRAFT_SUFFIX) ||
+           has_sidecar(path, JOURNAL_NEW_FILE_SUFFIX);
+}
+
+/* The pid of the daemon that has locked the file, or the new one beside it, or 0. */
+static pid_t find_daemon(const char *resolved)
+{
+    const char *suffixes[] = {"", JOURNAL_NEW_FILE_SUFFIX};
+    pid_t holder = 0;
+    for (size_t i = 0; i < COUNT_OF(suffixes) && holder == 0; i++) {
+        char *path = text_format("%s%s", resolved, suffixes[i]);
+        int fd = path_open(path, O_RDONLY);
+        if (fd >= 0) {
+            holder = os_range_lock_holder(fd);
+            close(fd);
+        }
+        free(path);
+    }
+    return holder;
+}
+
+static int list_files(const struct invocation *call, const char *address, json_t **list,
+                      struct error *err)
+{
+    h5writer *client = NULL;
+    if (session_open(call, address, SESSION_FOLDER, &client, err) != 0)
+        return -1;
+    int result = client_call(client, json_pack("{ss}", "op", "file_list"), list, err);
+    client_free(client);
+    return result;
+}
+
+/* What the daemon says of the file, or NULL if it is another user's, or has closed it by now. */
+static json_t *ask_daemon(const struct invocation *call, pid_t pid, const json_t *path)
+{
+    struct error ignored = {0};
+    struct runtime_entry entry;
+    json_t *list = NULL;
+    if (runtime_locate_folder(NULL, pid, &entry, &ignored) == 0) {
+        char *address = address_format(&(struct address){ADDRESS_UNIX, entry.socket, 0});
+        (void)list_files(call, address, &list, &ignored);
+        free(address);
+        runtime_entry_clear(&entry);
+    }
+    json_t *found = NULL;
+    json_t *files = json_object_get(list, "files");
+    for (size_t i = 0; i < json_array_size(files) && found == NULL; i++)
+        if (json_equal(json_object_get(json_array_get(files, i), "path"), path))
+            found = json_incref(json_array_get(files, i));
+    json_decref(list);
+    error_clear(&ignored);
+    return found;
+}
+
+static const char *text_of(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
+}
+
+static void print_open_file(const json_t *file)
+{
+    if (text_of(file, "writer") == NULL) {
+        output_line("%s   written through the daemon with pid %" PRIu64 ", which is out of reach",
+                    text_of(file, "path"), reply_count(file, "pid"));
+        return;
+    }
+    bool reads = json_is_true(json_object_get(file, "readonly"));
+    output_line("%s   %s   %s by %s", text_of(file, "path"),
+                text_size(reply_count(file, "length")).text, reads ? "read" : "written",
+                text_of(file, "writer"));
+    uint64_t commits = reply_count(file, "commits");
+    double idle = json_number_value(json_object_get(file, "idle_seconds"));
+    if (commits > 0)
+        output_line("%" PRIu64 " commit%s since it was opened; the last was %.0f s ago", commits,
+                    output_plural(commits), idle);
+    else if (!reads)
+        output_line("no commit since it was opened %.0f s ago", idle);
+}
+
+static void show_open_file(const struct invocation *call, const char *resolved, pid_t pid)
+{
+    json_t *status = json_pack("{so si sn}", "path", text_json(resolved), "pid", pid, "writer");
+    json_t *told = ask_daemon(call, pid, json_object_get(status, "path"));
+    if (told != NULL)
+        json_object_update(status, told);
+    output_result(status, call->json, print_open_file);
+    json_decref(told);
+    json_decref(status);
+}
+
+static void print_left_journal(const json_t *status)
+{
+    uint64_t commits = reply_count(status, "unpublished");
+    char *word = text_shell_word(text_of(status, "path"));
+    output_line("%s   its writer was cut off", text_of(status, "path"));
+    if (json_is_true(json_object_get(status, "marked")))
+        output_line("a commit is half copied into place, so other programs refuse the file");
+    else
+        output_line("%" PRIu64 " commit%s durable but not yet shown to readers", commits,
+                    commits == 1 ? " is" : "s are");
+    output_line("To finish its journal, run: h5writerctl resume --store %s", word);
+    free(word);
+}
+
+static int show_left_journal(const struct invocation *call, const char *resolved, struct error *err)
+{
+    struct journal_finding finding;
+    if (recovery_examine(io_system(), resolved, &finding, err) != 0)
+        return -1;
+    json_t *status =
+        json_pack("{so sn sn sI sb}", "path", text_json(resolved), "pid", "writer", "unpublished",
+                  (json_int_t)finding.commits, "marked", finding.marked);
+    output_result(status, call->json, print_left_journal);
+    json_decref(status);
+    return 0;
+}
+
+int journaled_show_file(const struct invocation *call, const char *target, bool *shown,
+                        struct error *err)
+{
+    *shown = false;
+    char *resolved = address_has_scheme(target) ? NULL : path_resolve(target);
+    int result = 0;
+    if (resolved != NULL && has_any_sidecar(resolved) && !owner_is_alive(resolved)) {
+        pid_t pid = find_daemon(resolved);
+        *shown = pid > 0 || has_sidecar(resolved, JOURNAL_SUFFIX);
+        if (pid > 0)
+            show_open_file(call, resolved, pid);
+        else if (*shown)
+            result = show_left_journal(call, resolved, err);
+    }
+    free(resolved);
+    return result;
+}
+
+static void print_folder(const json_t *list)
+{
+    const json_t *files = json_object_get(list, "files");
+    output_line("%s   %zu open file%s   served by pid %" PRIu64, text_of(list, "root"),
+                json_array_size(files), output_plural(json_array_size(files)),
+                reply_count(list, "pid"));
+    for (size_t i = 0; i < json_array_size(files); i++)
+        print_open_file(json_array_get(files, i));
+}
+
+int journaled_show_folder(const struct invocation *call, const char *address, struct error *err)
+{
+    json_t *list = NULL;
+    if (list_files(call, address, &list, err) != 0)
+        return -1;
+    output_result(list, call->json, print_folder);
+    json_decref(list);
+    return 0;
+}
+
+/* A file with the mark and no journal must not be sent on to `adopt`, as a foreign file is. */
+static int refuse_lost_journal(const char *path, struct error *err)
+{
+    struct journal_finding finding;
+    if (recovery_examine(io_system(), path, &finding, err) != 0 && err->code == ERROR_CORRUPT)
+        return -1;
+    error_clear(err);
+    return 0;
+}
+
+int journaled_resume(const struct invocation *call, const char *target, bool *done,
+                     struct error *err)
+{
+    *done = false;
+    /* The start of a store finishes its journal. */
+    if (address_has_scheme(target) || stores_include(target))
+        return 0;
+    if (!has_any_sidecar(target))
+        return refuse_lost_journal(target, err);
+    struct journal_finding finding;
+    if (recovery_finish(io_system(), target, &finding, err) != 0)
+        return -1;
+    *done = access(target, F_OK) == 0;
+    if (!*done)
+        return 0;
+    output_note("%s is whole, and shows its last commit. Its journal held %" PRIu64 " commit%s.",
+                target, finding.commits, output_plural(finding.commits));
+    if (call->json) {
+        json_t *result = json_pack("{so sI}", "path", text_json(target), "recovered",
+                                   (json_int_t)finding.commits);
+        output_json(result);
+        json_decref(result);
+    }
+    return 0;
+}
