@@ -68,10 +68,14 @@ static void call_free(struct file_client *client, struct file_call *call)
     free(call);
 }
 
-static struct file_call *take_call(struct link *calls)
+static void free_calls(struct file_client *client, struct link *calls)
 {
-    struct link *first = list_take_first(calls);
-    return first != NULL ? MEMBER_OF(first, struct file_call, link) : NULL;
+    for (struct link *link = calls->next; link != calls;) {
+        struct file_call *call = MEMBER_OF(link, struct file_call, link);
+        link = link->next;
+        call_free(client, call);
+    }
+    list_init(calls);
 }
 
 /* Batches */
@@ -115,10 +119,9 @@ static void end_batch(uv_work_t *work, int status)
     client->status = file_session_status(client->session);
     json_decref(client->description);
     client->description = file_session_describe(client->session);
-    for (struct file_call *call; (call = take_call(&client->batch)) != NULL;) {
-        answer(client, call);
-        call_free(client, call);
-    }
+    for (struct link *link = client->batch.next; link != &client->batch; link = link->next)
+        answer(client, MEMBER_OF(link, struct file_call, link));
+    free_calls(client, &client->batch);
     if (client->batch_error.code != ERROR_NONE)
         connection_fail(client->connection, 0, &client->batch_error);
     connection_renew_silence(client->connection);
@@ -280,8 +283,7 @@ static void end(void *self)
 {
     struct file_client *client = self;
     client->ended = true;
-    for (struct file_call *call; (call = take_call(&client->queue)) != NULL;)
-        call_free(client, call);
+    free_calls(client, &client->queue);
 }
 
 static void free_client(void *self)
