@@ -104,7 +104,7 @@ void committed_add(struct committed *committed, struct delta *delta)
 {
     assert(!committed_is_heavy(committed) && delta->cut <= committed_end(committed));
     committed->zeroed = (struct range){delta->cut, committed_end(committed)};
-    committed->spilled = ranges_copy(&delta->spilled.blocks);
+    ranges_add_all(&committed->spilled, &delta->spilled.blocks);
     committed->length = delta->length;
     pages_remove(&committed->pages, committed->zeroed);
     vec_foreach (range, &committed->spilled)
