@@ -73,8 +73,11 @@ static int open_existing(struct journal *journal, struct error *err)
     if (baseline.length > JOURNAL_LENGTH_LIMIT)
         return refuse_as_h5py_does(journal, EFBIG, err);
     begin_layers(journal, &baseline);
+    if (!journal->writable)
+        return 0;
+    target_remove_drafts(journal->target);
     /* Now, so that a folder that takes no journal fails the open and not a flush hours later. */
-    return journal->writable ? sidecar_begin_draft(journal->sidecar, err) : 0;
+    return sidecar_begin_draft(journal->sidecar, err);
 }
 
 static int open_locked(struct journal *journal, enum journal_mode mode, struct error *err)
@@ -85,14 +88,13 @@ static int open_locked(struct journal *journal, enum journal_mode mode, struct e
         return refuse_as_h5py_does(journal, EEXIST, err);
     if (!exists && (mode == JOURNAL_READ || mode == JOURNAL_UPDATE))
         return refuse_as_h5py_does(journal, ENOENT, err);
-    if (exists && journal->writable) {
-        if (target_check_writable(journal->target, err) != 0)
-            return -1;
-        target_remove_drafts(journal->target);
-    }
+    if (exists && journal->writable && target_check_writable(journal->target, err) != 0)
+        return -1;
     /* libhdf5 too takes an empty file as one to be created. */
     if (exists && mode != JOURNAL_REPLACE && (file->opened.size > 0 || !journal->writable))
         return open_existing(journal, err);
+    if (exists)
+        target_remove_drafts(journal->target);
     if (target_begin_new(journal->target, err) != 0)
         return -1;
     begin_layers(journal, NULL);
