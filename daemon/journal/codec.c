@@ -85,6 +85,7 @@ static bool header_makes_sense(const struct sidecar_header *header)
 {
     const struct baseline *baseline = &header->baseline;
     return baseline->length <= JOURNAL_LENGTH_LIMIT && baseline->superblock < baseline->length &&
+           baseline->length - baseline->superblock >= SUPERBLOCK_PREFIX &&
            baseline->superblock % SUPERBLOCK_SECTOR == 0 && baseline->version < JOURNAL_MARK &&
            header->mode <= 07777 && header->log > 0 && header->log <= LONGEST_LOG &&
            header->window > 0 && header->window <= LONGEST_LOG;

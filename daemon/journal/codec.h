@@ -7,6 +7,8 @@
 
 /* A superblock starts at a multiple of this, and a disk writes that much whole or not at all. */
 #define SUPERBLOCK_SECTOR UINT64_C(512)
+/* Its signature and its version, which are all of it that the engine understands. */
+#define SUPERBLOCK_PREFIX 9
 
 /* The state of the HDF5 file to which the first commit of a log applies. */
 struct baseline {

@@ -45,12 +45,14 @@ static int refuse_outdated(const struct replay *replay, struct error *err)
     const char *path = target_path(replay->target);
     bool exists = target_file(replay->target)->path != NULL;
     uint64_t commits = replay->finding->commits;
+    char *lost =
+        commits > 1 ? text_format("last %" PRIu64 " commits", commits) : text_format("last commit");
     error_format(err, ERROR_CORRUPT,
-                 "%s was %s after its writer was cut off, so the last %" PRIu64
-                 " commit%s in %s" JOURNAL_SUFFIX
+                 "%s was %s after its writer was cut off, so the %s in %s" JOURNAL_SUFFIX
                  " cannot be applied. If you have the file as that writer left it, put it back",
-                 path, exists ? "changed or replaced by another program" : "moved or deleted",
-                 commits, commits == 1 ? "" : "s", path);
+                 path, exists ? "changed or replaced by another program" : "moved or deleted", lost,
+                 path);
+    free(lost);
     return exists ? advise_repair(path, "keeps the file as it is, and sets the journal aside", err)
                   : -1;
 }
@@ -88,7 +90,7 @@ static bool is_publishable(const struct replay *replay, const struct delta *delt
     uint64_t offset = sidecar_header(replay->sidecar)->baseline.superblock;
     uint64_t block = superblock_block(offset).start;
     const struct page *page = pages_find(&delta->pages, block);
-    if (committed_is_heavy(replay->committed) || delta->length <= offset)
+    if (committed_is_heavy(replay->committed) || delta->length < offset + SUPERBLOCK_PREFIX)
         return false;
     return page != NULL ? superblock_is_plain(page->bytes, offset, delta->length)
                         : delta->cut > block && !ranges_contain(&delta->spilled.blocks, block);

@@ -267,6 +267,12 @@ static int read_entry(struct sidecar *sidecar, struct entry_head *head, char **e
     return result;
 }
 
+/* Bytes past the end of a file read as zeros, so an entry could name any amount of them. */
+static bool holds_spill(const struct sidecar *sidecar, const struct delta *delta)
+{
+    return ranges_size(&delta->spilled.blocks) <= sidecar->file.opened.size / BLOCK;
+}
+
 int sidecar_next(struct sidecar *sidecar, uint64_t old_length, struct delta *delta,
                  struct error *err)
 {
@@ -279,7 +285,7 @@ int sidecar_next(struct sidecar *sidecar, uint64_t old_length, struct delta *del
     sidecar_release_spill(sidecar);
     bool sensible = codec_decode_entry(entry, old_length, delta, &sidecar->windows);
     free(entry);
-    if (!sensible) {
+    if (!sensible || !holds_spill(sidecar, delta)) {
         delta_free(delta);
         return refuse_entry(sidecar, err);
     }
