@@ -357,6 +357,7 @@ TESTS = \
 	tests/daemon/catalog/test_record \
 	tests/daemon/h5/test_header \
 	tests/daemon/journal/test_crash \
+	tests/daemon/journal/test_journal \
 	tests/daemon/store/test_crash \
 	tests/daemon/store/test_manifest_damage \
 	tests/daemon/store/test_publisher \
@@ -394,7 +395,7 @@ tests_daemon_store_test_crash_LDADD = libsim.la $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_daemon_store_test_crash_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=schema_plan
 tests_daemon_store_test_crash_SOURCES = tests/daemon/store/test_crash.c \
 	tests/sim/tiling.c $(SIM_TRACE)
-tests_daemon_journal_test_crash_LDADD = libsim.la libjournal.la $(STORE_LIBS) $(CMOCKA_LIBS)
+tests_daemon_journal_test_crash_LDADD = libsim.la $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_daemon_journal_test_crash_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=codec_encode_entry
 tests_daemon_journal_test_crash_SOURCES = tests/daemon/journal/test_crash.c \
 	tests/daemon/journal/census.c tests/daemon/journal/census.h \
@@ -404,6 +405,9 @@ tests_daemon_journal_test_crash_SOURCES = tests/daemon/journal/test_crash.c \
 	tests/daemon/journal/promise.c tests/daemon/journal/promise.h \
 	tests/daemon/journal/tamper.c tests/daemon/journal/tamper.h \
 	tests/daemon/journal/writer.c tests/daemon/journal/writer.h $(SIM_TRACE)
+tests_daemon_journal_test_journal_LDADD = libsim.la $(STORE_LIBS) $(CMOCKA_LIBS)
+tests_daemon_journal_test_journal_SOURCES = tests/daemon/journal/test_journal.c \
+	tests/daemon/journal/image.c tests/daemon/journal/image.h
 tests_client_c_test_dial_LDADD = libclient.la $(PROTO_LIBS) $(CMOCKA_LIBS)
 tests_daemon_h5_test_header_LDADD = libh5.la libformat.la libcatalog.la libworkers.la \
 	$(PROTO_LIBS) $(CMOCKA_LIBS)

@@ -140,8 +140,7 @@ static void judge(const struct victim *victim, struct disk *disk, bool killed)
         if (finding.condition == JOURNAL_SOUND && !promise->unsynced &&
             dice_one_in(&crashes->dice, 2)) {
             struct image recovered = image_of(disk, DISK_STORE);
-            tamper(&(struct tampering){&crashes->dice, promise, copy, &finding, &recovered,
-                                       .lost_nothing = killed && !victim->recovering});
+            tamper(&(struct tampering){&crashes->dice, promise, copy, &finding, &recovered});
             image_free(&recovered);
         }
         disk_free(copy);

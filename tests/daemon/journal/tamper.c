@@ -237,6 +237,12 @@ static void damage_journal(const struct tampering *tampering)
     struct error err = {0};
     if (codec_decode_header(journal.bytes, &header, &err) != 0)
         trace_fail("a sound journal has no header: %s", err.message);
+    /* A limit that docs/durability.md states: the count in the header is not synced, and without it
+     * a damaged last entry passes for a torn one even under the mark. */
+    if (tampering->finding->marked && header.known_count < tampering->finding->commits) {
+        image_free(&journal);
+        return;
+    }
     uint64_t at = pick_journal_byte(tampering, &journal);
     bool cuts = dice_one_in(tampering->dice, 6);
     if (cuts)
@@ -264,7 +270,7 @@ void tamper(const struct tampering *tampering)
     struct image file = image_of(tampering->disk, DISK_STORE);
     bool marked = tampering->finding->marked;
     unsigned choice = dice_below(tampering->dice, 10);
-    if (choice < 5 && tampering->lost_nothing)
+    if (choice < 3)
         damage_journal(tampering);
     else if (choice < 5 && !marked)
         change_needed_byte(tampering, &file);

@@ -12,7 +12,6 @@ struct tampering {
     struct disk *disk;                     /* with a sound journal; it is spoiled */
     const struct journal_finding *finding; /* of that disk */
     const struct image *recovered;         /* what recovery makes of that disk */
-    bool lost_nothing;                     /* no unsynced write to the journal was dropped */
 };
 
 void tamper(const struct tampering *tampering);
