@@ -3,6 +3,8 @@
 #include "base/os/os.h"
 #include "config.h"
 #include "daemon/adopt/adopt.h"
+#include "daemon/api/names.h"
+#include "daemon/journal/recovery.h"
 #include "daemon/logs.h"
 #include "daemon/options.h"
 #include "daemon/server/server.h"
@@ -62,21 +64,23 @@ static void name_owner(const char *store, struct error *err)
 
 /* What all the files of the daemon share. */
 struct shared {
+    const struct options *options;
     struct workers *workers;
     struct pool *pool;
 };
 
-static int open_store(const struct options *options, const struct shared *shared,
-                      struct store **store, struct error *err)
+static int open_store(const struct shared *shared, bool at_start, struct store **store,
+                      struct error *err)
 {
+    const struct options *options = shared->options;
     struct store_options wanted = {
         .path = options->store,
         .io = service_io(),
         .workers = shared->workers,
         .pool = shared->pool,
         .create = !options->no_create,
-        .overwrite = options->overwrite,
-        .repair = options->repair,
+        .overwrite = at_start && options->overwrite,
+        .repair = at_start && options->repair,
         .identify = adopt_identify,
         .adopt = adopt_file,
     };
@@ -85,6 +89,27 @@ static int open_store(const struct options *options, const struct shared *shared
     int result = api_open(&wanted, adopt_check, store, err);
     service_expect_delay(false);
     return result;
+}
+
+static int reopen_store(void *shared, struct store **store, struct error *err)
+{
+    return open_store(shared, false, store, err);
+}
+
+static int finish_journal(const char *path, struct error *err)
+{
+    if (!recovery_finds_sidecar(service_io(), path, JOURNAL_SUFFIX))
+        return 0;
+    service_expect_delay(true);
+    int result = recovery_clear(service_io(), path, false, err);
+    service_expect_delay(false);
+    return result;
+}
+
+/* Such a file is no store, and yet is served again, so that the daemon can simply be restarted. */
+static bool starts_out_lent(const struct options *options, const char *path)
+{
+    return !options->server.private && !options->overwrite && names_was_lent(io_system(), path);
 }
 
 static void announce(const struct server *server, const char *store, bool private)
@@ -101,7 +126,7 @@ static void announce(const struct server *server, const char *store, bool privat
 }
 
 static int start_store(const struct options *options, const struct runtime_entry *entry,
-                       const struct shared *shared, struct server *server, struct error *err)
+                       struct shared *shared, struct server *server, struct error *err)
 {
     if (workers_start(shared->workers, err) != 0)
         return error_wrap(err, "%s", entry->store);
@@ -110,16 +135,18 @@ static int start_store(const struct options *options, const struct runtime_entry
     if (access(entry->store, F_OK) != 0 && server_listen(server, err) != 0)
         return -1;
     struct store *store = NULL;
-    if (open_store(options, shared, &store, err) != 0) {
+    int result = starts_out_lent(options, entry->store) ? finish_journal(entry->store, err)
+                                                        : open_store(shared, true, &store, err);
+    if (result != 0) {
         if (err->code == ERROR_BUSY)
             name_owner(entry->store, err);
         return -1;
     }
-    return server_start(server, store, entry, err);
+    return server_start(server, store, (struct store_opener){reopen_store, shared}, entry, err);
 }
 
 static int serve(const struct options *options, const struct runtime_entry *entry,
-                 const struct shared *shared, struct server *server, struct error *err)
+                 struct shared *shared, struct server *server, struct error *err)
 {
     if ((options->root != NULL ? server_start_folder(server, entry, err)
                                : start_store(options, entry, shared, server, err)) != 0)
@@ -141,7 +168,7 @@ static int run(const struct options *options, struct error *err)
         return -1;
     int result = options->server.private ? leave_parent(&entry, err) : 0;
     if (result == 0) {
-        struct shared shared = {workers_new(), pool_new(options->server.memory)};
+        struct shared shared = {options, workers_new(), pool_new(options->server.memory)};
         struct server *server = NULL;
         result = server_new(&options->server, &server, err);
         if (result == 0)

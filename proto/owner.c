@@ -43,7 +43,7 @@ static struct buffer read_start(const char *store)
     return text;
 }
 
-/* A record is never synced, so a power cut may leave it empty, or as zeros. */
+/* A record is rarely synced, so a power cut may leave it empty, or as zeros. */
 bool owner_is_recorded(const char *store)
 {
     struct buffer text = read_start(store);
@@ -65,6 +65,14 @@ static json_t *read_record(const char *store)
     return record;
 }
 
+bool owner_has_lent(const char *store)
+{
+    json_t *record = read_record(store);
+    bool lent = json_is_true(json_object_get(record, "lent"));
+    json_decref(record);
+    return lent;
+}
+
 static json_t *this_host(void)
 {
     char host[_POSIX_HOST_NAME_MAX + 1] = {0};
@@ -79,7 +87,7 @@ static json_t *this_boot(void)
     return text_json(boot);
 }
 
-static char *format_record(const char *addresses)
+static char *format_record(const char *addresses, bool lent)
 {
     json_t *list = json_array();
     for (const char *at = addresses; *at != '\0'; at += strspn(at, " ")) {
@@ -90,18 +98,22 @@ static char *format_record(const char *addresses)
     json_t *record =
         json_pack("{si so so si sI so}", RECORD_KEY, 1, "host", this_host(), "boot", this_boot(),
                   "pid", getpid(), "uid", (json_int_t)geteuid(), "addresses", list);
+    if (lent)
+        json_object_set_new(record, "lent", json_true());
     char *text = json_dumps(record, JSON_COMPACT);
     json_decref(record);
     return text;
 }
 
-int owner_record(const char *store, const char *addresses, struct error *err)
+int owner_record(const char *store, const char *addresses, bool lent, struct error *err)
 {
     owner_erase(store);
     char *path = record_path(store);
-    char *text = format_record(addresses);
+    char *text = format_record(addresses, lent);
     FILE *file = fopen(path, "wxe");
     bool written = file != NULL && fprintf(file, "%s\n", text) > 0;
+    if (written && lent) /* the next start relies on this one */
+        written = fflush(file) == 0 && os_sync(fileno(file)) == 0;
     int result = 0;
     if (file == NULL || fclose(file) != 0 || !written)
         result = error_set(err, ERROR_REFUSED, "cannot write %s: %s", path, strerror(errno));

@@ -13,13 +13,16 @@
 
 #include <stdbool.h>
 
-/* For the daemon that holds the store's lock. `addresses` are separated by spaces. Neither call
- * touches a file of that name which is not a record. */
-int owner_record(const char *store, const char *addresses, struct error *err);
+/* For the daemon that holds the store's lock. `addresses` are separated by spaces. `lent` says that
+ * h5py programs write the file through the daemon, so that it may be no store. Neither call touches
+ * a file of that name which is not a record. */
+int owner_record(const char *store, const char *addresses, bool lent, struct error *err);
 void owner_erase(const char *store);
 
 /* Whether a daemon serves the store or died while it did. */
 bool owner_is_recorded(const char *store);
+/* Whether that record says `lent`. */
+bool owner_has_lent(const char *store);
 /* Whether a process holds the store now. */
 bool owner_is_alive(const char *store);
 /* A sentence on the process that holds the store, or NULL. The caller frees it. */

@@ -5,7 +5,6 @@
 #include "base/text.h"
 #include "client/ctl/output.h"
 #include "client/ctl/reply.h"
-#include "client/ctl/session.h"
 #include "daemon/journal/recovery.h"
 #include "proto/owner.h"
 #include "rescue/stores.h"
@@ -42,34 +41,44 @@ static pid_t find_daemon(const char *resolved)
     return holder;
 }
 
-static int list_files(const struct invocation *call, const char *address, json_t **list,
-                      struct error *err)
+/* Frees the client. */
+static int list_files(h5writer *client, json_t **list, struct error *err)
 {
-    h5writer *client = NULL;
-    if (session_open(call, address, SESSION_FOLDER, &client, err) != 0)
-        return -1;
     int result = client_call(client, json_pack("{ss}", "op", "file_list"), list, err);
     client_free(client);
     return result;
 }
 
+/* A daemon with --store is found by its file, and one with --root by its pid. */
+static int reach_daemon(const struct invocation *call, pid_t pid, const char *path,
+                        h5writer **client, struct error *err)
+{
+    struct runtime_entry entry;
+    if (runtime_locate_folder(NULL, pid, &entry, err) != 0)
+        return -1;
+    char *address = address_format(&(struct address){ADDRESS_UNIX, entry.socket, 0});
+    const char *target = access(entry.socket, F_OK) == 0 ? address : path;
+    int result = session_open(call, target, SESSION_FOLDER, client, err);
+    free(address);
+    runtime_entry_clear(&entry);
+    return result;
+}
+
 /* What the daemon says of the file, or NULL if it is another user's, or has closed it by now. */
-static json_t *ask_daemon(const struct invocation *call, pid_t pid, const json_t *path)
+static json_t *ask_daemon(const struct invocation *call, pid_t pid, const char *resolved)
 {
     struct error ignored = {0};
-    struct runtime_entry entry;
+    h5writer *client = NULL;
     json_t *list = NULL;
-    if (runtime_locate_folder(NULL, pid, &entry, &ignored) == 0) {
-        char *address = address_format(&(struct address){ADDRESS_UNIX, entry.socket, 0});
-        (void)list_files(call, address, &list, &ignored);
-        free(address);
-        runtime_entry_clear(&entry);
-    }
+    if (reach_daemon(call, pid, resolved, &client, &ignored) == 0)
+        (void)list_files(client, &list, &ignored);
+    json_t *path = text_json(resolved);
     json_t *found = NULL;
     json_t *files = json_object_get(list, "files");
     for (size_t i = 0; i < json_array_size(files) && found == NULL; i++)
         if (json_equal(json_object_get(json_array_get(files, i), "path"), path))
             found = json_incref(json_array_get(files, i));
+    json_decref(path);
     json_decref(list);
     error_clear(&ignored);
     return found;
@@ -103,7 +112,7 @@ static void print_open_file(const json_t *file)
 static void show_open_file(const struct invocation *call, const char *resolved, pid_t pid)
 {
     json_t *status = json_pack("{so si sn}", "path", text_json(resolved), "pid", pid, "writer");
-    json_t *told = ask_daemon(call, pid, json_object_get(status, "path"));
+    json_t *told = ask_daemon(call, pid, resolved);
     if (told != NULL)
         json_object_update(status, told);
     output_result(status, call->json, print_open_file);
@@ -166,10 +175,10 @@ static void print_folder(const json_t *list)
         print_open_file(json_array_get(files, i));
 }
 
-int journaled_show_folder(const struct invocation *call, const char *address, struct error *err)
+int journaled_show_folder(const struct invocation *call, h5writer *client, struct error *err)
 {
     json_t *list = NULL;
-    if (list_files(call, address, &list, err) != 0)
+    if (list_files(client, &list, err) != 0)
         return -1;
     output_result(list, call->json, print_folder);
     json_decref(list);

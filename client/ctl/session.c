@@ -160,6 +160,16 @@ int session_open(const struct invocation *call, const char *path, enum session_m
     return result;
 }
 
+int session_open_for_files(const struct invocation *call, h5writer **client, struct error *err)
+{
+    bool turned_away =
+        err->code == ERROR_UNSUPPORTED || err->code == ERROR_BUSY || err->code == ERROR_REFUSED;
+    struct error ignored = {0};
+    int result = turned_away ? session_open(call, NULL, SESSION_FOLDER, client, &ignored) : -1;
+    error_clear(result == 0 ? err : &ignored);
+    return result;
+}
+
 void session_close(h5writer *client)
 {
     if (client == NULL)

@@ -22,6 +22,9 @@ extern const struct command_option daemon_options[];
  * environment choose the daemon. Each of the daemon's notices is printed once. */
 int session_open(const struct invocation *call, const char *path, enum session_mode mode,
                  h5writer **client, struct error *err);
+/* After session_open has failed with `err`: connects instead to a daemon whose files h5py writes,
+ * if it is one. Then it clears the error, and otherwise it leaves it. */
+int session_open_for_files(const struct invocation *call, h5writer **client, struct error *err);
 /* Waits until a daemon that served only this client has let go of the store, and frees the
  * client, which may be NULL. To hang up without making the daemon publish, use client_free. */
 void session_close(h5writer *client);

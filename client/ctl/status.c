@@ -82,25 +82,14 @@ static void print_status(const json_t *status, bool served)
                     output_plural(undo));
 }
 
-/* A daemon that serves a folder turns away a greeting for a store. */
-static int try_as_folder(const struct invocation *call, const char *target, struct error *err)
-{
-    struct error ignored = {0};
-    if (err->code == ERROR_UNSUPPORTED && address_has_scheme(target) &&
-        journaled_show_folder(call, target, &ignored) == 0) {
-        error_clear(err);
-        return 0;
-    }
-    error_clear(&ignored);
-    return -1;
-}
-
 static int show_store(const struct invocation *call, const char *target, struct error *err)
 {
     h5writer *client = NULL;
     json_t *status = NULL;
     if (session_open(call, target, SESSION_START, &client, err) != 0)
-        return try_as_folder(call, target, err);
+        return session_open_for_files(call, &client, err) == 0
+                   ? journaled_show_folder(call, client, err)
+                   : -1;
     int result = client_call(client, json_pack("{ss}", "op", "status"), &status, err);
     bool served = !peer_was_launched(client_peer(client));
     if (served)

@@ -13,9 +13,12 @@
 static int run(const struct invocation *call, struct error *err)
 {
     h5writer *client = NULL;
-    if (session_open(call, NULL, SESSION_RUNNING, &client, err) != 0)
+    if (session_open(call, NULL, SESSION_RUNNING, &client, err) != 0 &&
+        session_open_for_files(call, &client, err) != 0)
         return -1;
     const json_t *welcome = peer_welcome(client_peer(client));
+    json_t *served =
+        json_object_get(welcome, json_object_get(welcome, "root") != NULL ? "root" : "store");
     uint64_t pid = reply_count(welcome, "pid");
     bool local = peer_is_local(client_peer(client));
     int process = local ? os_watch_process((pid_t)pid) : -1;
@@ -26,13 +29,12 @@ static int run(const struct invocation *call, struct error *err)
         clock_poll(process, POLLIN, result == 0 ? EXIT_SECONDS : 0);
         close(process);
     }
-    json_t *stopped = json_pack("{sO? sI sb}", "store", json_object_get(welcome, "store"), "pid",
-                                (json_int_t)pid, "stopped", true);
+    json_t *stopped =
+        json_pack("{sO? sI sb}", "store", served, "pid", (json_int_t)pid, "stopped", true);
     if (result == 0 && call->json)
         output_json(stopped);
     else if (result == 0)
-        output_line("Stopped the daemon of %s (pid %" PRIu64 ").",
-                    json_string_value(json_object_get(welcome, "store")), pid);
+        output_line("Stopped the daemon of %s (pid %" PRIu64 ").", json_string_value(served), pid);
     json_decref(stopped);
     client_free(client);
     return result;

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "daemon/journal/journal.h"
+#include "daemon/journal/recovery.h"
 #include "daemon/store/history.h"
 #include "proto/owner.h"
 
@@ -56,15 +57,36 @@ static int resolve_joined(const struct root *root, const char *name, const char 
     return 0;
 }
 
+static int resolve_only_file(const struct root *root, const char *name, char **path,
+                             struct error *err)
+{
+    if (strcmp(name + strspn(name, "/"), strrchr(root->path, '/') + 1) != 0)
+        return error_set(err, ERROR_REFUSED,
+                         "this daemon serves only %s, and not '%s'. For several files, start it "
+                         "with --root FOLDER",
+                         root->path, name);
+    *path = memory_string(root->path);
+    return 0;
+}
+
 int names_resolve(const struct root *root, const struct buffer *name, char **path,
                   struct error *err)
 {
     *path = NULL;
-    if (name->count == 0 || memchr(name->items, '\0', name->count) != NULL)
-        return error_set(err, ERROR_USAGE, "the name of the file is empty, or has a NUL in it");
+    if (name->count == 0 && root->is_file) {
+        *path = memory_string(root->path);
+        return 0;
+    }
+    if (name->count == 0)
+        return error_set(err, ERROR_USAGE,
+                         "this daemon serves a folder, so the address must name a file in it, as "
+                         "tcp://host:port/run1/x.h5 and unix:///path/to.sock?file=run1/x.h5 do");
+    if (memchr(name->items, '\0', name->count) != NULL)
+        return error_set(err, ERROR_USAGE, "the name of the file has a NUL in it");
     char *text = text_format("%.*s", (int)name->count, name->items);
     char *joined = text_format("%s/%s", root->path, text);
-    int result = resolve_joined(root, text, joined, path, err);
+    int result = root->is_file ? resolve_only_file(root, text, path, err)
+                               : resolve_joined(root, text, joined, path, err);
     if (result != 0) {
         free(*path);
         *path = NULL;
@@ -74,28 +96,60 @@ int names_resolve(const struct root *root, const struct buffer *name, char **pat
     return result;
 }
 
-/* Whether its manifest may hold commits that the file does not show. */
-static bool is_unstopped_store(struct io *io, const char *path)
+enum store_state {
+    NO_STORE,
+    STORE_BLANK,
+    STORE_STOPPED,
+    STORE_UNSTOPPED, /* its manifest may hold commits that the file does not show */
+};
+
+static enum store_state state_of(const struct history *history)
+{
+    const struct catalog *catalog = history->catalog;
+    if (!history->stopped)
+        return STORE_UNSTOPPED;
+    return catalog->commit == 0 && catalog->foreign_end == 0 ? STORE_BLANK : STORE_STOPPED;
+}
+
+static enum store_state find_store(struct io *io, const char *path)
 {
     char *manifest_path = text_format("%s" MANIFEST_SUFFIX, path);
     struct manifest *manifest = manifest_new();
     struct history history = {0};
     struct error ignored = {0};
-    bool unstopped = false;
-    if (file_open(manifest_file(manifest), io, manifest_path, 0) == 0)
-        unstopped = history_read(manifest, &history, &ignored) == 0 ? !history.stopped
-                                                                    : owner_is_recorded(path);
+    enum store_state state = NO_STORE;
+    if (file_open(manifest_file(manifest), io, manifest_path, 0) == 0) {
+        if (history_read(manifest, &history, &ignored) == 0)
+            state = state_of(&history);
+        else
+            state = owner_is_recorded(path) ? STORE_UNSTOPPED : STORE_STOPPED;
+    }
     error_clear(&ignored);
     history_free(&history);
     manifest_free(manifest);
     free(manifest_path);
-    return unstopped;
+    return state;
+}
+
+bool names_was_lent(struct io *io, const char *path)
+{
+    return owner_has_lent(path) && !recovery_finds_sidecar(io, path, MANIFEST_SUFFIX) &&
+           io->stat_path(io, path, &(struct io_stat){0}) == 0;
+}
+
+void names_remove_blank_store(struct io *io, const char *path)
+{
+    if (find_store(io, path) != STORE_BLANK || io->remove(io, path) != 0)
+        return;
+    char *manifest_path = text_format("%s" MANIFEST_SUFFIX, path);
+    (void)io->remove(io, manifest_path);
+    free(manifest_path);
 }
 
 static int check_store_is_at_rest(struct io *io, const char *path, struct error *err)
 {
     bool served = owner_is_alive(path);
-    if (!served && !is_unstopped_store(io, path))
+    if (!served && find_store(io, path) != STORE_UNSTOPPED)
         return 0;
     char *word = text_shell_word(path);
     if (served)

@@ -7,6 +7,7 @@
 struct root {
     struct io *io;
     const char *path; /* resolved */
+    bool is_file;     /* it is the one file of --store, which a client need not name */
     /* Clients reach only the HDF5 files under it. A private daemon has its client's own rights, and
      * so need not confine it. */
     bool confines;
@@ -19,5 +20,10 @@ int names_resolve(const struct root *root, const struct buffer *name, char **pat
  * or, if the root confines, a file that is not HDF5. */
 int names_check_writable(const struct root *root, const char *path, enum journal_mode mode,
                          struct error *err);
+
+/* Whether the file was left by h5py programs that wrote it through a daemon with --store. */
+bool names_was_lent(struct io *io, const char *path);
+/* Removes a stopped store that has never had a commit, so that h5py programs find no file. */
+void names_remove_blank_store(struct io *io, const char *path);
 
 #endif

@@ -373,7 +373,7 @@ struct client *client_new(struct connection *connection, struct served *served, 
         .id = id,
         .producer = observer ? NULL : producers_join(served_producers(served), name),
         .quota = quota_new(connection),
-        .uploads = uploads_new(served_upload_pool(served)),
+        .uploads = uploads_new(served_upload_pool(served), served_store(served)),
         .claimant = claimant_new(served_claims(served), connection, &client->epoch),
         .barrier = true, /* its requests need the epoch */
     };

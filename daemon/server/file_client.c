@@ -188,28 +188,42 @@ static json_t *list_files(struct folder *folder)
                      "files", files);
 }
 
+/* False if the request is one for the session. */
+static bool answer_here(struct file_client *client, uint64_t id, enum operation operation)
+{
+    struct served *served = folder_served(client->folder);
+    struct error err = {0};
+    if (operation == OPERATION_FILE_LIST) {
+        connection_reply(client->connection, id, list_files(client->folder));
+    } else if (operation == OPERATION_PING) {
+        connection_reply(client->connection, id, json_object());
+    } else if (operation == OPERATION_STOP) {
+        connection_reply_after_stop(client->connection, id, json_object());
+        folder_stop(client->folder, "a client asked for it");
+        connection_end(client->connection);
+    } else if (!operation_has(operation, TRAIT_FILE)) {
+        error_format(&err, ERROR_UNSUPPORTED, "that is no request for a file that h5py writes");
+        connection_reject(client->connection, id, &err);
+    } else if (operation == OPERATION_FILE_OPEN && served != NULL &&
+               served_lend(served, &err) != 0) {
+        connection_reject(client->connection, id, &err);
+    } else {
+        return false;
+    }
+    return true;
+}
+
 static void take_message(void *self, const struct frame *frame, json_t *message, size_t memory)
 {
     struct file_client *client = self;
-    enum operation operation = operation_of(message);
-    if (operation_has(operation, TRAIT_FILE)) {
-        json_int_t promised = json_integer_value(json_object_get(message, "size"));
-        struct file_call *call =
-            call_new(client, frame, memory + MIN((size_t)promised, READ_LIMIT));
-        call->request.message = message;
-        list_append(&client->queue, &call->link);
+    if (answer_here(client, frame->id, operation_of(message))) {
+        json_decref(message);
         return;
     }
-    json_decref(message);
-    struct error err = {0};
-    if (operation == OPERATION_FILE_LIST) {
-        connection_reply(client->connection, frame->id, list_files(client->folder));
-    } else if (operation == OPERATION_PING) {
-        connection_reply(client->connection, frame->id, json_object());
-    } else {
-        error_format(&err, ERROR_UNSUPPORTED, "a daemon with --root does not know the request");
-        connection_reject(client->connection, frame->id, &err);
-    }
+    json_int_t promised = json_integer_value(json_object_get(message, "size"));
+    struct file_call *call = call_new(client, frame, memory + MIN((size_t)promised, READ_LIMIT));
+    call->request.message = message;
+    list_append(&client->queue, &call->link);
 }
 
 static void received(void *self, size_t size, size_t window)
@@ -227,7 +241,7 @@ static int take_frame(void *self, const struct frame *frame, const char *body, s
     struct file_client *client = self;
     struct writes writes = {0};
     if (frame->kind != FRAME_WRITE)
-        return error_set(err, ERROR_PROTOCOL, "a daemon with --root takes no chunks");
+        return error_set(err, ERROR_PROTOCOL, "a client that greets for files sends no chunks");
     if (frame_parse_writes(frame, body, &writes, err) != 0)
         return -1;
     struct payload payload = payloads_take(folder_spares(client->folder), &writes);

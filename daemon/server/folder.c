@@ -2,15 +2,20 @@
 
 struct folder {
     uv_loop_t *loop;
+    struct served *served;
+    const char *stopping;
     struct root root;
     struct link clients;
     struct payloads spares;
 };
 
-struct folder *folder_new(uv_loop_t *loop, const char *path, bool private)
+struct folder *folder_new(uv_loop_t *loop, const char *path, struct served *served, bool private)
 {
     struct folder *folder = memory_zeroed(sizeof *folder);
-    *folder = (struct folder){.loop = loop, .root = {io_system(), path, .confines = !private}};
+    *folder = (struct folder){
+        .loop = loop,
+        .served = served,
+        .root = {io_system(), path, .is_file = served != NULL, .confines = !private}};
     list_init(&folder->clients);
     return folder;
 }
@@ -19,6 +24,24 @@ void folder_free(struct folder *folder)
 {
     assert(folder == NULL || list_empty(&folder->clients));
     free(folder);
+}
+
+void folder_stop(struct folder *folder, const char *why)
+{
+    if (folder->served != NULL)
+        served_stop(folder->served, why);
+    else if (folder->stopping == NULL)
+        folder->stopping = why;
+}
+
+const char *folder_stopping(const struct folder *folder)
+{
+    return folder->served != NULL ? served_stopping(folder->served) : folder->stopping;
+}
+
+struct served *folder_served(const struct folder *folder)
+{
+    return folder->served;
 }
 
 const struct root *folder_root(const struct folder *folder)

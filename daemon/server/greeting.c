@@ -7,7 +7,7 @@
 
 struct greeting {
     struct connection *connection;
-    struct offer offer;
+    struct folder *folder;
     const char *token;
     bool private;
 
@@ -19,11 +19,11 @@ struct greeting {
     json_t *facts;    /* for the welcome, gathered while the store is surely open */
 };
 
-struct greeting *greeting_new(struct connection *connection, struct offer offer, const char *token,
-                              bool private)
+struct greeting *greeting_new(struct connection *connection, struct folder *folder,
+                              const char *token, bool private)
 {
     struct greeting greeting = {
-        .connection = connection, .offer = offer, .token = token, .private = private};
+        .connection = connection, .folder = folder, .token = token, .private = private};
     return memory_copy(&greeting, sizeof greeting);
 }
 
@@ -56,7 +56,7 @@ static void welcome(struct task *task)
     json_t *reply = task->request.reply;
     json_t *epoch = json_object_get(reply, "epoch");
     json_t *known = json_object_get(greeting->hello, "epoch");
-    served_note_epoch(greeting->offer.served, (uint64_t)json_integer_value(epoch));
+    served_note_epoch(folder_served(greeting->folder), (uint64_t)json_integer_value(epoch));
     client_start(greeting->admitted.self,
                  (uint64_t)json_integer_value(json_is_integer(known) ? known : epoch));
     json_object_update(reply, greeting->facts);
@@ -77,14 +77,26 @@ static json_t *describe_daemon(const struct greeting *greeting)
     return facts;
 }
 
+static int check_store_is_open(struct folder *folder, struct error *err)
+{
+    struct served *served = folder_served(folder);
+    if (served == NULL)
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "this daemon serves the files in %s, for h5writerd.File. For a store of "
+                         "chunks, start one with --store FILE",
+                         folder_root(folder)->path);
+    if (served_store(served) == NULL && !file_clients_are_idle(folder))
+        return error_set(err, ERROR_BUSY, "%s is open in an h5py program. Close it there",
+                         served_path(served));
+    return served_take_back(served, err);
+}
+
 static int admit_to_store(struct greeting *greeting, const char *name, struct error *err)
 {
-    const struct store *store = served_store(greeting->offer.served);
-    if (json_is_true(json_object_get(greeting->hello, "files")))
-        return error_set(err, ERROR_UNSUPPORTED,
-                         "this daemon serves %s as a store of chunks, for h5writerd.open. For "
-                         "h5writerd.File, start one with --root FOLDER",
-                         store_path(store));
+    if (check_store_is_open(greeting->folder, err) != 0)
+        return -1;
+    struct served *served = folder_served(greeting->folder);
+    const struct store *store = served_store(served);
     const char *known = text_of(greeting->hello, "store_id");
     uint64_t known_id = 0;
     if (known != NULL && (!text_parse_hex(known, &known_id) || known_id != store_id(store)))
@@ -93,25 +105,27 @@ static int admit_to_store(struct greeting *greeting, const char *name, struct er
                          "it again to go on with this one",
                          store_path(store), text_hex(store_id(store)).text, known);
     connection_admit(greeting->connection, name);
-    greeting->admitted = client_recipient(
-        client_new(greeting->connection, greeting->offer.served, greeting->client_id, name,
-                   json_is_true(json_object_get(greeting->hello, "observer"))));
+    greeting->admitted =
+        client_recipient(client_new(greeting->connection, served, greeting->client_id, name,
+                                    json_is_true(json_object_get(greeting->hello, "observer"))));
     greeting->facts = describe_daemon(greeting);
     json_object_set_new(greeting->facts, "store", text_json(store_path(store)));
     json_object_set_new(greeting->facts, "store_id", json_string(text_hex(store_id(store)).text));
     connection_hold(greeting->connection);
-    served_ask(greeting->offer.served, OPERATION_HELLO, welcome, greeting);
+    served_ask(served, OPERATION_HELLO, welcome, greeting);
     return 0;
 }
 
 static int admit_to_folder(struct greeting *greeting, const char *name, struct error *err)
 {
-    struct folder *folder = greeting->offer.folder;
-    if (!json_is_true(json_object_get(greeting->hello, "files")))
-        return error_set(err, ERROR_UNSUPPORTED,
-                         "this daemon serves the files in %s, for h5writerd.File. For a store of "
-                         "chunks, start one with --store FILE",
-                         folder_root(folder)->path);
+    struct folder *folder = greeting->folder;
+    /* It stops with its last client, so it would not outlast the store that it was started for. */
+    if (folder_served(folder) != NULL && greeting->private)
+        return error_set(
+            err, ERROR_UNSUPPORTED,
+            "this is the private daemon of the store %s. For h5writerd.File, start one "
+            "without --private",
+            folder_root(folder)->path);
     connection_admit(greeting->connection, name);
     greeting->admitted = file_client_new(folder, greeting->connection);
     json_t *reply = describe_daemon(greeting);
@@ -126,8 +140,9 @@ static int admit(struct greeting *greeting, struct error *err)
     const char *name = text_of(greeting->hello, "name");
     if (name == NULL || *name == '\0')
         name = "(unnamed)";
-    return greeting->offer.folder != NULL ? admit_to_folder(greeting, name, err)
-                                          : admit_to_store(greeting, name, err);
+    return json_is_true(json_object_get(greeting->hello, "files"))
+               ? admit_to_folder(greeting, name, err)
+               : admit_to_store(greeting, name, err);
 }
 
 static int hear_hello(struct greeting *greeting, json_t *hello, struct error *err)

@@ -6,15 +6,9 @@
 #include "daemon/server/client.h"
 #include "daemon/server/file_client.h"
 
-/* What the daemon serves: one of the two. */
-struct offer {
-    struct served *served;
-    struct folder *folder;
-};
-
 /* `token` is what the peer must know, or NULL on a Unix socket. */
-struct greeting *greeting_new(struct connection *connection, struct offer offer, const char *token,
-                              bool private);
+struct greeting *greeting_new(struct connection *connection, struct folder *folder,
+                              const char *token, bool private);
 /* For when the connection closes. */
 void greeting_free(struct greeting *greeting);
 /* Answers a message that has an "op", or fails the connection. Returns nobody until the peer is

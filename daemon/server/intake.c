@@ -12,7 +12,7 @@
 
 struct intake {
     struct connection *connection;
-    const struct served *served; /* NULL if a folder is served */
+    const struct served *served; /* NULL with --root */
     const struct server_options *options;
     struct budget *budget;
     struct greeting *greeting;
@@ -328,7 +328,7 @@ static void on_close(void *owner)
     free(intake);
 }
 
-void intake_start(struct connection *connection, struct offer offer,
+void intake_start(struct connection *connection, struct folder *folder,
                   const struct server_options *options, const char *token)
 {
     static const struct connection_handler handler = {
@@ -342,10 +342,10 @@ void intake_start(struct connection *connection, struct offer offer,
     };
     struct intake intake = {
         .connection = connection,
-        .served = offer.served,
+        .served = folder_served(folder),
         .options = options,
         .budget = connection_budget(connection),
-        .greeting = greeting_new(connection, offer, token, options->private),
+        .greeting = greeting_new(connection, folder, token, options->private),
     };
     connection_set_owner(connection, &handler, memory_copy(&intake, sizeof intake));
 }

@@ -10,7 +10,7 @@
 #include "daemon/server/greeting.h"
 
 /* The intake lasts as long as the connection. `token` is what the peer must know, or NULL. */
-void intake_start(struct connection *connection, struct offer offer,
+void intake_start(struct connection *connection, struct folder *folder,
                   const struct server_options *options, const char *token);
 
 #endif

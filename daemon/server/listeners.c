@@ -235,8 +235,11 @@ int listeners_bind(struct listeners *listeners, struct error *err)
     return bind_address(listeners, LISTEN_METRICS, &options->metrics, err);
 }
 
-int listeners_bind_runtime(struct listeners *listeners, char *path, struct error *err)
+int listeners_bind_runtime(struct listeners *listeners, char *path, bool owner, struct error *err)
 {
+    if (!owner && access(path, F_OK) == 0 && !is_left_over(path))
+        return error_set(err, ERROR_BUSY, "another daemon serves the file, at %s. Use that one",
+                         path);
     (void)unlink(path);
     if (bind_address(listeners, LISTEN_UNIX, &(struct address){ADDRESS_UNIX, path, 0}, err) != 0)
         return error_advise(err, "Set H5WRITERD_RUNTIME_DIR to a folder that can hold a socket");

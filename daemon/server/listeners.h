@@ -23,8 +23,9 @@ void listeners_free(struct listeners *listeners);
 int listeners_inherit(struct listeners *listeners, struct error *err);
 /* Binds the addresses of the options, unless that has been done. */
 int listeners_bind(struct listeners *listeners, struct error *err);
-/* Binds a store's socket in the runtime folder. Only the holder of the store's lock may. */
-int listeners_bind_runtime(struct listeners *listeners, char *path, struct error *err);
+/* Binds the daemon's socket in the runtime folder. Only its `owner`, who holds the store's lock,
+ * takes the name from a daemon that still answers there. */
+int listeners_bind_runtime(struct listeners *listeners, char *path, bool owner, struct error *err);
 
 /* Whether one of this kind was inherited, or is among the addresses of --listen. */
 bool listeners_include(const struct listeners *listeners, enum listener_kind kind);

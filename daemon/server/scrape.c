@@ -79,6 +79,9 @@ static size_t on_read(void *owner)
     connection_end(connection);
     if (!starts_with(request, "GET /metrics ") && !starts_with(request, "GET /metrics?")) {
         respond_text(connection, "404 Not Found", "Only GET /metrics is served here.");
+    } else if (served_store(scrape->served) == NULL) {
+        respond_text(connection, "503 Service Unavailable",
+                     "h5py writes the file, so it has no metrics.");
     } else if (connections_count_scrapes(connection_siblings(connection)) >= SCRAPE_LIMIT) {
         respond_text(connection, "429 Too Many Requests", "Too many scrapes are under way.");
     } else {

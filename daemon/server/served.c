@@ -2,11 +2,14 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "daemon/api/names.h"
 #include "proto/owner.h"
 
 struct served {
     struct store *store;
+    struct store_opener opener;
     const struct runtime_entry *entry;
+    char *addresses;
     uint64_t epoch;
     struct claims *claims;
     struct producers *producers;
@@ -19,10 +22,12 @@ struct served {
     const char *stopping;
 };
 
-struct served *served_new(struct store *store, const struct runtime_entry *entry)
+struct served *served_new(struct store *store, struct store_opener opener,
+                          const struct runtime_entry *entry)
 {
     struct served *served = memory_zeroed(sizeof *served);
     *served = (struct served){.store = store,
+                              .opener = opener,
                               .entry = entry,
                               .claims = claims_new(entry->store),
                               .producers = producers_new(),
@@ -43,23 +48,29 @@ static void wake(void *async)
     uv_async_send(async);
 }
 
+/* A full disk or a read-only folder must not keep a store from being served. Clients on this
+ * machine can do without either file. */
+static void announce(struct served *served)
+{
+    struct error err = {0};
+    if (runtime_register(served->entry, &err) != 0)
+        log_line("%s. h5writerctl will need --store to find this daemon", err.message);
+    if (owner_record(served->entry->store, served->addresses, served->store == NULL, &err) != 0)
+        log_line("%s. The store is served without a record of its owner", err.message);
+    error_clear(&err);
+}
+
 void served_start(struct served *served, uv_loop_t *loop, struct budget *budget,
                   const char *addresses)
 {
     assert(loop_is_this_thread());
     served->budget = budget;
-    served->upload_pool = upload_pool_new(loop, served->store, budget);
+    served->addresses = memory_string(addresses);
+    served->upload_pool = upload_pool_new(loop, budget);
     uv_async_init(loop, &served->wake, on_wake); /* it shares a descriptor that the loop has */
-    store_set_waker(served->store, wake, &served->wake);
-
-    /* A full disk or a read-only folder must not keep a store from being served. Clients on this
-     * machine can do without either file. */
-    struct error err = {0};
-    if (runtime_register(served->entry, &err) != 0)
-        log_line("%s. h5writerctl will need --store to find this daemon", err.message);
-    if (owner_record(served->entry->store, addresses, &err) != 0)
-        log_line("%s. The store is served without a record of its owner", err.message);
-    error_clear(&err);
+    if (served->store != NULL)
+        store_set_waker(served->store, wake, &served->wake);
+    announce(served);
 }
 
 void served_stop(struct served *served, const char *why)
@@ -88,21 +99,12 @@ static void finish_all(struct link *finished)
     }
 }
 
-void served_close(struct served *served, struct error *failure)
+static int close_store(struct served *served, struct error *failure)
 {
     assert(loop_is_this_thread() && list_empty(&served->clients));
     struct link finished;
     list_init(&finished);
-    /* Our record and our names in the runtime folder go while we still hold the lock. Afterwards
-     * they could be the next daemon's. The marker is the same for both, so it is safe to put back.
-     */
-    owner_erase(served->entry->store);
-    runtime_unregister(served->entry);
-    if (api_close(served->store, &finished, failure) != 0) {
-        struct error ignored = {0};
-        runtime_register(served->entry, &ignored);
-        error_clear(&ignored);
-    }
+    int result = api_close(served->store, &finished, failure);
     served->store = NULL;
     if (failure->code == ERROR_NO_SPACE) {
         char *word = text_shell_word(served->entry->store);
@@ -113,6 +115,66 @@ void served_close(struct served *served, struct error *failure)
         free(word);
     }
     finish_all(&finished);
+    return result;
+}
+
+/* Another daemon may have taken the store meanwhile, and with it our names. */
+static void close_lent(struct served *served)
+{
+    const char *path = served->entry->store;
+    if (owner_is_alive(path))
+        return;
+    if (!names_was_lent(io_system(), path)) /* or else the record tells the next start so */
+        owner_erase(path);
+    runtime_unregister(served->entry);
+}
+
+void served_close(struct served *served, struct error *failure)
+{
+    if (served->store == NULL) {
+        close_lent(served);
+        return;
+    }
+    /* Our record and our names in the runtime folder go while we still hold the lock. Afterwards
+     * they could be the next daemon's. The marker is the same for both, so it is safe to put back.
+     */
+    owner_erase(served->entry->store);
+    runtime_unregister(served->entry);
+    if (close_store(served, failure) != 0) {
+        struct error ignored = {0};
+        runtime_register(served->entry, &ignored);
+        error_clear(&ignored);
+    }
+}
+
+int served_lend(struct served *served, struct error *err)
+{
+    if (served->store == NULL)
+        return 0;
+    if (!list_empty(&served->clients))
+        return error_set(err, ERROR_BUSY, "%s is open as a store of chunks in another program",
+                         served->entry->store);
+    if (close_store(served, err) != 0)
+        return -1;
+    announce(served);
+    names_remove_blank_store(io_system(), served->entry->store);
+    return 0;
+}
+
+int served_take_back(struct served *served, struct error *err)
+{
+    if (served->store != NULL)
+        return 0;
+    if (served->opener.open(served->opener.context, &served->store, err) != 0)
+        return -1;
+    /* It may be another store by now. */
+    claims_free(served->claims);
+    served->claims = claims_new(served->entry->store);
+    served->epoch = 0;
+    served->woken = true;
+    store_set_waker(served->store, wake, &served->wake);
+    announce(served);
+    return 0;
 }
 
 void served_free(struct served *served)
@@ -123,6 +185,7 @@ void served_free(struct served *served)
     claims_free(served->claims);
     producers_free(served->producers);
     free(served->upload_pool);
+    free(served->addresses);
     free(served);
 }
 
@@ -189,7 +252,7 @@ void served_ask(struct served *served, enum operation operation, void (*done)(st
 bool served_collect(struct served *served)
 {
     assert(loop_is_this_thread());
-    if (!served->woken)
+    if (!served->woken || served->store == NULL)
         return false;
     served->woken = false;
     budget_note_room(served->budget); /* the store may have a free buffer */
@@ -209,6 +272,6 @@ static void on_lookup(struct task *task)
 
 void served_advance_claims(struct served *served)
 {
-    if (claims_begin_lookup(served->claims))
+    if (served->store != NULL && claims_begin_lookup(served->claims))
         served_ask(served, OPERATION_CHUNKS, on_lookup, served->claims);
 }

@@ -2,7 +2,11 @@
  *
  * It is served from served_start until somebody calls served_stop, and is then closed within the
  * same turn of the loop. Every task is answered exactly once, by served_collect or at the latest by
- * served_close, and never from inside the call that submits it. */
+ * served_close, and never from inside the call that submits it.
+ *
+ * While the store has no clients, the file can be *lent* to h5py programs. The store is then closed
+ * until a client of chunks comes again. Closing and opening it wait for the disk, but at those
+ * moments the daemon has nobody else to serve. */
 #ifndef SERVER_SERVED_H
 #define SERVER_SERVED_H
 
@@ -20,8 +24,15 @@ struct task {
     void *context;
 };
 
-/* Takes over the store. */
-struct served *served_new(struct store *store, const struct runtime_entry *entry);
+/* Opens the store again, after the file was lent. */
+struct store_opener {
+    int (*open)(void *context, struct store **store, struct error *err);
+    void *context;
+};
+
+/* Takes over the store, which is NULL for a file that starts out lent. */
+struct served *served_new(struct store *store, struct store_opener opener,
+                          const struct runtime_entry *entry);
 /* Also tells other programs, in the runtime folder and beside the file, where it is served. */
 void served_start(struct served *served, uv_loop_t *loop, struct budget *budget,
                   const char *addresses);
@@ -33,7 +44,12 @@ void served_close(struct served *served, struct error *failure);
 /* Takes NULL too. */
 void served_free(struct served *served);
 
-struct store *served_store(const struct served *served); /* NULL once it is closed */
+/* Each of these does nothing if the file is in that state already. The first fails with ERROR_BUSY
+ * while the store has a client. For the second, no h5py program may have the file open. */
+int served_lend(struct served *served, struct error *err);
+int served_take_back(struct served *served, struct error *err);
+
+struct store *served_store(const struct served *served); /* NULL while it is lent, or closed */
 const char *served_path(const struct served *served);
 struct claims *served_claims(const struct served *served);
 struct producers *served_producers(const struct served *served);

@@ -27,8 +27,8 @@ struct server {
     struct listeners *listeners;
     struct connections *connections;
     struct supervision *supervision;
-    struct offer offer;
-    const char *folder_stopping; /* why a folder is to be served no longer, or NULL */
+    struct served *served; /* NULL with --root */
+    struct folder *folder;
     bool stopped;
     struct error failure;
 
@@ -46,32 +46,21 @@ static void on_accepted(void *context, enum listener_kind kind, int fd)
     assert(kind == LISTEN_UNIX || kind == LISTEN_METRICS || server->token != NULL);
     struct connection *connection = connection_new(server->connections, kind, fd);
     if (kind == LISTEN_METRICS)
-        scrape_start(connection, server->offer.served);
+        scrape_start(connection, server->served);
     else
-        intake_start(connection, server->offer, server->options,
+        intake_start(connection, server->folder, server->options,
                      kind == LISTEN_UNIX ? NULL : server->token);
     admission_screen(server->connections, connection, fd);
-}
-
-/* The first reason is kept. */
-static void ask_to_stop(struct server *server, const char *why)
-{
-    if (server->offer.served != NULL)
-        served_stop(server->offer.served, why);
-    else if (server->folder_stopping == NULL)
-        server->folder_stopping = why;
 }
 
 /* NULL unless it is time to stop. */
 static const char *reason_to_stop(const struct server *server)
 {
-    if (server->offer.served != NULL)
-        return served_stopping(server->offer.served);
     /* A scheduler signals all of a job at once. Its program may answer with a last flush, for which
      * it needs its private daemon. */
-    if (server->options->private && !file_clients_are_idle(server->offer.folder))
+    if (server->options->private && !file_clients_are_idle(server->folder))
         return NULL;
-    return server->folder_stopping;
+    return folder_stopping(server->folder);
 }
 
 static void shut_down(struct server *server, const char *why)
@@ -81,8 +70,8 @@ static void shut_down(struct server *server, const char *why)
     service_expect_delay(true);
     listeners_close(server->listeners);
     connections_end(server->connections);
-    if (server->offer.served != NULL)
-        served_close(server->offer.served, &server->failure);
+    if (server->served != NULL)
+        served_close(server->served, &server->failure);
     connections_say_farewell(server->connections, &server->failure);
     if (server->failure.code == ERROR_NONE)
         log_line("stopped cleanly: %s", why);
@@ -90,7 +79,7 @@ static void shut_down(struct server *server, const char *why)
 
 static void serve(struct server *server)
 {
-    struct served *served = server->offer.served;
+    struct served *served = server->served;
     if (served != NULL && served_collect(served))
         connections_flush(server->connections); /* clients go on while we read */
     connections_take_turns(server->connections);
@@ -98,9 +87,9 @@ static void serve(struct server *server)
     if (served != NULL)
         served_advance_claims(served);
     if (connections_deserted(server->connections))
-        ask_to_stop(server, connections_count(server->connections).admitted > 0
-                                ? "the last client has gone"
-                                : "no client came");
+        folder_stop(server->folder, connections_count(server->connections).admitted > 0
+                                        ? "the last client has gone"
+                                        : "no client came");
     const char *why = reason_to_stop(server);
     if (why != NULL)
         shut_down(server, why);
@@ -123,8 +112,7 @@ static void before_sleep(uv_prepare_t *prepare)
     struct server *server = prepare->data;
     if (!server->stopped)
         serve(server);
-    if (server->offer.folder != NULL) /* also after a stop, since its clients have files to close */
-        file_clients_advance(server->offer.folder);
+    file_clients_advance(server->folder); /* also after a stop, since they have files to close */
     bool none_left = connections_flush(server->connections);
     if (none_left && server->stopped)
         uv_walk(&server->loop, close_handle, NULL);
@@ -146,7 +134,7 @@ static void on_signal(uv_signal_t *handle, int number)
 {
     (void)number;
     struct server *server = handle->data;
-    ask_to_stop(server, stop_signals[handle - server->signals].name);
+    folder_stop(server->folder, stop_signals[handle - server->signals].name);
 }
 
 static void catch_signals(struct server *server)
@@ -218,32 +206,36 @@ int server_listen(struct server *server, struct error *err)
     return listeners_bind(server->listeners, err);
 }
 
-static int open_doors(struct server *server, const struct runtime_entry *entry, struct error *err)
+static int open_doors(struct server *server, const struct runtime_entry *entry, bool owns_socket,
+                      struct error *err)
 {
     if (server_listen(server, err) != 0 ||
-        listeners_bind_runtime(server->listeners, entry->socket, err) != 0 ||
+        listeners_bind_runtime(server->listeners, entry->socket, owns_socket, err) != 0 ||
         start_loop(server, err) != 0 || admission_check(0, err) != 0) {
         listeners_close(server->listeners);
         return -1;
     }
+    server->folder =
+        folder_new(&server->loop, entry->store, server->served, server->options->private);
     server->connections =
         connections_new(&server->loop, server->options, server->budget, server->tls);
     return 0;
 }
 
-int server_start(struct server *server, struct store *store, const struct runtime_entry *entry,
-                 struct error *err)
+int server_start(struct server *server, struct store *store, struct store_opener opener,
+                 const struct runtime_entry *entry, struct error *err)
 {
     assert(loop_is_this_thread() && server->connections == NULL);
-    struct served *served = server->offer.served = served_new(store, entry);
-    if (open_doors(server, entry, err) != 0) {
-        served_close(served, &server->failure);
+    server->served = served_new(store, opener, entry);
+    if (open_doors(server, entry, store != NULL, err) != 0) {
+        if (store != NULL)
+            served_close(server->served, &server->failure);
         return -1;
     }
     char *addresses = server_addresses(server);
-    served_start(served, &server->loop, server->budget, addresses);
+    served_start(server->served, &server->loop, server->budget, addresses);
     free(addresses);
-    server->supervision = supervision_start(&server->loop, served, server->connections);
+    server->supervision = supervision_start(&server->loop, server->served, server->connections);
     return 0;
 }
 
@@ -253,9 +245,8 @@ int server_start_folder(struct server *server, const struct runtime_entry *entry
     if (server->options->metrics.name != NULL ||
         listeners_include(server->listeners, LISTEN_METRICS))
         return error_set(err, ERROR_USAGE, "only a daemon with --store has metrics");
-    if (open_doors(server, entry, err) != 0)
+    if (open_doors(server, entry, true, err) != 0)
         return -1;
-    server->offer.folder = folder_new(&server->loop, entry->store, server->options->private);
     server->supervision = supervision_start(&server->loop, NULL, server->connections);
     return 0;
 }
@@ -278,8 +269,8 @@ void server_free(struct server *server)
     assert(loop_is_this_thread());
     listeners_free(server->listeners);
     supervision_free(server->supervision);
-    served_free(server->offer.served);
-    folder_free(server->offer.folder);
+    served_free(server->served);
+    folder_free(server->folder);
     free(server->connections);
     free(server->budget);
     SSL_CTX_free(server->tls);

@@ -9,7 +9,8 @@
  *   greeting                from a peer to a client
  *   client, file_client     the requests of a store's client, and of a folder's
  *   supervision             reports to systemd
- *   served, folder          the file, and the only way to submit to its store; or else --root
+ *   folder                  what the clients of files share
+ *   served                  the file of --store, and the only way to submit to its store
  *   claims, quota, uploads, producers, admission, metrics, payloads
  *   connection, listeners   sockets, with their phases and turns
  *   transport, tls, budget, service, loop
@@ -26,7 +27,7 @@
 #ifndef SERVER_SERVER_H
 #define SERVER_SERVER_H
 
-#include "daemon/api/api.h"
+#include "daemon/server/served.h"
 #include "daemon/server/settings.h"
 #include "proto/runtime.h"
 
@@ -41,9 +42,9 @@ void server_free(struct server *server);
 /* Binds the addresses of the options, unless that has been done. */
 int server_listen(struct server *server, struct error *err);
 /* Takes over the store, and listens, also in the runtime folder. On failure it closes the store.
- * `entry` must outlive the server. */
-int server_start(struct server *server, struct store *store, const struct runtime_entry *entry,
-                 struct error *err);
+ * The store is NULL for a file that starts out lent. `entry` must outlive the server. */
+int server_start(struct server *server, struct store *store, struct store_opener opener,
+                 const struct runtime_entry *entry, struct error *err);
 /* The same for the folder that `entry` names, in place of a store. */
 int server_start_folder(struct server *server, const struct runtime_entry *entry,
                         struct error *err);

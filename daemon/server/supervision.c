@@ -17,7 +17,7 @@ static void on_watchdog(uv_timer_t *timer)
 {
     struct store *store = timer->data != NULL ? served_store(timer->data) : NULL;
     double period = (double)uv_timer_get_repeat(timer) / 1e3;
-    if (timer->data == NULL || (store != NULL && store_busy_seconds(store) < period))
+    if (store == NULL || store_busy_seconds(store) < period)
         service_notify("WATCHDOG=1");
 }
 

@@ -16,7 +16,6 @@ struct open_upload {
 };
 
 struct upload_pool {
-    struct store *store;
     struct budget *budget;
     struct link holders; /* longest first */
     uv_timer_t yield;
@@ -24,22 +23,23 @@ struct upload_pool {
 
 struct uploads {
     struct upload_pool *pool;
+    struct store *store;
     VEC(struct open_upload *) open;
     struct open_upload *current; /* that of the piece which is arriving */
 };
 
-struct upload_pool *upload_pool_new(uv_loop_t *loop, struct store *store, struct budget *budget)
+struct upload_pool *upload_pool_new(uv_loop_t *loop, struct budget *budget)
 {
     struct upload_pool *pool = memory_zeroed(sizeof *pool);
-    *pool = (struct upload_pool){.store = store, .budget = budget, .yield.data = pool};
+    *pool = (struct upload_pool){.budget = budget, .yield.data = pool};
     list_init(&pool->holders);
     uv_timer_init(loop, &pool->yield);
     return pool;
 }
 
-struct uploads *uploads_new(struct upload_pool *pool)
+struct uploads *uploads_new(struct upload_pool *pool, struct store *store)
 {
-    return memory_copy(&(struct uploads){.pool = pool}, sizeof(struct uploads));
+    return memory_copy(&(struct uploads){.pool = pool, .store = store}, sizeof(struct uploads));
 }
 
 void uploads_free(struct uploads *uploads)
@@ -74,7 +74,7 @@ static struct open_upload *find_or_open(struct uploads *uploads, uint64_t id)
     if (uploads->open.count >= limit)
         return NULL;
     struct open_upload *open = memory_zeroed(sizeof *open);
-    *open = (struct open_upload){.id = id, .upload = upload_new(pool->store)};
+    *open = (struct open_upload){.id = id, .upload = upload_new(uploads->store)};
     list_init(&open->holding);
     vec_push(&uploads->open, open);
     budget_take(pool->budget, ACCOUNT_UPLOADS, 1);

@@ -10,11 +10,11 @@
 #include "daemon/server/loop.h"
 #include "daemon/store/store.h"
 
-/* One for each store. Release it with free(), once the loop has ended. */
-struct upload_pool *upload_pool_new(uv_loop_t *loop, struct store *store, struct budget *budget);
+/* One for each served file. Release it with free(), once the loop has ended. */
+struct upload_pool *upload_pool_new(uv_loop_t *loop, struct budget *budget);
 
 /* One for each client. Freeing discards what is open, and must come before the store closes. */
-struct uploads *uploads_new(struct upload_pool *pool);
+struct uploads *uploads_new(struct upload_pool *pool, struct store *store);
 void uploads_free(struct uploads *uploads);
 bool uploads_any(const struct uploads *uploads);
 

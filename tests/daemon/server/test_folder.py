@@ -271,11 +271,17 @@ def test_tcp_needs_the_token(start_daemon, file, tmp_path):
         assert wire.read(0, len(ONE)) == ONE
 
 
-def test_each_kind_of_daemon_names_the_other_kind(start_daemon, daemon, path):
+def test_a_client_of_chunks_is_told_which_daemon_it_needs(daemon):
     with raw.Wire(daemon.address()) as wire:
         assert "--store FILE" in wire.greet()["message"]
-    with raw.Wire(start_daemon(path).address()) as wire:
-        assert "--root FOLDER" in wire.greet(files=True)["message"]
+
+
+def test_h5writerctl_stops_it(daemon, wire, file):
+    wire.open(file.name, "a")
+    wire.commit(TWO)
+    assert harness.ctl_json("stop", "--connect", daemon.address())["pid"] == daemon.pid
+    assert daemon.wait() == 0
+    assert (file.read_bytes(), os.listdir(file.parent)) == (TWO, [file.name])
 
 
 @pytest.mark.parametrize(
