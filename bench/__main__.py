@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import crowd, faults, model, page, reading, scale, soak, speed
+from bench import crowd, faults, journal, model, page, reading, scale, soak, speed
 from bench.measure import MIB, Bench, SkippedError, choose_volume
 from bench.report import Report
 from tests import harness
@@ -23,6 +23,10 @@ ROWS: dict[str, Callable[[Bench], Report]] = {
     "producers": crowd.producers,
     "connections": crowd.connections,
     "live-reader": crowd.live_reader,
+    "h5py-append": journal.append,
+    "h5py-fill": journal.fill,
+    "h5py-reopen": journal.reopen,
+    "h5py-giant": journal.transaction,
     "read-back": reading.read_back,
     "slices": reading.slices,
     "compression": model.compression,
