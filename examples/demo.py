@@ -1,4 +1,4 @@
-"""Writes logits, kills the daemon in mid-chunk, resumes, and checks the file with plain h5py.
+"""Kills an ordinary h5py script, and then a daemon in mid-chunk. Plain h5py checks the files.
 
 scripts/demo sets up and runs this.
 """
@@ -15,6 +15,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+from demo_any_script import KILLS, count_whole_files
 from dump_logits import Model, declare, fill, read_text, run
 
 import h5writerd
@@ -101,28 +102,39 @@ def same_chunks(file: h5py.File, reference: h5py.File, count: int) -> bool:
     )
 
 
-def demonstrate(job: Job, folder: Path) -> None:
+def demonstrate_any_script(folder: Path) -> None:
+    print("An ordinary h5py script overwrites a checkpoint and flushes, over and over.")
+    print("It is killed at random moments, and plain h5py reads what is left.")
+    print("1. Without h5writerd")
+    print(f"   {count_whole_files([], folder)} of {KILLS} files are whole")
+    print("2. The same script, unchanged, with h5writerd. Each flush now waits for the disk")
+    whole = count_whole_files(["-m", "h5writerd"], folder)
+    check(whole == KILLS, f"{whole} of {KILLS} files are whole")
+
+
+def demonstrate_chunks(job: Job, folder: Path) -> None:
     total = job.shape[0]
     path = folder / "logits.h5"
-    print(f"1. An uninterrupted run, to compare with: logits {job.shape}")
+    print("\nA job commits numbered chunks of logits, and its daemon is killed.")
+    print(f"3. An uninterrupted run, to compare with: logits {job.shape}")
     job.run_to_the_end(folder / "reference.h5")
     reference = h5py.File(folder / "reference.h5")
 
-    print("2. The same run, with a crash")
+    print("4. The same run, with a crash")
     run_and_crash(job, path)
 
-    print("3. Plain h5py opens the file, before any recovery")
+    print("5. Plain h5py opens the file, before any recovery")
     with h5py.File(path) as file:
         check(same_chunks(file, reference, FATAL), f"chunks 0-{FATAL - 1} are whole")
         check(bool(np.isnan(file["logits"][FATAL]).all()), f"nothing of chunk {FATAL} shows")
         missing = file.attrs["h5writerd_missing"].tolist()
         check(missing == [FATAL, total - 1], f"the file lists {FATAL}-{total - 1} as missing")
 
-    print("4. The job runs again")
+    print("6. The job runs again")
     computed = job.run_to_the_end(path)
     check(computed == list(range(FATAL, total)), f"it computed {computed}, and no committed chunk")
 
-    print("5. Plain h5py compares the two files")
+    print("7. Plain h5py compares the two files")
     with reference, h5py.File(path) as file:
         check(bool(file.attrs["h5writerd_complete"]), "the run is complete")
         check(same_chunks(file, reference, total), "every value equals the uninterrupted run's")
@@ -133,7 +145,8 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--model", metavar="NAME", help="such as distilbert/distilgpt2")
     job = Job(parser.parse_args(argv).model)
     with tempfile.TemporaryDirectory(prefix="h5writerd-demo-") as folder:
-        demonstrate(job, Path(folder))
+        demonstrate_any_script(Path(folder))
+        demonstrate_chunks(job, Path(folder))
 
 
 if __name__ == "__main__":

@@ -86,8 +86,22 @@ def logits_of(torch, transformers):
 def test_the_demo_survives_its_kill():
     output = run(sys.executable, EXAMPLES / "demo.py").stdout
     assert "kill -9" in output
+    assert "ok: 4 of 4 files are whole" in output
     assert "ok: it computed [3, 4, 5]" in output
     assert "ok: every value equals" in output
+
+
+def test_the_demo_tells_a_whole_checkpoint_from_a_mixed_or_old_one(path, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    judge = importlib.import_module("demo_any_script").judge
+    with h5py.File(path, "w") as file:
+        file["weights"], file["steps/1/loss"], file.attrs["step"] = np.ones((2, 3)), 1.0, 1
+    assert judge(path, 1) == (True, "whole, at step 1")
+    assert judge(path, 2) == (False, "LOST: it is back at step 1")
+    with h5py.File(path, "a") as file:
+        file["weights"][0] = 2
+    is_whole, finding = judge(path, 1)
+    assert not is_whole and "has weights of [1, 2]" in finding
 
 
 def test_the_demo_survives_its_kill_with_a_real_model(example, real_model, capsys, monkeypatch):
