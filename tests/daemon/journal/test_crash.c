@@ -16,7 +16,7 @@
 #include <cmocka.h>
 
 enum {
-    SAMPLE_WORKLOADS = 400,
+    SAMPLE_WORKLOADS = 800,
     SAMPLE_EVERY = 12,
     LONG_CAMPAIGN = 50000 /* states, which must meet every situation */
 };
