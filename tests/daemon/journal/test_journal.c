@@ -273,10 +273,10 @@ static struct image read_fixture(const char *name)
     char *path = text_format("%s/tests/fixtures/journal_1/%s", top != NULL ? top : ".", name);
     FILE *stream = fopen(path, "rb");
     struct image image = {0};
+    image_resize(&image, MIB);
     if (stream == NULL) {
         fail_msg("%s: %s", path, strerror(errno));
     } else {
-        image_resize(&image, MIB);
         image_resize(&image, fread(image.bytes, 1, image.length, stream));
         (void)fclose(stream);
     }
