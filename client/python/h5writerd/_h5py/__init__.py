@@ -6,7 +6,7 @@ are the bytes a whole file. All state here is guarded by h5py's own lock, `phil`
 
 libhdf5 may swallow an exception that arises in a callback, or crash on it. Hence these rules.
 
-  P1  No signal handler runs inside a callback, a commit or a close. It runs just afterwards.
+  P1  No signal handler runs inside a callback, a commit or a close. It waits for h5py's call.
   P2  The garbage collector does not run there either, since it would close objects of libhdf5 in
       the middle of another call.
   P3  A failure is final. The connection is dropped, so nothing more can be committed.
@@ -23,6 +23,7 @@ libhdf5 may swallow an exception that arises in a callback, or crash on it. Henc
     pacing        commits by the clock, and the warning where none come
     process       fork and exit
     open_file     an open file, its commits and its end; the list of them
+    datasets      closing them after a failure
     driver        the file object
     block_cache   what the driver has read lately
     places        the daemon and the path that a name leads to

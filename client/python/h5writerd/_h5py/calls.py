@@ -14,7 +14,7 @@ from h5py._objects import phil
 
 from h5writerd._h5py import links, open_file, pacing
 from h5writerd._h5py.driver import Driver
-from h5writerd._h5py.interrupts import exclusive
+from h5writerd._h5py.interrupts import exclusive, whole_call
 from h5writerd._h5py.open_file import OpenFile, files
 
 Method = Callable[..., Any]
@@ -24,6 +24,7 @@ def checked(method: Method, *, changes: bool, takes_name: bool = False) -> Metho
     """With `takes_name`, the first argument is a path, which may lead through an external link."""
 
     @functools.wraps(method)
+    @whole_call
     def call(self: Any, /, *arguments: Any, **options: Any) -> Any:
         if not files:
             return method(self, *arguments, **options)

@@ -10,11 +10,14 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import _thread
+import contextlib
 import ctypes
 import functools
 import gc
 import signal
-from collections.abc import Callable
+import sys
+import weakref
+from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any, TypeVar, cast
 
@@ -22,7 +25,11 @@ from h5py._objects import phil
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+_LIBRARIES = {"h5py", "h5writerd", "numpy", *sys.stdlib_module_names}
+_SIGACTION_BYTES = 512  # more than any system's struct sigaction
+
 _marked: set[CodeType] = set()
+_whole_calls: set[CodeType] = set()
 _set_handler, _get_handler = _signal.signal, _signal.getsignal
 
 
@@ -32,8 +39,14 @@ def uninterrupted(function: _Function) -> _Function:
     return function
 
 
+def whole_call(function: _Function) -> _Function:
+    """Likewise, except while it runs the program's own code, such as a lazy array's __array__."""
+    _whole_calls.add(function.__code__)
+    return function
+
+
 def exclusive(function: _Function) -> _Function:
-    """Likewise, and it runs under h5py's lock, with the garbage collector off."""
+    """Makes it uninterrupted, and runs it under h5py's lock with the garbage collector off."""
 
     @functools.wraps(function)
     @uninterrupted
@@ -61,12 +74,24 @@ class _Deferring:
         self._resending = type("Resending", (), {"__del__": resend})
 
     def __call__(self, number: int, frame: FrameType | None) -> object:
-        caller = frame
-        while caller is not None:
-            if caller.f_code in _marked:
-                return self._resending()
-            caller = caller.f_back
+        if _must_wait(frame):
+            return self._resending()
         return self.handler(number, frame)
+
+
+def _must_wait(frame: FrameType | None) -> bool:
+    # h5py runs a weak reference's callback after closing any object, and Python would drop an
+    # exception there. A signal that has waited for a slow close would often meet that.
+    if frame is not None and frame.f_globals is vars(weakref):
+        return True
+    in_libraries = True
+    while frame is not None:
+        if frame.f_code in _marked or (in_libraries and frame.f_code in _whole_calls):
+            return True
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        in_libraries = in_libraries and package in _LIBRARIES
+        frame = frame.f_back
+    return False
 
 
 def _needs_wrapping(handler: object) -> bool:
@@ -90,8 +115,22 @@ def _get_unwrapped(number: int, /) -> object:
 def _wrap_present_handlers(_: object = None) -> int:
     for number in signal.valid_signals():
         if _needs_wrapping(handler := _get_unwrapped(number)):
-            _set_wrapped(number, handler)
+            with _keeping_c_handler(number):
+                _set_wrapped(number, handler)
     return 0
+
+
+@contextlib.contextmanager
+def _keeping_c_handler(number: int) -> Iterator[None]:
+    """A C library, or faulthandler, may have put a handler of its own in front of Python's."""
+    if sys.platform == "win32":
+        yield
+        return
+    sigaction, saved = ctypes.CDLL(None).sigaction, ctypes.create_string_buffer(_SIGACTION_BYTES)
+    is_saved = sigaction(int(number), None, saved) == 0
+    yield
+    if is_saved:
+        sigaction(int(number), saved, None)
 
 
 _wrap_from_c = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(_wrap_present_handlers)

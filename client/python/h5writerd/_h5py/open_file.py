@@ -17,10 +17,10 @@ import h5py
 from h5py import h5f, h5i
 
 from h5writerd._errors import Rejected
-from h5writerd._h5py import daemons
+from h5writerd._h5py import daemons, datasets
 from h5writerd._h5py.channel import Channel
 from h5writerd._h5py.driver import Driver, FileObject
-from h5writerd._h5py.errors import file_error
+from h5writerd._h5py.errors import FileError, file_error
 from h5writerd._h5py.interrupts import exclusive
 from h5writerd._h5py.places import Place
 from h5writerd._log import log
@@ -49,6 +49,7 @@ class OpenFile:
         self._is_closing = False  # whether the release of the file object is expected
         self._is_released = False
         self._has_committed = False
+        self._keeps_datasets = False
 
     def attach(self, file: h5py.File, mode: str, options: dict[str, Any]) -> None:
         """Has libhdf5 open the file, as `file`."""
@@ -68,7 +69,7 @@ class OpenFile:
         for kinds in (h5f.OBJ_FILE, h5f.OBJ_ALL & ~h5f.OBJ_FILE):
             for each in h5f.get_obj_ids(types=kinds):
                 with contextlib.suppress(Exception):  # it is closed by now, or a type of no file
-                    if (handle := h5i.get_file_id(each)).fileno == self._number:
+                    if of_handle(handle := h5i.get_file_id(each)) is self:
                         yield handle
 
     def handle(self) -> Any:
@@ -77,7 +78,14 @@ class OpenFile:
 
     def raise_failure(self) -> None:
         if self.driver.failure is not None:
+            self._keep_datasets()
             raise copy.copy(self.driver.failure) from None
+
+    @exclusive
+    def _keep_datasets(self) -> None:
+        if not self._keeps_datasets and (handle := self.handle()) is not None:
+            self._keeps_datasets = True
+            datasets.keep_open(handle)
 
     @exclusive
     def flush(self, handle: Any, scope: int = h5f.SCOPE_LOCAL) -> None:
@@ -139,10 +147,13 @@ class OpenFile:
                 errno.EBADF,
             )
         )
+        self._keep_datasets()
 
     def _close_handle(self, file: h5py.File) -> None:
         self._is_closing = True
         try:
+            if (failure := datasets.close(file.id)) is not None:
+                self.driver.fail(failure)
             plain_close(file)
         except Exception as error:  # what it has written may not be a whole file
             self.driver.fail(error)
@@ -176,7 +187,10 @@ def of_handle(handle: Any) -> OpenFile | None:
         return None
     if isinstance(handle, h5py.h5a.AttrID):
         handle = h5i.get_file_id(handle)
-    return files.get(handle.fileno)
+    try:
+        return files.get(handle.fileno)
+    except FileError as failure:  # it had to read the object's header
+        return next((file for file in files.values() if file.driver.failure is failure), None)
 
 
 def of_object(subject: Any) -> OpenFile | None:
