@@ -43,7 +43,8 @@ def check_suite(folder):
 
 def check_libraries(folder):
     for library in LIBRARIES:
-        steps = library_jobs.check(library, str(folder / f"{library}.h5"), KILLS)
+        name = "session.nwb" if library == "pynwb" else f"{library}.h5"
+        steps = library_jobs.check(library, str(folder / name), KILLS)
         print(
             f"{library}: read its file after each of {KILLS} kills, with {steps} steps in the end"
         )

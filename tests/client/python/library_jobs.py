@@ -83,7 +83,8 @@ def write_pynwb(path):
             session = io.read()
             step = len(session.acquisition)
             values = np.full(50_000, step)
-            session.add_acquisition(pynwb.TimeSeries(f"s{step}", values, "V", rate=1.0))
+            series = pynwb.TimeSeries(name=f"s{step}", data=values, unit="V", rate=1.0)
+            session.add_acquisition(series)
             io.write(session)
         yield step + 1
 

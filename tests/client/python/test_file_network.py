@@ -10,35 +10,30 @@ import pytest
 import h5writerd
 import harness
 import raw
-from file_helpers import PROTECTED, names, private_daemons, script, started, wait_until_free
+from file_helpers import PROTECTED, names, private_daemons, script, wait_until_free
 from h5writerd import File
 
 
-class Server:
-    def __init__(self, folder, process, cafile):
-        self.root, self.process, self.cafile = folder, process, cafile
-        self.addresses = process.stdout.readline().split()[1:]
-
-    def address(self, scheme, name):
-        daemon = next(each for each in self.addresses if each.startswith(scheme))
-        return daemon + ("?file=" if scheme == "unix" else "/") + quote(name)
+def address_of(server, scheme, name):
+    return server.address(scheme) + ("?file=" if scheme == "unix" else "/") + quote(name)
 
 
 @pytest.fixture
-def server(tmp_path, runtime_dir, monkeypatch):
+def server(start_daemon, tmp_path, runtime_dir, monkeypatch):
     monkeypatch.setenv("H5WRITERD_TOKEN", raw.TOKEN)
     (tmp_path / "root" / "run 1").mkdir(parents=True)
     cert, key = raw.certificate(tmp_path, "daemon")
     places = f"unix://{runtime_dir}/root.sock", "tcp://127.0.0.1:0", "tls://127.0.0.1:0"
     options = [word for place in places for word in ("--listen", place)]
     options += [*raw.token_option(tmp_path), "--tls-cert", cert, "--tls-key", key]
-    with started(harness.DAEMON, "--root", tmp_path / "root", *options) as process:
-        yield Server(tmp_path / "root", process, cert)
+    started = start_daemon(tmp_path / "root", *options)
+    started.cafile = cert
+    return started
 
 
 @pytest.mark.parametrize("scheme", ["unix", "tcp", "tls"])
 def test_a_file_is_written_and_read_by_its_address(server, scheme):
-    address, data = server.address(scheme, "run 1/x?.h5"), np.arange(1_500_000)
+    address, data = address_of(server, scheme, "run 1/x?.h5"), np.arange(1_500_000)
     with File(address, "x", cafile=server.cafile) as file:
         file["x"] = data
         with File(address, cafile=server.cafile) as reader:
@@ -48,19 +43,19 @@ def test_a_file_is_written_and_read_by_its_address(server, scheme):
         assert np.array_equal(file["x"], data)
         with pytest.raises(OSError, match="for reading only"):
             File(address, "a", cafile=server.cafile)
-    with h5py.File(server.root / "run 1" / "x?.h5") as stock:
+    with h5py.File(server.store / "run 1" / "x?.h5") as stock:
         assert np.array_equal(stock["x"], data)
     assert not private_daemons()
 
 
 def test_what_cannot_be_opened_raises_an_oserror_that_says_why(server, daemon):
     for address, options, kind, words in [
-        (server.address("tcp", "x.h5"), {"token": "wrong"}, h5writerd.Denied, "token"),
-        (server.address("tls", "x.h5"), {}, h5writerd.Denied, "cafile"),
-        (server.address("tcp", "absent.h5"), {}, FileNotFoundError, "absent.h5"),
-        (server.address("tcp", ""), {}, h5writerd.Rejected, "names no file"),
+        (address_of(server, "tcp", "x.h5"), {"token": "wrong"}, h5writerd.Denied, "token"),
+        (address_of(server, "tls", "x.h5"), {}, h5writerd.Denied, "cafile"),
+        (address_of(server, "tcp", "absent.h5"), {}, FileNotFoundError, "absent.h5"),
+        (address_of(server, "tcp", ""), {}, h5writerd.Rejected, "names no file"),
         (f"{daemon.address()}?file=x.h5", {}, h5writerd.Unsupported, "--root"),
-        (f"unix://{server.root}/none?file=x.h5", {}, h5writerd.Unavailable, "no daemon answers"),
+        (f"unix://{server.store}/none?file=x.h5", {}, h5writerd.Unavailable, "no daemon answers"),
     ]:
         with pytest.raises(kind, match=words) as raised:
             File(address, "r+", **options)
@@ -68,15 +63,14 @@ def test_what_cannot_be_opened_raises_an_oserror_that_says_why(server, daemon):
 
 
 def test_a_daemon_that_is_stopped_leaves_the_file_at_its_last_commit(server):
-    file = File(server.address("tcp", "x.h5"), "w")
+    file = File(address_of(server, "tcp", "x.h5"), "w")
     file["kept"] = 1
     file.flush()
     file["lost"] = np.zeros(1_000_000)
-    server.process.terminate()
-    assert server.process.wait(harness.PATIENCE) == 0
+    server.stop()
     with pytest.raises(h5writerd.Unavailable):
         file.close()
-    assert names(server.root / "x.h5") == ["kept"]
+    assert names(server.store / "x.h5") == ["kept"]
 
 
 def test_remote_sends_the_files_of_one_folder_through_its_daemon(server, tmp_path):
@@ -92,8 +86,8 @@ def test_remote_sends_the_files_of_one_folder_through_its_daemon(server, tmp_pat
         file["half"] = 1
         os.kill(os.getpid(), signal.SIGKILL)
     """
-    options = "--remote", f"share={server.address('tls', 'run 1')}", "--cafile", server.cafile
+    options = "--remote", f"share={address_of(server, 'tls', 'run 1')}", "--cafile", server.cafile
     harness.run(*PROTECTED, *options, script(tmp_path, code), cwd=tmp_path, status=-signal.SIGKILL)
-    wait_until_free(server.root / "run 1" / "x.h5")
-    assert names(server.root / "run 1" / "x.h5") == ["flushed", "there"]
+    wait_until_free(server.store / "run 1" / "x.h5")
+    assert names(server.store / "run 1" / "x.h5") == ["flushed", "there"]
     assert names(tmp_path / "share.h5") == ["here"]

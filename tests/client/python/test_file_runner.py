@@ -94,7 +94,7 @@ def test_children_are_protected_however_they_are_started(tmp_path):
 
 def test_only_files_by_path_with_the_default_driver_are_protected(tmp_path):
     code = """
-        import io, os, pathlib, tempfile
+        import io, pathlib, tempfile
         from h5py import File
         import h5writerd
 
@@ -104,7 +104,7 @@ def test_only_files_by_path_with_the_default_driver_are_protected(tmp_path):
         h5writerd.protect_h5py()
         with Own(pathlib.Path("a.h5"), "w", None, "latest") as file, File(name="a.h5") as reader:
             file["x"] = 1
-            assert os.path.exists("a.h5.journal") and list(reader) == ["x"]
+            assert file.driver == "fileobj" and list(reader) == ["x"]
             assert file.libver[0] != "earliest"
         with File("a.h5") as reader, File("b.h5", "w", driver="core") as core:
             assert (reader.driver, core.driver) == ("sec2", "core")

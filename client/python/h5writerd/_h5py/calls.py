@@ -37,6 +37,8 @@ def checked(method: Method, *, changes: bool, takes_name: bool = False) -> Metho
             if changes:
                 _begin_change(file)
             file.raise_failure()
+            if options and options.get("elink_swmr"):  # with which get() would find nothing
+                raise links.refusal(self)
             refused = Driver.refused_opens
             try:
                 result = method(self, *arguments, **options)

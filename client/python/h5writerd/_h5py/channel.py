@@ -20,6 +20,10 @@ from h5writerd._wire import Bytes, Json
 _GREETING_SECONDS = 60.0
 
 
+class Stopped(Lost):
+    """The daemon has stopped in good order, and applied no request that has no reply."""
+
+
 class Channel:
     """Its methods raise the daemon's error if it gave one, and otherwise Lost."""
 
@@ -89,7 +93,7 @@ class Channel:
             else:
                 self._ending = answer
         if self._ending and not (wait and self._replies):  # an earlier reply still counts
-            raise reply_error(self._ending) if "error" in self._ending else Lost("it has stopped")
+            raise reply_error(self._ending) if "error" in self._ending else Stopped("it stopped")
         return bool(replies)
 
     def _while_stalled(self, _: Link) -> None:

@@ -16,7 +16,7 @@ from h5writerd import _wire as wire
 from h5writerd._connection.link import Lost
 from h5writerd._errors import Error, OutcomeUnknown, Unavailable
 from h5writerd._h5py.block_cache import BlockCache
-from h5writerd._h5py.channel import Channel
+from h5writerd._h5py.channel import Channel, Stopped
 from h5writerd._h5py.errors import FileError, file_error
 from h5writerd._h5py.interrupts import uninterrupted
 from h5writerd._wire import Bytes
@@ -165,7 +165,7 @@ class Driver:
         if not isinstance(cause, Lost):
             return file_error(Error, f"{self._name}: {cause!r} arose. {state}", errno.EIO)
         lost = f"{self._name}: the daemon was lost: {cause}"
-        if committing:
+        if committing and not isinstance(cause, Stopped):
             advice = "The file is at this commit or the one before. Open it again to see which"
             return file_error(OutcomeUnknown, f"{lost}. {advice}", errno.EIO)
         return file_error(Unavailable, f"{lost}. {state}", errno.EIO)
