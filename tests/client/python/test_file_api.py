@@ -299,6 +299,22 @@ def test_random_changes_read_back_as_they_were_made(path, options):
         assert all(np.array_equal(stock[name], model[name]) for name in model)
 
 
+def test_a_large_block_that_is_read_and_written_back_keeps_every_change(path):
+    model = np.zeros(100_000)
+    with File(path, "w", rdcc_nbytes=0) as file:
+        dataset = file.create_dataset("x", data=model)
+        for step, between in enumerate([None, None, slice(5, 9), slice(50_000), None], 1):
+            whole = dataset[:]
+            if between:  # which the write of the whole must undo
+                dataset[between] = -1
+            whole[step * 9000] = model[step * 9000] = step
+            dataset[:] = whole
+            whole[step * 9000] = model[step * 9000] = 0 if step % 2 else step
+            dataset[:] = whole
+    with h5py.File(path) as stock:
+        assert np.array_equal(stock["x"], model)
+
+
 def test_one_call_may_move_more_than_a_frame_holds(path):
     data = np.arange(3_000_001)
     with File(path, "w") as file:

@@ -104,20 +104,60 @@ class Link:
         del inbox[:at]
         return replies
 
-    def _fill(self) -> None:
-        self._inbox += self._receive_bytes()
+    def receive_into(self, payload: memoryview, stalled: Callable[[], None]) -> bool:
+        """Waits for the next reply, and takes it if its payload has that size, with no copy of the
+        bulk. Otherwise it leaves the reply for receive(). Calls `stalled` after each idle tick."""
+        inbox = self._inbox
+        self._await_inbox(_HEADER_SIZE, stalled)
+        magic, check, _, payload_hash, body_size, payload_size, _ = _unpack(inbox)
+        if magic != wire.MAGIC or payload_size != len(payload):
+            return False
+        self._await_inbox(end := _HEADER_SIZE + body_size, stalled)
+        is_sound = wire.checksum(inbox[8:end]) == check
+        del inbox[:end]
+        done = self._take(payload)
+        while done < payload_size:
+            if self._readable.poll(TICK * 1000):
+                done += self._receive_plain(payload[done:])
+            else:
+                stalled()
+        if not is_sound or wire.digest(payload) != payload_hash:
+            raise Lost("a reply was damaged on its way")
+        return True
 
-    def _receive_bytes(self) -> memoryview:
+    def _await_inbox(self, size: int, stalled: Callable[[], None]) -> None:
+        while len(self._inbox) < size:
+            if self._readable.poll(TICK * 1000):
+                self._fill()
+            else:
+                stalled()
+
+    def _take(self, into: memoryview) -> int:
+        """Moves bytes out of the inbox, and returns how many."""
+        size = min(len(into), len(self._inbox))
+        with memoryview(self._inbox) as inbox:
+            into[:size] = inbox[:size]
+        del self._inbox[:size]
+        return size
+
+    def _receive_plain(self, into: memoryview) -> int:
+        """Receives past the inbox, which is empty."""
+        return len(self._receive_bytes(into))
+
+    def _fill(self) -> None:
+        self._inbox += self._receive_bytes(self._block)
+
+    def _receive_bytes(self, block: memoryview) -> memoryview:
         try:
-            size = self.socket.recv_into(self._block)
+            size = self.socket.recv_into(block)
         except BlockingIOError:
-            return self._block[:0]
+            return block[:0]
         except OSError as error:
             raise _as_lost(error) from None
         if not size:
             raise Lost("the connection was closed")
         self.last_progress = time.monotonic()
-        return self._block[:size]
+        return block[:size]
 
 
 class TlsLink(Link):
@@ -136,7 +176,7 @@ class TlsLink(Link):
             except ssl.SSLWantReadError:
                 super().send([self._outgoing.read()], stalled)
                 if self._readable.poll(TICK * 1000):
-                    self._incoming.write(self._receive_bytes())
+                    self._incoming.write(self._receive_bytes(self._block))
                 stalled(self)
 
     def send(self, buffers: list[Bytes], stalled: Callable[[Link], None]) -> None:
@@ -150,8 +190,12 @@ class TlsLink(Link):
                     raise Lost(str(error)) from None
                 super().send([self._outgoing.read()], stalled)
 
+    def _receive_plain(self, into: memoryview) -> int:
+        self._fill()
+        return self._take(into)
+
     def _fill(self) -> None:
-        self._incoming.write(self._receive_bytes())
+        self._incoming.write(self._receive_bytes(self._block))
         try:
             while plain := self._tls.read(16 << 10):
                 self._inbox += plain

@@ -26,6 +26,7 @@ libhdf5 may swallow an exception that arises in a callback, or crash on it. Henc
     datasets      closing them after a failure
     driver        the file object
     block_cache   what the driver has read lately
+    last_read     sending only the changes of what was read and is written back
     places        the daemon and the path that a name leads to
     daemons       idle connections, and the private daemon
     channel       requests over one connection

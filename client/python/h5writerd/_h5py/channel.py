@@ -81,6 +81,11 @@ class Channel:
             raise reply_error(answer)
         return answer, payload
 
+    def reply_into(self, payload: memoryview) -> None:
+        """Waits for the reply to a read of that size."""
+        if self._replies or self._ending or not self._link.receive_into(payload, self._check_peer):
+            payload[:] = self.reply()[1]
+
     def request(self, message: Json) -> Json:
         self.send([self.request_frame(wire.encode(message))])
         return self.reply()[0]

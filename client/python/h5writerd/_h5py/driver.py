@@ -19,9 +19,10 @@ from h5writerd._h5py.block_cache import BlockCache
 from h5writerd._h5py.channel import Channel, Stopped
 from h5writerd._h5py.errors import FileError, file_error
 from h5writerd._h5py.interrupts import uninterrupted
+from h5writerd._h5py.last_read import LastRead
 from h5writerd._wire import Bytes
 
-_LARGE = 128 << 10  # a read or write of this size is neither copied nor cached
+_LARGE = 128 << 10  # a read or write of this size passes by the batch and the cache
 _BATCH_BYTES = wire.MIB
 _BATCH_ENTRY_BYTES = wire.ENTRY_LIMIT * wire.ENTRY.size
 _READS_IN_FLIGHT = 3
@@ -51,6 +52,7 @@ class Driver:
         self._entries = bytearray()
         self._payload = bytearray()
         self._cache = BlockCache()
+        self._last_read = LastRead()
 
     @uninterrupted
     def seek(self, offset: int, whence: int = 0) -> None:
@@ -76,12 +78,11 @@ class Driver:
             data = memoryview(buffer)
             size = len(data)
             if size >= _LARGE:
-                self._write_large(offset, data)
+                for start, part in self._last_read.changes(offset, data):
+                    (self._write_large if len(part) >= _LARGE else self._write_small)(start, part)
             elif size:
-                self._payload += data
-                self._add_entry(offset, size)
-                if self._cache.blocks:
-                    self._cache.write(offset, data)
+                self._last_read.drop(offset, offset + size)
+                self._write_small(offset, data)
             if offset + size > self._length:
                 self._length = offset + size
         except BaseException as error:
@@ -113,6 +114,7 @@ class Driver:
         try:
             if length < self._length:
                 self._cache.drop(length, self._length)
+                self._last_read.drop(length, self._length)
             self._length = length
             self._add_entry(length, 0)
         except BaseException as error:
@@ -190,6 +192,12 @@ class Driver:
         self._entries, self._payload = bytearray(), bytearray()
         return frame
 
+    def _write_small(self, offset: int, data: memoryview) -> None:
+        self._payload += data
+        self._add_entry(offset, len(data))
+        if self._cache.blocks:
+            self._cache.write(offset, data)
+
     def _write_large(self, offset: int, data: memoryview) -> None:
         self.has_changes = True
         self._cache.drop(offset, offset + len(data))
@@ -207,6 +215,8 @@ class Driver:
             into[:] = _BAD_SUPERBLOCK[: len(into)]
         elif len(into) >= _LARGE:
             self._fetch(offset, into)
+            if offset + len(into) <= self._length:  # or even an equal write would change the file
+                self._last_read.keep(offset, into)
         else:
             self._cache.read(offset, into, self._fetch)
 
@@ -221,7 +231,7 @@ class Driver:
                 channel.send([*self._take_batch(), channel.request_frame(body)])
                 asked += step
             step = min(wire.READ_LIMIT, size - done)
-            into[done : done + step] = channel.reply()[1]
+            channel.reply_into(into[done : done + step])
             done += step
 
     def _request(self, body: bytes) -> None:
