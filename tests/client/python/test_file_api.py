@@ -235,6 +235,16 @@ def test_many_opens_share_one_daemon_and_another_takes_over_from_a_killed_one(pa
     assert len(list(runtime_dir.glob("*.sock"))) == 1
 
 
+def test_a_new_file_obeys_the_umask_of_the_moment(tmp_path):
+    for mask in (0o022, 0o077, 0o002):
+        earlier = os.umask(mask)
+        try:
+            File(tmp_path / f"{mask}.h5", "w").close()
+        finally:
+            os.umask(earlier)
+        assert (tmp_path / f"{mask}.h5").stat().st_mode & 0o777 == 0o666 & ~mask
+
+
 def test_threads_may_open_and_write_one_file(path):
     def write(item):
         with File(path, "a") as file:

@@ -28,6 +28,7 @@ class Channel:
     """Its methods raise the daemon's error if it gave one, and otherwise Lost."""
 
     def __init__(self, target: Target) -> None:
+        self.daemon = target
         hello = {
             "op": "hello",
             "version": wire.VERSION,

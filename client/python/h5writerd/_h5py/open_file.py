@@ -174,7 +174,7 @@ class OpenFile:
         files.pop(self._number, None)
         channel = self.driver.close(commit=commit and self.writable and not self.transactions)
         if channel is not None:
-            daemons.keep_idle(self.place.daemon, channel)
+            daemons.keep_idle(channel)
 
     def _report_failure(self) -> None:
         if self.driver.failure is not None and not self.is_inherited:

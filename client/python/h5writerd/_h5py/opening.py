@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import h5py
 
 from h5writerd._concurrency.signals import from_signal_handler
+from h5writerd._connection.address import require_local_daemon
 from h5writerd._connection.link import Lost
 from h5writerd._errors import Error, Rejected, Unavailable, Unsupported
 from h5writerd._h5py import daemons, open_file, pacing, places
@@ -138,7 +139,7 @@ def _finish_journal(place: Place) -> None:
 def _open_and_close(channel: Channel, place: Place) -> None:
     _ask_to_open(channel, place, "r")
     channel.request({"op": "file_close", "commit": False})
-    daemons.keep_idle(place.daemon, channel)
+    daemons.keep_idle(channel)
 
 
 def _open_when_free(request: _Request, timeout: float) -> None:
@@ -168,6 +169,8 @@ def _is_ours(place: Place) -> bool:
 
 def _with_channel(work: Any, place: Place, argument: object) -> None:
     """Calls `work` with a connection, and again with another if that turns out to have ended."""
+    if place.daemon is None:
+        require_local_daemon(place.name)
     tries = 0
     while True:
         channel = daemons.take_idle(place.daemon)
@@ -197,7 +200,7 @@ def _ask_to_open(channel: Channel, place: Place, mode: str) -> Json:
     try:
         return channel.request({"op": "file_open", "path": path, "mode": mode})
     except FileError:
-        daemons.keep_idle(place.daemon, channel)
+        daemons.keep_idle(channel)
         raise
 
 
@@ -205,7 +208,7 @@ def _ask_to_open(channel: Channel, place: Place, mode: str) -> Json:
 def _join_or_open(channel: Channel, request: _Request) -> None:
     file, place, mode, options = request
     if _join(request):  # another thread was first
-        daemons.keep_idle(place.daemon, channel)
+        daemons.keep_idle(channel)
         return
     reply = _ask_to_open(channel, place, mode)
     opened = OpenFile(place, channel, reply["length"], writable=mode != "r")

@@ -53,4 +53,4 @@ class _Exit:
 def _close_files() -> None:
     for file in list(open_file.files.values()):
         file.abandon()
-    daemons.remove_dead_socket()
+    daemons.remove_dead_sockets()
