@@ -104,7 +104,7 @@ def _interpreter_flags(environment: dict[str, str]) -> list[str]:
         for name in [name for name in environment if name.startswith("PYTHON")]:
             del environment[name]
     if sys.flags.isolated:
-        flags += ["-s", "-P"] if sys.version_info >= (3, 11) else ["-s"]
+        flags += ["-s", "-P"]
     return [flag for flag in flags if flag not in ("-E", "-I")]
 
 
@@ -120,6 +120,8 @@ def main() -> None:
         parser.error("--every needs more than 0 seconds")
     if sys.flags.no_site:
         parser.error("h5py cannot be protected under Python's -S")
+    if sys.flags.isolated and sys.version_info < (3, 11):
+        parser.error("h5py can be protected under Python's -I only from Python 3.11 on")
 
     environment = dict(os.environ)
     command = [sys.executable, *_interpreter_flags(environment), *program]

@@ -11,7 +11,7 @@ from file_helpers import PROTECTED, kill_private_daemons, names, script, started
 
 SHOW = """
     import sys
-    print(__name__, __file__, sys.argv, sys.path, sys.flags, sys.stdin.read())
+    print(__name__, __file__, sys.argv, sys.path, sys.flags.optimize, sys.stdin.read())
     print([name for name in ("h5py", "numpy") if name in sys.modules], getattr(sys, "site", 0))
     if "fail" in sys.argv:
         raise ValueError("the program's own")
@@ -24,13 +24,13 @@ SHOW = """
     [
         ([], ["script.py", "--every", "1", "-m", "--help", "a b"]),
         (["-O"], ["-m", "script", "fail"]),
-        (["-I"], ["script.py"]),
+        (["-I" if sys.version_info >= (3, 11) else "-E"], ["script.py"]),
         ([], ["absent.py"]),
     ],
     ids=str,
 )
 def test_a_program_cannot_tell_that_it_is_run_by_us(tmp_path, flags, program):
-    script(tmp_path, SHOW.replace("sys.flags", "sys.flags.optimize"))
+    script(tmp_path, SHOW)
     (tmp_path / "site").mkdir()
     script(tmp_path / "site", "import sys; sys.site = 'its own'", "sitecustomize.py")
     options = {

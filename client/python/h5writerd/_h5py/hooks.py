@@ -57,6 +57,8 @@ def install() -> None:
     h5py.File.swmr_mode = h5py.File.swmr_mode.setter(_refusing_swmr(h5py.File.swmr_mode.fset))
     h5py.File.transaction = _transaction
     h5f.flush = _flush_handle
+    if getattr(h5py._hl.base, "dlapl", None) is not None:
+        h5py.Group._lapl = property(_link_access)
     _is_installed = True
 
 
@@ -142,6 +144,11 @@ def _close(self: h5py.File) -> None:
         else:
             # A look at the file in the middle of an item must not commit half of it.
             file.close(self, commit=not getattr(self, opening.READER_NOTE, False))
+
+
+def _link_access(self: h5py.Group) -> Any:
+    """Older releases of h5py follow links with the default driver, which protects nothing."""
+    return h5py._hl.base.dlapl if open_file.of_object(self) is None else None
 
 
 def _transaction(self: h5py.File) -> Transaction:
