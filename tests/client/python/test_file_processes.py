@@ -120,6 +120,24 @@ with h5writerd.File(sys.argv[1], "w") as file:
     assert result.stdout == "asyncio plain\n" and "most recent call first" in result.stderr
 
 
+def test_several_signals_may_wait_at_once_again_and_again(path):
+    code = """
+import signal, sys, h5writerd, numpy as np
+seen = set()
+for number in (signal.SIGALRM, signal.SIGVTALRM, signal.SIGPROF):
+    signal.signal(number, lambda number, _: seen.add(number))
+with h5writerd.File(sys.argv[1], "w") as file:
+    [signal.setitimer(timer, 0.001, 0.001) for timer in range(3)]
+    while len(file) < 30 or len(seen) < 3:
+        file[str(len(file))] = np.full(100_000, len(file))
+        file.flush()
+    [signal.setitimer(timer, 0) for timer in range(3)]
+"""
+    harness.run(sys.executable, "-c", code, path)
+    with h5py.File(path) as file:
+        assert len(file) >= 30 and all((file[name][:] == int(name)).all() for name in file)
+
+
 def test_a_sigterm_handler_may_flush_in_the_middle_of_any_call(tmp_path, path):
     code = """
         import os, signal, sys

@@ -19,7 +19,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
-from typing import Any, TypeVar, cast
+from typing import Any, ClassVar, TypeVar, cast
 
 from h5py._objects import phil
 
@@ -64,7 +64,14 @@ def exclusive(function: _Function) -> _Function:
 
 
 class _Deferring:
-    """Stands in for the program's handler of one signal."""
+    """Stands in for the program's handler of one signal.
+
+    Signals also arrive inside it. So that they cannot pile up there, one call at a time decides for
+    all that have come, and leaves only one of them pending.
+    """
+
+    _arrived: ClassVar[dict[int, _Deferring]] = {}
+    _is_deciding = False
 
     def __init__(self, number: int, handler: Callable[[int, FrameType | None], object]) -> None:
         self.handler = handler
@@ -74,9 +81,29 @@ class _Deferring:
         self._resending = type("Resending", (), {"__del__": resend})
 
     def __call__(self, number: int, frame: FrameType | None) -> object:
-        if _must_wait(frame):
-            return self._resending()
-        return self.handler(number, frame)
+        if _Deferring._is_deciding:
+            self._arrived[number] = self
+            return None
+        _Deferring._is_deciding = True
+        try:
+            self._arrived[number] = self
+            if _must_wait(frame):
+                return self._arrived.popitem()[1]._resending()
+        finally:
+            _Deferring._is_deciding = False
+        self._run_handlers(frame)
+        return None
+
+    def _run_handlers(self, frame: FrameType | None) -> None:
+        try:
+            number, deferring = self._arrived.popitem()
+        except KeyError:  # a later signal has run them
+            return
+        try:
+            deferring.handler(number, frame)
+        finally:
+            if self._arrived:
+                self._run_handlers(frame)
 
 
 def _must_wait(frame: FrameType | None) -> bool:
