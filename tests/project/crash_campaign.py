@@ -29,7 +29,8 @@ COUNTS = {KILL: 200, DAEMON_KILL: 200, POWER_CUT: 100, FULL_DISK: 20}
 FORMATS = ("earliest", "latest")
 FAULTS_PER_FILE = 10
 # Root would write to a file that has no write permission, and so hide what a user would meet.
-AS_A_USER = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
+NO_OVERRIDE = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
+AS_A_USER = NO_OVERRIDE if os.geteuid() == 0 else []
 
 
 class Run:
@@ -37,8 +38,8 @@ class Run:
 
     def __init__(self, arguments, protected):
         self._folder = Path(tempfile.mkdtemp(prefix="h5w-", dir="/tmp"))
-        command = [*AS_A_USER * (os.geteuid() == 0), sys.executable]
-        command += [*["-m", "h5writerd"] * protected, SCRIPT, *arguments]
+        runner = ["-m", "h5writerd"] if protected else []
+        command = [*AS_A_USER, sys.executable, *runner, SCRIPT, *arguments]
         ours = {
             "H5WRITERD_RUNTIME_DIR": str(self._folder),
             "H5WRITERD_DAEMON": str(harness.DAEMON),
@@ -58,7 +59,8 @@ class Run:
         return max(self.steps("opened") + self.steps("flushed"), default=0)
 
     def errors(self):
-        return (self._folder / "errors").read_text()
+        """The end of its standard error."""
+        return (self._folder / "errors").read_text()[-1500:]
 
     def has_ended(self):
         return self.script.poll() is not None
@@ -164,7 +166,7 @@ class Campaign:
         run.wait_for(lambda: run.steps("opening"), "the script to start")
         time.sleep(self._chance.uniform(0, longest))
         if run.has_ended():
-            raise BrokenPromiseError("ended unharmed", run.errors())
+            raise BrokenPromiseError("cannot go on", run.errors())
 
     def _last_step(self, run):
         self._must_exist |= bool(run.steps("opened"))
@@ -235,12 +237,23 @@ class Campaign:
             self._tally.lagged += sight.step < safe
         elif self._must_exist and not self._path.exists():
             raise BrokenPromiseError("lost the file", sight.refusal)
-        with self._start(0) as run:  # it opens the file, and closes it
-            if run.script.wait(harness.PATIENCE) != 0:
-                raise BrokenPromiseError("will not resume", run.errors())
-            self._must_exist = True
+        self._recover()
         self._judge.accept(look(self._path), safe, last)
         self._expect_plain()
+
+    def _recover(self):
+        """With `h5writerctl resume`, or by having the script open the file and close it."""
+        by_command = self._chance.random() < 0.5
+        if by_command and self._path.with_suffix(".h5.journal").exists():
+            command = [*AS_A_USER, harness.CTL, "resume", "--store", self._path]
+            result = harness.run(*command, status=None)
+            status, errors = result.returncode, result.stderr
+        else:
+            with self._start(0) as run:
+                status, errors = run.script.wait(harness.PATIENCE), run.errors()
+        if status != 0:
+            raise BrokenPromiseError("will not resume", errors)
+        self._must_exist = True
 
     def _expect_plain(self):
         if (names := os.listdir(self._path.parent)) != [self._path.name]:
