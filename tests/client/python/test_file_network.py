@@ -53,7 +53,7 @@ def test_what_cannot_be_opened_raises_an_oserror_that_says_why(server, daemon):
         (address_of(server, "tcp", "x.h5"), {"token": "wrong"}, h5writerd.Denied, "token"),
         (address_of(server, "tls", "x.h5"), {}, h5writerd.Denied, "cafile"),
         (address_of(server, "tcp", "absent.h5"), {}, FileNotFoundError, "absent.h5"),
-        (address_of(server, "tcp", ""), {}, h5writerd.Rejected, "names no file"),
+        (address_of(server, "tcp", ""), {}, h5writerd.Rejected, "must name a file"),
         (f"{daemon.address()}?file=x.h5", {}, h5writerd.Rejected, "--root"),
         (f"unix://{server.store}/none?file=x.h5", {}, h5writerd.Unavailable, "no daemon answers"),
     ]:

@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import subprocess
 import sys
 import time
 
@@ -311,8 +312,11 @@ def test_a_lost_daemon_raises_from_h5pys_call_and_nothing_crashes(tmp_path, path
     assert capfd.readouterr().err == ""
 
 
+@pytest.mark.parametrize("first", ["file.flush()", "rows = None"])
 @pytest.mark.parametrize("ending", ["file.close()", "del rows; file.close()", "pass"])
-def test_a_dataset_that_cannot_read_its_index_is_closed_without_a_crash(tmp_path, path, ending):
+def test_a_dataset_that_cannot_read_its_index_is_closed_without_a_crash(
+    tmp_path, path, first, ending
+):
     code = f"""
         import contextlib, sys, h5py, h5writerd
         file = h5writerd.File(sys.argv[1], "w")
@@ -328,7 +332,7 @@ def test_a_dataset_that_cannot_read_its_index_is_closed_without_a_crash(tmp_path
         print(flush=True)
         input()
         with contextlib.suppress(h5writerd.Error):
-            file.flush()
+            {first}
         with contextlib.suppress(h5writerd.Error):
             {ending}
         h5py.File(sys.argv[1] + "2", "w").close()
@@ -338,6 +342,65 @@ def test_a_dataset_that_cannot_read_its_index_is_closed_without_a_crash(tmp_path
         kill_private_daemons()
         job.communicate("\n")
         assert job.returncode == 0
+
+
+def test_a_dropped_dataset_that_is_the_first_to_meet_a_failure_crashes_nothing(tmp_path, path):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("x", data=np.ones(300_000), maxshape=(None,), chunks=(4096,))
+    code = """
+        import sys, h5writerd
+        file = h5writerd.File(sys.argv[1], "a")
+        rows = file["x"]
+        rows.resize((400_000,))
+        rows[-4096:] = 1  # which stays in the chunk cache
+        print(flush=True)
+        input()
+        del rows
+        file.flush()
+    """
+    with started(sys.executable, script(tmp_path, code), path, stderr=subprocess.PIPE) as job:
+        job.stdout.readline()
+        kill_private_daemons()
+        assert "the daemon was lost" in job.communicate("\n")[1]
+        assert job.returncode == 1
+
+
+@pytest.mark.parametrize("lose_daemon", [True, False])
+def test_an_open_that_fails_inside_libhdf5_crashes_nothing_at_exit(tmp_path, path, lose_daemon):
+    with h5py.File(path, "w") as file:
+        file["x"] = 1
+    code = """
+        import sys, h5py, h5writerd
+        from h5writerd._connection import private_daemon
+        def lose_daemon_and_open(*arguments, plain=h5py._hl.files.make_fid, **options):
+            for daemon in private_daemon._children.values():
+                daemon.kill()
+                daemon.wait()
+            return plain(*arguments, **options)
+        h5writerd.protect_h5py()
+        if sys.argv[2] == "True":
+            h5py._hl.files.make_fid = lose_daemon_and_open
+        h5py.File(sys.argv[1], "a", userblock_size=512)
+    """
+    result = harness.run(sys.executable, script(tmp_path, code), path, lose_daemon, status=1)
+    assert ("the daemon was lost" if lose_daemon else "does not match") in result.stderr
+
+
+def test_a_lost_daemon_raises_even_where_sigpipe_would_kill(tmp_path, path):
+    code = """
+        import signal, sys, h5writerd
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        file = h5writerd.File(sys.argv[1], "w")
+        file["x"] = 1
+        print(flush=True)
+        input()
+        file.close()
+    """
+    with started(sys.executable, script(tmp_path, code), path, stderr=subprocess.PIPE) as job:
+        job.stdout.readline()
+        kill_private_daemons()
+        assert "the daemon was lost" in job.communicate("\n")[1]
+        assert job.returncode == 1
 
 
 def test_a_full_disk_raises_enospc_with_the_file_at_its_last_commit(tmp_path):

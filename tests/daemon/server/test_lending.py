@@ -68,7 +68,7 @@ def test_the_two_ways_of_writing_take_turns(daemon, path):
         with raw.Wire(daemon.address()) as producer:
             assert producer.greet()["error"] == "busy"
         wire.call("file_close", commit=False)
-    with h5writerd.File(f"{daemon.address()}?file=store.h5", "a") as edited:
+    with h5writerd.File(daemon.address(), "a") as edited:
         edited.attrs["note"] = "between"
     write_chunk(daemon.address(), 1)
     daemon.stop()
@@ -80,7 +80,7 @@ def test_the_two_ways_of_writing_take_turns(daemon, path):
 def test_a_store_with_only_an_attribute_is_not_blank(daemon, path):
     with h5writerd.open(daemon.address()) as store:
         store.attrs["model"] = "demo"
-    with h5writerd.File(f"{daemon.address()}?file=store.h5", "a") as edited:
+    with h5writerd.File(daemon.address(), "a") as edited:
         assert edited.attrs["model"] == "demo"
 
 

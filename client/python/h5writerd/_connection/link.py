@@ -24,6 +24,7 @@ _BLOCK = 256 << 10
 _HEADER_SIZE, _unpack = wire.HEADER.size, wire.HEADER.unpack_from
 _GATHER = hasattr(socket.socket, "sendmsg")
 _GATHER_LIMIT = 64  # buffers in one call
+_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # a program may have asked to die of it
 _links: weakref.WeakSet[Link] = weakref.WeakSet()
 
 Reply = tuple[int, Any, Bytes]
@@ -63,7 +64,10 @@ class Link:
         left = sum(map(len, buffers))
         while left:
             try:
-                sent = self.socket.sendmsg(buffers) if _GATHER else self.socket.send(buffers[0])
+                if _GATHER:
+                    sent = self.socket.sendmsg(buffers, (), _NO_SIGPIPE)
+                else:
+                    sent = self.socket.send(buffers[0])
             except BlockingIOError:
                 pass
             except OSError as error:

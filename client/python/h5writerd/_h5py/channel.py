@@ -41,8 +41,8 @@ class Channel:
             self.close()
             raise file_error(
                 Unsupported,
-                f"{target.name} serves one chunk store, and no files for h5py. "
-                "Start a daemon of this release with `h5writerd --root DIR`",
+                f"{target.name} is a daemon of an earlier release, which serves no files for h5py. "
+                "Upgrade it",
             )
         self._link.socket.setblocking(False)
         self._serial = 2  # the greeting may have taken two

@@ -16,7 +16,7 @@ from h5py import h5f
 from h5py._objects import phil
 
 from h5writerd._errors import Unsupported
-from h5writerd._h5py import calls, interrupts, open_file, opening, pacing, places, process
+from h5writerd._h5py import calls, datasets, interrupts, open_file, opening, pacing, places, process
 from h5writerd._h5py.errors import file_error
 from h5writerd._h5py.interrupts import exclusive
 from h5writerd._h5py.transaction import Transaction
@@ -52,6 +52,7 @@ def install() -> None:
             setattr(getattr(h5py, owner), name, wrapped)
     h5py.Dataset.shape = h5py.Dataset.shape.getter(calls.checked_shape(h5py.Dataset.shape.fget))
     h5py.Dataset.flush = _committing(h5py.Dataset.flush)
+    h5py.Dataset.__del__ = _drop_dataset
     h5py.File.flush = _committing(h5py.File.flush)
     h5py.File.close = _close
     h5py.File.swmr_mode = h5py.File.swmr_mode.setter(_refusing_swmr(h5py.File.swmr_mode.fset))
@@ -144,6 +145,12 @@ def _close(self: h5py.File) -> None:
         else:
             # A look at the file in the middle of an item must not commit half of it.
             file.close(self, commit=not getattr(self, opening.READER_NOTE, False))
+
+
+@exclusive
+def _drop_dataset(self: h5py.Dataset) -> None:
+    if open_file.files and self.__dict__.get("_id") and (file := open_file.of_object(self)):
+        datasets.close_last(self, file.driver.fail)
 
 
 def _link_access(self: h5py.Group) -> Any:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import errno
+import traceback
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -54,7 +55,17 @@ class OpenFile:
     def attach(self, file: h5py.File, mode: str, options: dict[str, Any]) -> None:
         """Has libhdf5 open the file, as `file`."""
         file_object = FileObject(self.driver, self._on_release)
-        plain_init(file, self.place.name, mode, driver="fileobj", fileobj=file_object, **options)
+        try:
+            plain_init(
+                file, self.place.name, mode, driver="fileobj", fileobj=file_object, **options
+            )
+        except BaseException as error:
+            # h5py's frames hold a property list with the file object. If a traceback kept that past
+            # the end of Python, libhdf5 would crash as it released the object.
+            for each in (error, error.__context__, self.driver.failure):
+                if each is not None:
+                    traceback.clear_frames(each.__traceback__)
+            raise
         self.driver.is_open = True
         self._number, self._first_handle = file.id.fileno, weakref.ref(file.id)
         files[self._number] = self

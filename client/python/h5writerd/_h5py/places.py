@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from h5writerd._connection import address
 from h5writerd._connection.address import Target
-from h5writerd._errors import Rejected
 
 _remote_folders: list[tuple[str, str]] = []
 """Each folder, with a final separator, and its address. The deepest comes first."""
@@ -62,11 +61,6 @@ def set_remote_folders(folders: Mapping[Any, str]) -> None:
 def locate(name: str, token: str | None, cafile: str | os.PathLike[str] | None) -> Place:
     if address.is_address(name):
         daemon, path = address.parse_file(name, token, cafile)
-        if not path.strip(b"/"):
-            raise Rejected(
-                f"{name} names no file. Write tcp://host:port/run1/x.h5, "
-                "or unix:///path/to.sock?file=run1/x.h5"
-            )
         return Place(name, daemon, _normalised(path), None)
     local_path = os.path.realpath(name)
     for folder, target in _remote_folders:
