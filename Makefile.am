@@ -184,6 +184,7 @@ libjournal_la_SOURCES = \
 	daemon/journal/codec.c daemon/journal/codec.h \
 	daemon/journal/committed.c daemon/journal/committed.h \
 	daemon/journal/journal.c daemon/journal/journal.h \
+	daemon/journal/mark.c daemon/journal/mark.h \
 	daemon/journal/options.h \
 	daemon/journal/pages.c daemon/journal/pages.h \
 	daemon/journal/recovery.c daemon/journal/recovery.h \
@@ -403,6 +404,7 @@ tests_daemon_journal_test_crash_SOURCES = tests/daemon/journal/test_crash.c \
 	tests/daemon/journal/edits.c tests/daemon/journal/edits.h \
 	tests/daemon/journal/image.c tests/daemon/journal/image.h \
 	tests/daemon/journal/promise.c tests/daemon/journal/promise.h \
+	tests/daemon/journal/scenes.c tests/daemon/journal/scenes.h \
 	tests/daemon/journal/tamper.c tests/daemon/journal/tamper.h \
 	tests/daemon/journal/writer.c tests/daemon/journal/writer.h $(SIM_TRACE)
 tests_daemon_journal_test_journal_LDADD = libsim.la $(STORE_LIBS) $(CMOCKA_LIBS)

@@ -59,6 +59,12 @@ int file_create(struct file *file, struct io *io, const char *path, unsigned fla
     return result == 0 ? 0 : file_error(path, "create it", result, err);
 }
 
+struct io_stat file_stat(const struct file *file)
+{
+    struct io_stat now;
+    return file->io->stat(file->io, file->fd, &now) == 0 ? now : file->opened;
+}
+
 void file_copy_access(struct file *file, const struct io_stat *like)
 {
     if (like->user != file->opened.user || like->group != file->opened.group)
@@ -207,6 +213,35 @@ int file_check(struct file *file, uint64_t size, struct io_stat *now, struct err
                          "names what is lost",
                          file->path, text_size(size).text, text_size(now->size).text);
     return 0;
+}
+
+static bool leads_to(const char *path, const struct file *file)
+{
+    struct io_stat found;
+    return file->io->stat_path(file->io, path, &found) == 0 &&
+           found.device == file->opened.device && found.inode == file->opened.inode;
+}
+
+bool file_has_its_name(const struct file *file)
+{
+    return leads_to(file->path, file);
+}
+
+bool file_follow(struct file *file)
+{
+    if (file_has_its_name(file))
+        return true;
+    char *path = NULL;
+    bool found = file->io->find_path(file->io, file->fd, &path) == 0 && leads_to(path, file);
+    free(found ? file->path : path);
+    if (found)
+        file->path = path;
+    return found;
+}
+
+int file_remove(const struct file *file)
+{
+    return file_has_its_name(file) ? file->io->remove(file->io, file->path) : 0;
 }
 
 char *file_unused_path(const struct file *file, const char *suffix)

@@ -24,6 +24,8 @@ int file_open_best(struct file *file, struct io *io, const char *path, unsigned 
 /* Makes an empty file, in place of any that an earlier attempt left. */
 int file_create(struct file *file, struct io *io, const char *path, unsigned flags,
                 struct error *err);
+/* The file as it is now, or else as it was when it was opened. */
+struct io_stat file_stat(const struct file *file);
 /* Gives a file the owner, group and permissions of `like`, as far as we may. */
 void file_copy_access(struct file *file, const struct io_stat *like);
 void file_close(struct file *file);
@@ -44,6 +46,11 @@ int file_rename(struct file *file, const char *path, bool replace, struct error 
 /* I6: fails unless the path still names this file, and the file still has `size` bytes.
  * Says in `*now` how it found the file. */
 int file_check(struct file *file, uint64_t size, struct io_stat *now, struct error *err);
+/* Whether its path still leads to it. The second first renews the path of a file that was moved. */
+bool file_has_its_name(const struct file *file);
+bool file_follow(struct file *file);
+/* Removes it, unless its path has become another file's. Returns a negative errno. */
+int file_remove(const struct file *file);
 /* The first of PATH.SUFFIX-1, PATH.SUFFIX-2, ... that does not exist. The caller frees it. */
 char *file_unused_path(const struct file *file, const char *suffix);
 

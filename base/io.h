@@ -45,6 +45,9 @@ struct io {
     int (*open)(struct io *io, const char *path, unsigned flags);
     void (*close)(struct io *io, int fd);
     int (*stat)(struct io *io, int fd, struct io_stat *stat);
+    /* The path that an open file has now, which the caller frees. If the file was deleted, it may
+     * be any path. */
+    int (*find_path)(struct io *io, int fd, char **path);
     int (*stat_disk)(struct io *io, int fd, struct io_disk *disk);
     /* Both may be short; in an IO_DIRECT file only by whole blocks, or at its end. */
     ssize_t (*read)(struct io *io, int fd, void *bytes, size_t size, uint64_t offset);

@@ -61,6 +61,15 @@ static int system_stat(UNUSED struct io *io, int fd, struct io_stat *out)
     return convert_stat(fstat(real(fd), &found), &found, out);
 }
 
+static int system_find_path(UNUSED struct io *io, int fd, char **found)
+{
+    char path[PATH_MAX];
+    if (os_descriptor_path(real(fd), path) != 0)
+        return -errno;
+    *found = memory_string(path);
+    return 0;
+}
+
 static int system_stat_disk(UNUSED struct io *io, int fd, struct io_disk *disk)
 {
     struct os_file_system found;
@@ -258,6 +267,7 @@ struct io *io_system(void)
         .open = system_open,
         .close = system_close,
         .stat = system_stat,
+        .find_path = system_find_path,
         .stat_disk = system_stat_disk,
         .read = system_read,
         .write = system_write,

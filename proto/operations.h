@@ -15,10 +15,10 @@ enum operation_trait {
     /* It may start a new epoch, so the client's later requests wait for its reply. So does an
      * `open` with `overwrite`. */
     TRAIT_NEW_EPOCH = 8,
-    /* It concerns the file that a client of a folder has open, and not a store. */
-    TRAIT_FILE = 16,
     /* It may bring types, in `dataset`, `datasets` or `attrs`, that have to be tried out first. */
     TRAIT_NEW_TYPES = 16,
+    /* It concerns the file that a client of a folder has open, and not a store. */
+    TRAIT_FILE = 32,
 };
 
 /* X(enumerator, "op" on the wire, traits) */

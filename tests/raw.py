@@ -55,7 +55,7 @@ def put(serial, dataset, chunk, data, flags=0):
 
 def peak_memory(daemon):
     """In bytes, or 0 for a sanitized build, whose memory is not the product's."""
-    if b"san.so" in Path(f"/proc/{daemon.pid}/maps").read_bytes():
+    if b"san_init" in Path(f"/proc/{daemon.pid}/exe").read_bytes():
         return 0
     status = Path(f"/proc/{daemon.pid}/status").read_text()
     return int(status.split("VmHWM:")[1].split()[0]) << 10

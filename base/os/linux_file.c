@@ -32,6 +32,17 @@ uint64_t os_modified(const struct stat *file)
     return (uint64_t)file->st_mtim.tv_sec * 1000000000 + (uint64_t)file->st_mtim.tv_nsec;
 }
 
+int os_descriptor_path(int fd, char path[PATH_MAX])
+{
+    char link[32];
+    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    ssize_t size = readlink(link, path, PATH_MAX - 1);
+    if (size < 0)
+        return -1;
+    path[size] = '\0';
+    return 0;
+}
+
 int os_rename_exclusive(const char *from, const char *to)
 {
     int result = renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE);

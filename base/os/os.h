@@ -43,6 +43,8 @@ struct os_file_system {
 int os_file_system(int fd, struct os_file_system *found);
 /* When a file was last written, in nanoseconds. */
 uint64_t os_modified(const struct stat *file);
+/* The path that an open file has now, which is stale if it has none. */
+int os_descriptor_path(int fd, char path[PATH_MAX]);
 /* rename(2), but EEXIST if `to` exists. */
 int os_rename_exclusive(const char *from, const char *to);
 

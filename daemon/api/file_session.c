@@ -16,6 +16,8 @@ static const char *const mode_names[] = {[JOURNAL_READ] = "r",
 
 struct file_session {
     const struct root *root;
+    struct page_budget *budget;
+    uint64_t pages;          /* its part of that */
     struct journal *journal; /* NULL while no file is open */
     char *path;
     enum journal_mode mode;
@@ -33,9 +35,21 @@ void file_request_clear(struct file_request *request)
     error_clear(&request->error);
 }
 
-struct file_session *file_session_new(const struct root *root)
+struct file_session *file_session_new(const struct root *root, struct page_budget *budget)
 {
-    return memory_copy(&(struct file_session){.root = root}, sizeof(struct file_session));
+    struct file_session session = {.root = root, .budget = budget};
+    return memory_copy(&session, sizeof session);
+}
+
+/* Brings the budget up to date, and sets what the file may hold during its next call. */
+static void share_pages(struct file_session *session)
+{
+    uint64_t held = session->journal != NULL ? journal_page_count(session->journal) : 0;
+    uint64_t used = session->budget->used += held - session->pages;
+    session->pages = held;
+    bool tight = used > session->budget->limit;
+    if (session->journal != NULL)
+        journal_limit_pages(session->journal, tight ? JOURNAL_LIMITS.small : JOURNAL_LIMITS.pages);
 }
 
 void file_session_free(struct file_session *session)
@@ -73,6 +87,7 @@ int file_session_close(struct file_session *session, struct error *err)
 {
     struct journal *journal = session->journal;
     session->journal = NULL;
+    share_pages(session);
     if (journal == NULL || journal_close(journal, err) == 0)
         return 0;
     char *word = text_shell_word(session->path);
@@ -130,8 +145,11 @@ static int parse_path(struct file_session *session, const json_t *message, struc
 static int serve_open(struct file_session *session, struct file_request *request, struct error *err)
 {
     if (parse_mode(request->message, &session->mode, err) != 0 ||
-        parse_path(session, request->message, err) != 0 ||
-        names_check_writable(session->root, session->path, session->mode, err) != 0)
+        parse_path(session, request->message, err) != 0)
+        return -1;
+    if (session->root->is_file && session->mode != JOURNAL_READ && session->mode != JOURNAL_UPDATE)
+        names_remove_blank_store(session->root->io, session->path);
+    if (names_check_writable(session->root, session->path, session->mode, err) != 0)
         return -1;
     struct journal_options options = {session->root->io, session->path, session->mode,
                                       JOURNAL_LIMITS};
@@ -178,8 +196,11 @@ static int serve_read(struct file_session *session, struct file_request *request
 
 static int commit(struct file_session *session, bool last, struct error *err)
 {
+    bool replaces = journal_replaces(session->journal);
     if (journal_commit(session->journal, last, err) != 0)
         return -1;
+    if (replaces)
+        names_set_manifest_aside(session->root->io, session->path);
     session->commits++;
     session->commit_time = now(session);
     return 0;
@@ -222,16 +243,19 @@ void file_session_serve(struct file_session *session, struct file_request *reque
 {
     if (session->failed)
         return;
+    share_pages(session);
     if (session->journal == NULL && operation_of(request->message) == OPERATION_FILE_OPEN)
         (void)serve_open(session, request, &request->error);
     else if (serve_with_file(session, request, &request->error) != 0)
         fail(session, &request->error);
     request->ended_session = session->failed;
+    share_pages(session);
 }
 
 int file_session_publish(struct file_session *session, struct error *err)
 {
-    return session->journal == NULL || journal_publish(session->journal, err) == 0
-               ? 0
-               : fail(session, err);
+    if (session->journal != NULL && journal_publish(session->journal, err) != 0)
+        return fail(session, err);
+    share_pages(session);
+    return 0;
 }

@@ -33,8 +33,15 @@ struct file_status {
     double publish_time; /* by which file_session_publish is due, or INFINITY */
 };
 
-/* `root` must outlive the session. Its file must be closed before it is freed. */
-struct file_session *file_session_new(const struct root *root);
+/* The blocks that the files of all sessions hold in memory. Past the limit, each keeps only a few.
+ */
+struct page_budget {
+    uint64_t limit;
+    _Atomic uint64_t used;
+};
+
+/* Both arguments must outlive the session. Its file must be closed before it is freed. */
+struct file_session *file_session_new(const struct root *root, struct page_budget *budget);
 void file_session_free(struct file_session *session);
 struct file_status file_session_status(const struct file_session *session);
 /* The open file's `path`, `readonly` and `length`, or NULL. The caller releases it. */

@@ -97,18 +97,23 @@ int names_resolve(const struct root *root, const struct buffer *name, char **pat
 }
 
 enum store_state {
-    NO_STORE,
+    NO_STORE, /* or none whose manifest can be read */
     STORE_BLANK,
     STORE_STOPPED,
     STORE_UNSTOPPED, /* its manifest may hold commits that the file does not show */
 };
 
-static enum store_state state_of(const struct history *history)
+static enum store_state state_of(struct io *io, const char *path, const struct history *history)
 {
-    const struct catalog *catalog = history->catalog;
     if (!history->stopped)
         return STORE_UNSTOPPED;
-    return catalog->commit == 0 && catalog->foreign_end == 0 ? STORE_BLANK : STORE_STOPPED;
+    /* The manifest speaks only for the file that it stopped with, and not for one put there since.
+     */
+    struct io_stat file;
+    bool unchanged = io->stat_path(io, path, &file) == 0 && file.size == history->stop_size &&
+                     file.modified == history->stop_time;
+    bool blank = history->catalog->commit == 0 && history->catalog->foreign_end == 0;
+    return unchanged && blank ? STORE_BLANK : STORE_STOPPED;
 }
 
 static enum store_state find_store(struct io *io, const char *path)
@@ -120,9 +125,9 @@ static enum store_state find_store(struct io *io, const char *path)
     enum store_state state = NO_STORE;
     if (file_open(manifest_file(manifest), io, manifest_path, 0) == 0) {
         if (history_read(manifest, &history, &ignored) == 0)
-            state = state_of(&history);
+            state = state_of(io, path, &history);
         else
-            state = owner_is_recorded(path) ? STORE_UNSTOPPED : STORE_STOPPED;
+            state = owner_is_recorded(path) ? STORE_UNSTOPPED : NO_STORE;
     }
     error_clear(&ignored);
     history_free(&history);
@@ -144,6 +149,17 @@ void names_remove_blank_store(struct io *io, const char *path)
     char *manifest_path = text_format("%s" MANIFEST_SUFFIX, path);
     (void)io->remove(io, manifest_path);
     free(manifest_path);
+}
+
+void names_set_manifest_aside(struct io *io, const char *path)
+{
+    struct file manifest = {.io = io, .path = text_format("%s" MANIFEST_SUFFIX, path)};
+    if (find_store(io, path) != NO_STORE) {
+        char *kept = file_unused_path(&manifest, "old");
+        (void)io->rename(io, manifest.path, kept, false);
+        free(kept);
+    }
+    free(manifest.path);
 }
 
 static int check_store_is_at_rest(struct io *io, const char *path, struct error *err)

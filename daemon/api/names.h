@@ -25,5 +25,7 @@ int names_check_writable(const struct root *root, const char *path, enum journal
 bool names_was_lent(struct io *io, const char *path);
 /* Removes a stopped store that has never had a commit, so that h5py programs find no file. */
 void names_remove_blank_store(struct io *io, const char *path);
+/* For a file that has taken the place of another, which may have been a store. */
+void names_set_manifest_aside(struct io *io, const char *path);
 
 #endif

@@ -18,6 +18,7 @@ struct journal {
     struct committed *committed;
     struct transaction *transaction; /* NULL after the last commit */
     double published_at;
+    double retry_at; /* of a timed publish that has waited for a reader */
     struct error failure;
 };
 
@@ -48,6 +49,15 @@ static void begin_layers(struct journal *journal, const struct baseline *baselin
     begin_transaction(journal);
 }
 
+/* At once, so that a folder that takes no journal fails the open and not a flush hours later. An
+ * old draft is not used again, since the writer of a deleted file of this name may still have it.
+ */
+static int begin_draft(struct journal *journal, struct error *err)
+{
+    target_remove_drafts(journal->target);
+    return sidecar_begin_draft(journal->sidecar, err);
+}
+
 /* Opening */
 
 static int refuse_as_h5py_does(const struct journal *journal, int number, struct error *err)
@@ -73,11 +83,7 @@ static int open_existing(struct journal *journal, struct error *err)
     if (baseline.length > JOURNAL_LENGTH_LIMIT)
         return refuse_as_h5py_does(journal, EFBIG, err);
     begin_layers(journal, &baseline);
-    if (!journal->writable)
-        return 0;
-    target_remove_drafts(journal->target);
-    /* Now, so that a folder that takes no journal fails the open and not a flush hours later. */
-    return sidecar_begin_draft(journal->sidecar, err);
+    return journal->writable ? begin_draft(journal, err) : 0;
 }
 
 static int open_locked(struct journal *journal, enum journal_mode mode, struct error *err)
@@ -160,6 +166,18 @@ bool journal_replaces(const struct journal *journal)
     return target_replaces(journal->target);
 }
 
+size_t journal_page_count(const struct journal *journal)
+{
+    size_t open = journal->transaction != NULL ? transaction_page_count(journal->transaction) : 0;
+    return open + committed_page_count(journal->committed);
+}
+
+void journal_limit_pages(struct journal *journal, uint64_t pages)
+{
+    assert(pages > 0 && pages <= journal->limits.log / 4);
+    journal->limits.pages = pages;
+}
+
 /* Passes a result on, and remembers the first failure. */
 static int note(struct journal *journal, int result, const struct error *err)
 {
@@ -211,6 +229,23 @@ int journal_set_length(struct journal *journal, uint64_t length, struct error *e
 
 /* Committing */
 
+/* Recovery finds a journal by the name of its file, which a program may change while it is open. */
+static int follow_move(struct journal *journal, struct error *err)
+{
+    if (target_follow(journal->target, err) != 0)
+        return -1;
+    return journal->sidecar != NULL ? sidecar_follow(journal->sidecar, err) : 0;
+}
+
+/* The same before a publish, which a deleted file can have too. */
+static int follow_any_move(struct journal *journal, struct error *err)
+{
+    if (follow_move(journal, err) != 0 && err->code != ERROR_REFUSED)
+        return -1;
+    error_clear(err);
+    return 0;
+}
+
 static int publish(struct journal *journal, struct error *err)
 {
     bool keep_tail = journal->transaction != NULL && transaction_has_tail(journal->transaction);
@@ -219,7 +254,7 @@ static int publish(struct journal *journal, struct error *err)
     return result;
 }
 
-double journal_publish_delay(const struct journal *journal)
+static double seconds_to_publish(const struct journal *journal)
 {
     if (journal->sidecar == NULL || sidecar_entry_count(journal->sidecar) == 0 ||
         journal->failure.code != ERROR_NONE)
@@ -230,11 +265,27 @@ double journal_publish_delay(const struct journal *journal)
     return fmax(0, journal->published_at + PUBLISH_SECONDS - journal->io->now(journal->io));
 }
 
+double journal_publish_delay(const struct journal *journal)
+{
+    return fmax(seconds_to_publish(journal), journal->retry_at - journal->io->now(journal->io));
+}
+
+static int publish_by_the_clock(struct journal *journal, struct error *err)
+{
+    /* J4: a program that copies its file after a flush expects it to stand still. The copy would
+     * have the unmarked superblock of one commit, and later blocks of another. */
+    if (target_has_reader(journal->target)) {
+        journal->retry_at = journal->io->now(journal->io) + PUBLISH_SECONDS;
+        return 0;
+    }
+    return follow_any_move(journal, err) == 0 ? publish(journal, err) : -1;
+}
+
 int journal_publish(struct journal *journal, struct error *err)
 {
     int result = check_access(journal, false, 0, 0, err);
-    if (result == 0 && isfinite(journal_publish_delay(journal)))
-        result = publish(journal, err);
+    if (result == 0 && isfinite(seconds_to_publish(journal)))
+        result = publish_by_the_clock(journal, err);
     return note(journal, result, err);
 }
 
@@ -248,10 +299,10 @@ static int commit_new_file(struct journal *journal, bool last, struct error *err
         return -1;
     if (!found || baseline.version >= JOURNAL_MARK)
         return target_refuse_contents(journal->target, err);
-    if (target_name_new(journal->target, err) != 0)
+    if (target_name_new(journal->target, &baseline, err) != 0)
         return -1;
     begin_layers(journal, &baseline);
-    if (!last && sidecar_begin_draft(journal->sidecar, err) != 0)
+    if (!last && begin_draft(journal, err) != 0)
         return error_advise(err, "The commit itself is safe in the file");
     return 0;
 }
@@ -275,11 +326,12 @@ static int make_durable(struct journal *journal, struct delta *delta, struct err
 
 static int commit(struct journal *journal, bool last, struct error *err)
 {
+    if (follow_move(journal, err) != 0)
+        return -1;
     if (target_is_new(journal->target))
         return commit_new_file(journal, last, err);
     struct delta delta = {0};
-    if (target_check_name(journal->target, err) != 0 ||
-        transaction_seal(journal->transaction, &delta, err) != 0)
+    if (transaction_seal(journal->transaction, &delta, err) != 0)
         return -1;
     int result = make_durable(journal, &delta, err);
     delta_free(&delta);
@@ -289,7 +341,7 @@ static int commit(struct journal *journal, bool last, struct error *err)
     journal->transaction = NULL;
     if (last)
         return 0;
-    if (journal_publish_delay(journal) == 0 && publish(journal, err) != 0)
+    if (seconds_to_publish(journal) == 0 && publish(journal, err) != 0)
         return error_advise(err, "The commit itself is safe in the journal");
     begin_transaction(journal);
     return 0;
@@ -312,6 +364,8 @@ static int finish(struct journal *journal, struct error *err)
         return 0;
     if (failure == ERROR_STORAGE || failure == ERROR_CORRUPT)
         return sidecar_is_named(journal->sidecar) ? error_copy(err, &journal->failure) : 0;
+    if (follow_any_move(journal, err) != 0)
+        return -1;
     if (failure != ERROR_NO_SPACE)
         return sidecar_is_named(journal->sidecar) ? committed_finish(journal->committed, false, err)
                                                   : 0;

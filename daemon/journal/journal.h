@@ -14,8 +14,9 @@
  *     transaction   the upper layer
  *     committed     the two lower layers, and the publish that makes them one
  *     sidecar       FILE.journal: its header, its log of commits, and its spill area
- *     target        the HDF5 file: its locks, its permissions, and the mark in its superblock
- *     codec, pages  the sidecar's bytes; blocks in memory, and their hashes
+ *     target        the HDF5 file: its name, its locks and its permissions
+ *     mark, codec   the superblock's bytes, and the sidecar's
+ *     pages         blocks in memory, and their hashes
  *
  * It is correct because a block that any committed state may need is overwritten only by a publish,
  * a publish can be repeated from the journal alone, and readers are turned away while one is under
@@ -53,6 +54,10 @@ bool journal_is_new(const struct journal *journal);
 /* Whether its first commit will take the place of another file. */
 bool journal_replaces(const struct journal *journal);
 
+/* The blocks that it holds in memory, and a new `pages` for its limits, to share memory by. */
+size_t journal_page_count(const struct journal *journal);
+void journal_limit_pages(struct journal *journal, uint64_t pages);
+
 /* Bytes that were never written read as zeros, also past the end. */
 int journal_read(struct journal *journal, void *bytes, size_t size, uint64_t offset,
                  struct error *err);
@@ -64,7 +69,8 @@ int journal_set_length(struct journal *journal, uint64_t length, struct error *e
  * the publish is left to journal_close, which must be the next call. */
 int journal_commit(struct journal *journal, bool last, struct error *err);
 
-/* J3: the seconds until journal_publish is due, or INFINITY. It may come amid a transaction. */
+/* J3: the seconds until journal_publish is due, or INFINITY. It may come amid a transaction. While
+ * another process has the file open, it only puts itself off. */
 double journal_publish_delay(const struct journal *journal);
 int journal_publish(struct journal *journal, struct error *err);
 

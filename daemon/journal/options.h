@@ -24,7 +24,7 @@ enum journal_mode {
     JOURNAL_CREATE,
 };
 
-/* Sizes are in blocks. Only tests change these, to reach every path with small files. */
+/* Sizes are in blocks. Tests make these small, to reach every path with small files. */
 struct journal_limits {
     uint64_t small;  /* an append up to this size goes through the log, which saves a sync */
     uint64_t pages;  /* held in memory by a transaction, and again by unpublished commits */

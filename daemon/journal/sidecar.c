@@ -81,7 +81,7 @@ void sidecar_free(struct sidecar *sidecar)
     if (sidecar == NULL)
         return;
     if (sidecar->file.path != NULL && !sidecar->named)
-        (void)sidecar->file.io->remove(sidecar->file.io, sidecar->file.path);
+        (void)file_remove(&sidecar->file);
     file_close(&sidecar->file);
     vec_free(&sidecar->windows);
     free(sidecar->path);
@@ -117,29 +117,43 @@ static int write_header(struct sidecar *sidecar, struct error *err)
     return result;
 }
 
+/* The header remembers the file's permissions, and what the sidecar holds is as private as the
+ * file.
+ */
+static int take_permissions(struct sidecar *sidecar, struct error *err)
+{
+    struct io_stat access = file_stat(target_file(sidecar->target));
+    sidecar->header.mode = access.mode & 07777;
+    access.mode |= S_IWUSR;
+    file_copy_access(&sidecar->file, &access);
+    return write_header(sidecar, err);
+}
+
 int sidecar_begin_draft(struct sidecar *sidecar, struct error *err)
 {
     assert(sidecar->file.path == NULL);
-    struct file *data = target_file(sidecar->target);
-    struct io_stat now = data->opened;
-    (void)data->io->stat(data->io, data->fd, &now);
-    sidecar->header.mode = now.mode & 07777;
+    struct io *io = target_io(sidecar->target);
     char *draft = text_format("%s" JOURNAL_DRAFT_SUFFIX, target_path(sidecar->target));
-    int result = file_open(&sidecar->file, data->io, draft, IO_WRITE | IO_CREATE | IO_DIRECT);
+    int result = file_open(&sidecar->file, io, draft, IO_WRITE | IO_CREATE | IO_DIRECT);
     free(draft);
     if (result != 0)
         return target_refuse(sidecar->target, "create its journal in its folder", result, err);
-    /* What it will hold is as private as the file. */
-    now.mode |= S_IWUSR;
-    file_copy_access(&sidecar->file, &now);
-    return write_header(sidecar, err);
+    return take_permissions(sidecar, err);
+}
+
+static bool lies_beside_its_file(const struct sidecar *sidecar)
+{
+    return strcmp(sidecar->file.path, sidecar->path) == 0;
 }
 
 int sidecar_sync(struct sidecar *sidecar, struct error *err)
 {
-    if (file_sync(&sidecar->file, err) != 0)
+    bool mode_has_changed = !sidecar->named && (file_stat(target_file(sidecar->target)).mode &
+                                                07777) != sidecar->header.mode;
+    if ((mode_has_changed && take_permissions(sidecar, err) != 0) ||
+        file_sync(&sidecar->file, err) != 0)
         return -1;
-    if (sidecar->named)
+    if (lies_beside_its_file(sidecar))
         return 0;
     /* J1: a power cut must not leave the journal without the file that it builds on. */
     if (target_sync_baseline(sidecar->target, err) != 0 ||
@@ -153,17 +167,21 @@ int sidecar_sync(struct sidecar *sidecar, struct error *err)
     return 0;
 }
 
-static bool still_has_its_name(struct sidecar *sidecar)
+int sidecar_follow(struct sidecar *sidecar, struct error *err)
 {
-    struct error ignored = {0};
-    bool has = file_check(&sidecar->file, 0, &(struct io_stat){0}, &ignored) == 0;
-    error_clear(&ignored);
-    return has;
+    char *path = text_format("%s" JOURNAL_SUFFIX, target_path(sidecar->target));
+    bool moved = strcmp(path, sidecar->path) != 0;
+    free(sidecar->path);
+    sidecar->path = path;
+    if (!moved || sidecar->file.path == NULL)
+        return 0;
+    (void)file_follow(&sidecar->file); /* it has moved too if it was the folder that did */
+    return sidecar->named ? sidecar_sync(sidecar, err) : 0;
 }
 
 int sidecar_append(struct sidecar *sidecar, const struct delta *delta, struct error *err)
 {
-    if (!still_has_its_name(sidecar))
+    if (!file_has_its_name(&sidecar->file))
         return error_set(err, ERROR_REFUSED,
                          "%s was moved or deleted while it was in use, so nothing more can be "
                          "committed. Open the file again",
@@ -209,8 +227,7 @@ int sidecar_restart(struct sidecar *sidecar, const struct baseline *baseline, st
 int sidecar_remove(struct sidecar *sidecar, struct error *err)
 {
     assert(sidecar->named && sidecar->entry_count == 0);
-    struct io *io = sidecar->file.io;
-    int result = still_has_its_name(sidecar) ? io->remove(io, sidecar->path) : 0;
+    int result = file_remove(&sidecar->file);
     return result == 0 ? 0 : file_error(sidecar->path, "remove it", result, err);
 }
 

@@ -29,6 +29,8 @@ bool sidecar_is_full(const struct sidecar *sidecar);
 
 /* Makes all that was written durable. Afterwards it is named, and the HDF5 file protected. */
 int sidecar_sync(struct sidecar *sidecar, struct error *err);
+/* After target_follow: brings a named sidecar to the side of a file that has moved. */
+int sidecar_follow(struct sidecar *sidecar, struct error *err);
 /* Returns once the entry is durable. */
 int sidecar_append(struct sidecar *sidecar, const struct delta *delta, struct error *err);
 /* Notes in the header how long the log is, so that a damaged last entry cannot pass for a torn one

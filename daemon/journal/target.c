@@ -1,6 +1,5 @@
 #include "daemon/journal/target.h"
 
-#include "base/hash.h"
 #include "base/text.h"
 
 #include <assert.h>
@@ -11,8 +10,6 @@
 /* A closing file loses its two locks one after the other. These tries outlast that moment. */
 #define LOCK_TRIES 5
 #define LOCK_PAUSE_SECONDS 0.002
-
-static const char signature[8] = {'\211', 'H', 'D', 'F', '\r', '\n', '\032', '\n'};
 
 struct target {
     struct io *io;
@@ -64,7 +61,7 @@ static int lock(struct target *target, bool exclusive, struct error *err)
     if (result != 0)
         return target_refuse(target, "lock it", result, err);
     /* The writer before us may have renamed a file while we opened this one. */
-    return file_check(file, 0, &(struct io_stat){0}, err) == 0 ? 0 : refuse_busy(target, err);
+    return file_has_its_name(file) ? 0 : refuse_busy(target, err);
 }
 
 int target_open(struct io *io, const char *path, bool exclusive, struct target **opened,
@@ -101,7 +98,7 @@ void target_close(struct target *target)
     if (target == NULL)
         return;
     if (target->is_new)
-        (void)target->io->remove(target->io, target->file.path);
+        (void)file_remove(&target->file);
     file_close(&target->file);
     file_close(&target->held);
     free(target->path);
@@ -146,29 +143,38 @@ void target_remove_drafts(struct target *target)
 
 int target_check_writable(struct target *target, struct error *err)
 {
-    return target->file.writable
-               ? 0
-               : target_refuse(target, "open it for writing", target->write_refusal, err);
+    if (target->file.writable)
+        return 0;
+    /* It may have been protected by a writer that closed it before we took the lock. */
+    struct file again = {0};
+    bool allowed = file_open(&again, target->io, target->path, IO_WRITE) == 0;
+    file_close(&again);
+    return allowed ? refuse_busy(target, err)
+                   : target_refuse(target, "open it for writing", target->write_refusal, err);
 }
 
-int target_check_name(struct target *target, struct error *err)
+int target_follow(struct target *target, struct error *err)
 {
-    if (file_check(&target->file, 0, &(struct io_stat){0}, err) == 0)
-        return 0;
-    return error_set(err, ERROR_REFUSED,
-                     "%s was moved, deleted or replaced while it was open, so nothing more can be "
-                     "committed. Close a file before you move it",
-                     target->file.path);
+    /* The name of a new file is that of the one that it is to replace. */
+    struct file *named = target->is_new ? &target->held : &target->file;
+    if (!file_follow(&target->file) || (named->path != NULL && !file_follow(named)))
+        return error_set(err, ERROR_REFUSED,
+                         "%s was deleted or replaced while it was open, so nothing more can be "
+                         "committed. Close a file before you delete it",
+                         target->path);
+    if (named->path != NULL && strcmp(named->path, target->path) != 0) {
+        free(target->path);
+        target->path = memory_string(named->path);
+        target->baseline_is_durable = false; /* its new name may not be */
+    }
+    return 0;
 }
 
 /* Leaves alone a file whose permissions somebody else has changed, and any other file. */
 static void change_mode(struct target *target, uint32_t from, uint32_t to)
 {
-    struct error ignored = {0};
-    struct io_stat now;
-    if (file_check(&target->file, 0, &now, &ignored) == 0 && (now.mode & 07777) == from)
+    if (file_has_its_name(&target->file) && (file_stat(&target->file).mode & 07777) == from)
         (void)target->io->set_mode(target->io, target->path, to);
-    error_clear(&ignored);
 }
 
 void target_protect(struct target *target, uint32_t mode)
@@ -193,11 +199,26 @@ int target_reopen_protected(struct target *target, uint32_t mode, struct error *
     target_unprotect(target, mode);
     int result = file_open(&writable, target->io, target->path, IO_WRITE | IO_DIRECT);
     target_protect(target, mode);
-    if (result != 0)
-        return target_refuse(target, "open it for writing, to finish its journal", result, err);
+    if (result != 0) {
+        target_refuse(target, "open it for writing, to finish its journal", result, err);
+        return error_advise(err, "Have its owner run `h5writerctl resume --store` on it");
+    }
     target->held = target->file;
     target->file = writable;
     return 0;
+}
+
+/* In a sticky folder, only the owner of a file or of the folder may replace it. We are as good as
+ * the former if we could give the new file to it. */
+static bool may_replace(const struct target *target)
+{
+    char *path =
+        text_format("%.*s/", (int)(strrchr(target->path, '/') - target->path), target->path);
+    struct io_stat folder = {0};
+    (void)target->io->stat_path(target->io, path, &folder);
+    free(path);
+    uint32_t user = file_stat(&target->file).user;
+    return (folder.mode & S_ISVTX) == 0 || user == target->held.opened.user || user == folder.user;
 }
 
 int target_begin_new(struct target *target, struct error *err)
@@ -218,14 +239,19 @@ int target_begin_new(struct target *target, struct error *err)
         return refuse_busy(target, err);
     if (target->held.path != NULL)
         file_copy_access(&target->file, &target->held.opened);
+    if (target_replaces(target) && !may_replace(target))
+        return target_refuse(target, "replace another user's file in a sticky folder", -EPERM, err);
     return file_set_length(&target->file, 0, err);
 }
 
-int target_name_new(struct target *target, struct error *err)
+static int rename_new(struct target *target, struct error *err)
 {
-    assert(target->is_new);
-    if (target_check_name(target, err) != 0 || file_sync(&target->file, err) != 0 ||
-        file_rename(&target->file, target->path, target_replaces(target), err) != 0)
+    if (target->held.path != NULL) { /* the program may have changed them since the open */
+        struct io_stat access = file_stat(&target->held);
+        file_copy_access(&target->file, &access);
+    }
+    if (file_sync(&target->file, err) != 0 ||
+        file_rename(&target->file, target->path, target->held.path != NULL, err) != 0)
         return -1;
     target->is_new = false;
     file_close(&target->held);
@@ -233,6 +259,50 @@ int target_name_new(struct target *target, struct error *err)
         return -1;
     target->baseline_is_durable = true;
     return 0;
+}
+
+/* Copies some blocks of the new file into the old one, with or without the signature. */
+static int copy_to_held(struct target *target, const struct baseline *baseline, struct range rest,
+                        bool signs, struct error *err)
+{
+    char *bytes = memory_blocks(MIN(range_size(rest), PORTION_BLOCKS) * BLOCK);
+    int result = 0;
+    for (struct range portion; result == 0 && blocks_take(&rest, PORTION_BLOCKS, &portion);) {
+        uint64_t start = portion.start * BLOCK;
+        result = target_read(target, portion, bytes, err);
+        if (!signs && start <= baseline->superblock && baseline->superblock < portion.stop * BLOCK)
+            memset(bytes + (baseline->superblock - start), 0, SIGNATURE_SIZE);
+        if (result == 0)
+            result = file_write(&target->held, bytes, blocks_size(portion), start, err);
+    }
+    free(bytes);
+    return result == 0 ? file_set_length(&target->held, baseline->length, err) : -1;
+}
+
+/* Whoever made an empty file may hold it open, as with a temporary one, so it must stay the same
+ * file. It has nothing to lose, and is no HDF5 file until its signature comes, which is last. */
+static int fill_empty(struct target *target, const struct baseline *baseline, struct error *err)
+{
+    struct range all = {0, divide_up(baseline->length, BLOCK)};
+    if (copy_to_held(target, baseline, all, false, err) != 0 ||
+        file_sync(&target->held, err) != 0 ||
+        copy_to_held(target, baseline, superblock_block(baseline->superblock), true, err) != 0) {
+        (void)target->io->set_length(target->io, target->held.fd, 0);
+        return -1;
+    }
+    (void)file_remove(&target->file);
+    file_close(&target->file);
+    target->file = target->held;
+    target->held = (struct file){0};
+    target->is_new = false;
+    return target_sync_baseline(target, err);
+}
+
+int target_name_new(struct target *target, const struct baseline *baseline, struct error *err)
+{
+    assert(target->is_new);
+    bool over_empty = target->held.path != NULL && !target_replaces(target);
+    return over_empty ? fill_empty(target, baseline, err) : rename_new(target, err);
 }
 
 int target_sync_baseline(struct target *target, struct error *err)
@@ -251,7 +321,12 @@ bool target_is_new(const struct target *target)
 
 bool target_replaces(const struct target *target)
 {
-    return target->is_new && target->held.path != NULL;
+    return target->is_new && target->held.opened.size > 0;
+}
+
+bool target_has_reader(struct target *target)
+{
+    return target->io->probe(target->io, target->file.fd) == 1;
 }
 
 int target_read(void *target, struct range blocks, char *bytes, struct error *err)
@@ -297,22 +372,16 @@ int target_zero(struct target *target, struct range blocks, struct error *err)
     return result;
 }
 
-static bool has_signature(const char *block, uint64_t offset)
-{
-    return memcmp(block + offset % BLOCK, signature, sizeof signature) == 0;
-}
-
 int target_survey(struct target *target, bool *found, struct baseline *baseline, struct error *err)
 {
     *found = false;
     *baseline = (struct baseline){0};
     int result = target_length(target, &baseline->length, err);
     char *block = memory_blocks(BLOCK);
-    for (uint64_t offset = 0;
-         result == 0 && !*found && offset + sizeof signature < baseline->length;
+    for (uint64_t offset = 0; result == 0 && !*found && offset + SIGNATURE_SIZE < baseline->length;
          offset = MAX(2 * offset, SUPERBLOCK_SECTOR)) {
         result = target_read(target, superblock_block(offset), block, err);
-        *found = result == 0 && has_signature(block, offset);
+        *found = result == 0 && superblock_has_signature(block, offset);
         if (*found)
             *baseline =
                 (struct baseline){baseline->length, offset, superblock_version(block, offset),
@@ -328,28 +397,4 @@ int target_refuse_contents(const struct target *target, struct error *err)
         err, ERROR_REFUSED,
         "%s: the commit would leave no HDF5 superblock in its place, so it was refused",
         target->path);
-}
-
-bool superblock_is_plain(const char *block, uint64_t offset, uint64_t length)
-{
-    return offset + sizeof signature < length && has_signature(block, offset) &&
-           superblock_version(block, offset) < JOURNAL_MARK;
-}
-
-unsigned superblock_version(const char *block, uint64_t offset)
-{
-    return (unsigned char)block[offset % BLOCK + sizeof signature];
-}
-
-void superblock_set_version(char *block, uint64_t offset, unsigned version)
-{
-    block[offset % BLOCK + sizeof signature] = (char)version;
-}
-
-uint64_t superblock_witness(const char *block, uint64_t offset)
-{
-    char sector[SUPERBLOCK_SECTOR];
-    memcpy(sector, block + offset % BLOCK, sizeof sector);
-    superblock_set_version(sector, 0, 0);
-    return XXH3_64bits(sector, sizeof sector);
 }

@@ -3,7 +3,7 @@
 #define JOURNAL_TARGET_H
 
 #include "base/file.h"
-#include "daemon/journal/codec.h"
+#include "daemon/journal/mark.h"
 
 struct target;
 
@@ -27,8 +27,10 @@ void target_remove_drafts(struct target *target);
 int target_refuse(const struct target *target, const char *action, int result, struct error *err);
 /* Fails unless the file is open for writing. */
 int target_check_writable(struct target *target, struct error *err);
-/* Fails unless the path still names the file, since recovery could not find it otherwise. */
-int target_check_name(struct target *target, struct error *err);
+/* Follows a file that was moved, so that the path is its own again. Fails if it was deleted. */
+int target_follow(struct target *target, struct error *err);
+/* Whether it is known that somebody else has it open. */
+bool target_has_reader(struct target *target);
 
 /* J5: these take the write permission from a file whose own permissions are `mode`, and give it
  * back. They do nothing where that is not possible. */
@@ -40,8 +42,9 @@ int target_reopen_protected(struct target *target, uint32_t mode, struct error *
 /* J6: the first starts an empty file beside the path, and keeps any old one locked. The second
  * makes it durable under the path. */
 int target_begin_new(struct target *target, struct error *err);
-int target_name_new(struct target *target, struct error *err);
+int target_name_new(struct target *target, const struct baseline *baseline, struct error *err);
 bool target_is_new(const struct target *target);
+/* Whether there is an old file, and that is not empty. */
 bool target_replaces(const struct target *target);
 /* J1: makes the file as it was found durable, and its name too. It may be the work of a program
  * that synced neither. Only the first call costs anything. */
@@ -59,17 +62,5 @@ int target_zero(struct target *target, struct range blocks, struct error *err);
 int target_survey(struct target *target, bool *found, struct baseline *baseline, struct error *err);
 /* The error for a commit of bytes that have no plain superblock. */
 int target_refuse_contents(const struct target *target, struct error *err);
-
-/* These take the block that holds the superblock, and that superblock's offset in the file. The
- * first says whether it is there, without the mark, in a file of that length. */
-bool superblock_is_plain(const char *block, uint64_t offset, uint64_t length);
-unsigned superblock_version(const char *block, uint64_t offset);
-void superblock_set_version(char *block, uint64_t offset, unsigned version);
-uint64_t superblock_witness(const char *block, uint64_t offset);
-
-static inline struct range superblock_block(uint64_t offset)
-{
-    return (struct range){offset / BLOCK, offset / BLOCK + 1};
-}
 
 #endif

@@ -38,6 +38,11 @@ uint64_t transaction_length(const struct transaction *transaction)
     return transaction->delta.length;
 }
 
+size_t transaction_page_count(const struct transaction *transaction)
+{
+    return transaction->delta.pages.count;
+}
+
 bool transaction_has_tail(const struct transaction *transaction)
 {
     return transaction->has_tail;

@@ -19,6 +19,7 @@ struct transaction *transaction_new(struct target *target, struct sidecar *sidec
 void transaction_free(struct transaction *transaction);
 
 uint64_t transaction_length(const struct transaction *transaction);
+size_t transaction_page_count(const struct transaction *transaction);
 /* Whether it has changed the file past the committed end. */
 bool transaction_has_tail(const struct transaction *transaction);
 

@@ -328,11 +328,12 @@ struct recipient file_client_new(struct folder *folder, struct connection *conne
         .free = free_client,
     };
     struct file_client *client = memory_zeroed(sizeof *client);
-    *client = (struct file_client){.folder = folder,
-                                   .connection = connection,
-                                   .status.publish_time = INFINITY,
-                                   .work.data = client,
-                                   .session = file_session_new(folder_root(folder))};
+    *client = (struct file_client){
+        .folder = folder,
+        .connection = connection,
+        .status.publish_time = INFINITY,
+        .work.data = client,
+        .session = file_session_new(folder_root(folder), folder_page_budget(folder))};
     list_init(&client->member);
     list_init(&client->queue);
     list_init(&client->batch);

@@ -6,16 +6,19 @@ struct folder {
     const char *stopping;
     struct root root;
     struct link clients;
+    struct page_budget page_budget;
     struct payloads spares;
 };
 
-struct folder *folder_new(uv_loop_t *loop, const char *path, struct served *served, bool private)
+struct folder *folder_new(uv_loop_t *loop, const char *path, struct served *served,
+                          const struct server_options *options)
 {
     struct folder *folder = memory_zeroed(sizeof *folder);
     *folder = (struct folder){
         .loop = loop,
         .served = served,
-        .root = {io_system(), path, .is_file = served != NULL, .confines = !private}};
+        .root = {io_system(), path, .is_file = served != NULL, .confines = !options->private},
+        .page_budget.limit = options->memory / 2 / BLOCK};
     list_init(&folder->clients);
     return folder;
 }
@@ -57,6 +60,11 @@ bool folder_is_private(const struct folder *folder)
 uv_loop_t *folder_loop(const struct folder *folder)
 {
     return folder->loop;
+}
+
+struct page_budget *folder_page_budget(struct folder *folder)
+{
+    return &folder->page_budget;
 }
 
 struct payloads *folder_spares(struct folder *folder)

@@ -157,7 +157,6 @@ int served_lend(struct served *served, struct error *err)
     if (close_store(served, err) != 0)
         return -1;
     announce(served);
-    names_remove_blank_store(io_system(), served->entry->store);
     return 0;
 }
 

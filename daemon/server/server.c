@@ -215,8 +215,7 @@ static int open_doors(struct server *server, const struct runtime_entry *entry, 
         listeners_close(server->listeners);
         return -1;
     }
-    server->folder =
-        folder_new(&server->loop, entry->store, server->served, server->options->private);
+    server->folder = folder_new(&server->loop, entry->store, server->served, server->options);
     server->connections =
         connections_new(&server->loop, server->options, server->budget, server->tls);
     return 0;

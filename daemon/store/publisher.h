@@ -7,7 +7,8 @@
  * like any other data, and the superblock is pointed at it only after the group is durable. So at
  * every instant the superblock names a whole header, of commits that are all durable.
  *
- * A setback loses nothing. The file stays behind, and the publish is tried again. The publisher
+ * A setback loses nothing. The file stays behind, and the publish is tried again. A write or a sync
+ * that fails for any other cause is no setback, but fails the store (I6). The publisher
  * knows nothing of who waits for it: waiters.h asks it what the file shows. */
 #ifndef STORE_PUBLISHER_H
 #define STORE_PUBLISHER_H

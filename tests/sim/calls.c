@@ -195,6 +195,16 @@ static int sim_stat(struct io *io, int fd, struct io_stat *stat)
     return describe(inode_of(io, fd), stat);
 }
 
+static int sim_find_path(struct io *io, int fd, char **path)
+{
+    vec_foreach (entry, &disk_of(io)->seen)
+        if (entry->inode == descriptor_of(io, fd)->inode) {
+            *path = memory_string(entry->name);
+            return 0;
+        }
+    return -ENOENT;
+}
+
 static uint64_t free_blocks(const struct disk *disk)
 {
     return disk->capacity - MIN(disk->capacity, disk_used_blocks(disk));
@@ -390,6 +400,7 @@ void disk_set_calls(struct disk *disk)
         .open = sim_open,
         .close = sim_close,
         .stat = sim_stat,
+        .find_path = sim_find_path,
         .stat_disk = sim_stat_disk,
         .read = sim_read,
         .write = sim_write,

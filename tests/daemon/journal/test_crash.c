@@ -5,6 +5,7 @@
  *   test_crash STATES [SEED [EVERY]]  until that many states have passed, from workload SEED on,
  *                                     crashing at one I/O call in EVERY (1) */
 #include "tests/daemon/journal/census.h"
+#include "tests/daemon/journal/scenes.h"
 #include "tests/daemon/journal/writer.h"
 #include "tests/sim/dice.h"
 #include "tests/sim/trace.h"
@@ -59,7 +60,9 @@ int main(int count, char **arguments)
     every = MAX(every, 1);
     trace_show_on_abort();
     const struct CMUnitTest campaign[] = {cmocka_unit_test(invariants_hold_in_a_long_campaign)};
-    const struct CMUnitTest sample[] = {cmocka_unit_test(invariants_hold_in_every_situation)};
+    const struct CMUnitTest sample[] = {cmocka_unit_test(invariants_hold_in_every_situation),
+                                        cmocka_unit_test(a_journal_follows_a_file_that_is_moved),
+                                        cmocka_unit_test(an_empty_file_gets_its_signature_last)};
     return wanted_states > 0 ? cmocka_run_group_tests(campaign, NULL, NULL)
                              : cmocka_run_group_tests(sample, NULL, NULL);
 }

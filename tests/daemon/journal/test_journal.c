@@ -218,33 +218,40 @@ static void j6_a_replacement_waits_for_its_commit_and_keeps_owner_and_mode(void 
     image_free(&former);
 }
 
-/* Leaves one commit unpublished, and a transaction open. */
-static void move_while_open(const char *path)
+static void a_file_whose_journal_is_moved_ends_at_its_last_commit(void **state)
 {
+    (void)state;
     succeeds(try_open(JOURNAL_UPDATE));
     for (int commits = 0; commits < 2; commits++) {
         append(100, 0);
         succeeds(try_commit());
     }
     succeeds(journal_write(bench.journal, "x", 1, bench.image.length, &bench.err));
-    assert_int_equal(bench.plain.rename(&bench.disk->io, path, "/sim/moved", false), 0);
+    assert_int_equal(bench.plain.rename(&bench.disk->io, DISK_JOURNAL, "/sim/moved", false), 0);
     fails_with(try_commit(), ERROR_REFUSED, "moved");
     close_file();
-}
-
-static void a_file_that_is_moved_while_open_ends_at_its_last_commit(void **state)
-{
-    (void)state;
-    move_while_open(DISK_STORE);
-    assert_true(file_is("/sim/moved", &bench.image));
-    assert_int_equal(bench.disk->seen.count, 1);
-}
-
-static void a_file_whose_journal_is_moved_ends_at_its_last_commit(void **state)
-{
-    (void)state;
-    move_while_open(DISK_JOURNAL);
     assert_true(file_is(DISK_STORE, &bench.image));
+}
+
+static void a_timed_publish_waits_while_somebody_reads_the_file(void **state)
+{
+    (void)state;
+    succeeds(try_open(JOURNAL_UPDATE));
+    append(100, 0);
+    succeeds(try_commit());
+    struct image copied = image_copy(&bench.image);
+    append(100, 0);
+    succeeds(try_commit());
+    bench.disk->clock += 1;
+    bench.disk->has_reader = true;
+    succeeds(journal_publish(bench.journal, &bench.err));
+    assert_true(file_is(DISK_STORE, &copied));
+    assert_true(journal_publish_delay(bench.journal) > 0.5);
+    bench.disk->has_reader = false;
+    succeeds(journal_publish(bench.journal, &bench.err));
+    assert_true(file_is(DISK_STORE, &bench.image));
+    close_file();
+    image_free(&copied);
 }
 
 static void what_cannot_be_done_is_refused(void **state)
@@ -331,7 +338,7 @@ int main(void)
         TEST(j3_small_commits_cost_one_sync_and_are_published_once_a_second),
         TEST(an_open_costs_only_the_syncs_that_it_needs),
         TEST(j6_a_replacement_waits_for_its_commit_and_keeps_owner_and_mode),
-        TEST(a_file_that_is_moved_while_open_ends_at_its_last_commit),
+        TEST(a_timed_publish_waits_while_somebody_reads_the_file),
         TEST(a_file_whose_journal_is_moved_ends_at_its_last_commit),
         TEST(what_cannot_be_done_is_refused),
         TEST(a_journal_of_format_1_is_finished),

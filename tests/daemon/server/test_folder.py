@@ -1,5 +1,6 @@
 """A daemon with --root, and the requests for files that h5py writes."""
 
+import contextlib
 import os
 import resource
 import signal
@@ -222,6 +223,31 @@ def test_a_transaction_may_be_larger_than_the_daemons_memory(daemon, wire, file)
     wire.call("file_close", commit=True)
     assert raw.peak_memory(daemon) < 100 * MIB
     assert file.read_bytes() == ONE.ljust(MIB, b"\0") + block * (size // len(block))
+
+
+def test_many_open_files_share_the_daemons_memory(start_daemon, root):
+    daemon, size = start_daemon(root, "--memory", "16M"), 6 * MIB
+    block = os.urandom(size)
+    with contextlib.ExitStack() as stack:
+        wires = [stack.enter_context(FileWire(daemon.address())) for _ in range(24)]
+        for number, wire in enumerate(wires):
+            wire.open(f"{number}.h5", "w")
+            wire.send(writes((MIB + size, b"")))
+            wire.send(writes((0, ONE)))
+            wire.call("file_commit")
+            wire.write(block, MIB)
+            assert wire.read(MIB, 10) == block[:10]
+        assert raw.peak_memory(daemon) < 100 * MIB
+        for number, wire in enumerate(wires):
+            wire.call("file_close", commit=True)
+            assert (root / f"{number}.h5").read_bytes()[MIB:] == block
+
+
+def test_a_request_for_a_store_is_rejected_and_the_file_stays_open(wire, file):
+    wire.open(file.name, "a")
+    for request in ["define", "whole", "set_attrs", "status", "no such thing"]:
+        assert wire.call(request)["error"] == "unsupported"
+    wire.commit(TWO)
 
 
 def test_the_next_open_finishes_what_a_killed_daemon_left(start_daemon, root):

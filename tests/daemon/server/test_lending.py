@@ -42,7 +42,17 @@ def test_a_blank_store_makes_way_for_a_plain_file(daemon, path, name):
 def test_no_other_file_can_be_reached(daemon, path):
     with FileWire(daemon.address()) as wire:
         assert "--root" in wire.open("other.h5", "w")["message"]
+    assert path.exists()
     assert not path.with_name("other.h5").exists()
+
+
+@pytest.mark.parametrize("mode", ["r", "a"])
+def test_a_file_that_was_put_in_the_place_of_a_blank_store_is_kept(daemon, path, mode):
+    path.with_name("mine.h5").write_bytes(ONE)
+    path.with_name("mine.h5").replace(path)
+    with FileWire(daemon.address()) as wire:
+        assert wire.open("", mode)["length"] == len(ONE)
+    assert path.read_bytes() == ONE
 
 
 @pytest.mark.parametrize("end", ["kill", "stop"])

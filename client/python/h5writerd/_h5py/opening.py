@@ -23,6 +23,7 @@ from h5writerd._h5py.errors import FileError, as_file_error, file_error
 from h5writerd._h5py.interrupts import exclusive
 from h5writerd._h5py.open_file import OpenFile, plain_init
 from h5writerd._h5py.places import Place
+from h5writerd._log import log
 from h5writerd._wire import Json
 
 READER_NOTE = "_h5writerd_reader"  # set on a File in mode "r" that has joined a writer
@@ -37,6 +38,7 @@ OPTION_NAMES = [
 _MODES = {"r": "r", "r+": "r+", "a": "a", "w": "w", "w-": "x", "x": "x"}
 _CONNECTION_TRIES = 4
 _LONGEST_PAUSE = 0.05
+_QUIET_SECONDS = 10.0  # of waiting for another writer, before that is said
 _jitter = random.SystemRandom()  # which leaves the program's own sequence alone
 
 
@@ -133,6 +135,8 @@ def _finish_journal(place: Place) -> None:
         # h5py then says so itself, or reads the last commit that the file shows.
         if error.errno not in (errno.EAGAIN, errno.ENOENT, errno.EACCES, errno.EPERM, errno.EROFS):
             raise
+        if error.errno not in (errno.EAGAIN, errno.ENOENT):
+            log.warning("%s. It is read as it is, perhaps without its last commits", error.strerror)
 
 
 @exclusive
@@ -145,6 +149,7 @@ def _open_and_close(channel: Channel, place: Place) -> None:
 def _open_when_free(request: _Request, timeout: float) -> None:
     """Waits for another writer, outside h5py's lock and open to interrupts."""
     deadline, pause = time.monotonic() + timeout, 0.001
+    warns_at = time.monotonic() + _QUIET_SECONDS
     while not _join(request):
         try:
             _with_channel(_join_or_open, request.place, request)
@@ -153,6 +158,9 @@ def _open_when_free(request: _Request, timeout: float) -> None:
             left = deadline - time.monotonic()
             if error.code != "busy" or request.mode == "r" or left <= 0 or _is_ours(request.place):
                 raise
+            if time.monotonic() > warns_at:
+                warns_at = math.inf
+                log.warning("%s. Waiting for up to %.0f s more", error.strerror or error, left)
         time.sleep(min(left, pause * (0.5 + _jitter.random())))
         pause = min(2 * pause, _LONGEST_PAUSE)
 
