@@ -45,9 +45,9 @@ struct file_session *file_session_new(const struct root *root, struct page_budge
 static void share_pages(struct file_session *session)
 {
     uint64_t held = session->journal != NULL ? journal_page_count(session->journal) : 0;
-    uint64_t used = session->budget->used += held - session->pages;
+    session->budget->used += held - session->pages; /* which wraps round for a decrease */
     session->pages = held;
-    bool tight = used > session->budget->limit;
+    bool tight = session->budget->used > session->budget->limit;
     if (session->journal != NULL)
         journal_limit_pages(session->journal, tight ? JOURNAL_LIMITS.small : JOURNAL_LIMITS.pages);
 }

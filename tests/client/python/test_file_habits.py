@@ -9,10 +9,10 @@ import tempfile
 import h5py
 import numpy as np
 import pytest
-from file_helpers import after_a_crash, names, script, started
 
 import h5writerd
 import harness
+from file_helpers import after_a_crash, names, script, started
 from h5writerd._h5py import opening
 
 
