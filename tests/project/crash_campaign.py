@@ -59,8 +59,7 @@ class Run:
         return max(self.steps("opened") + self.steps("flushed"), default=0)
 
     def errors(self):
-        """The end of its standard error."""
-        return (self._folder / "errors").read_text()[-1500:]
+        return (self._folder / "errors").read_text()
 
     def has_ended(self):
         return self.script.poll() is not None

@@ -386,6 +386,42 @@ def test_an_open_that_fails_inside_libhdf5_crashes_nothing_at_exit(tmp_path, pat
     assert ("the daemon was lost" if lose_daemon else "does not match") in result.stderr
 
 
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+def test_a_failure_at_any_read_raises_and_leaves_nothing_open(tmp_path, path, libver):
+    with h5py.File(path, "w", libver=libver) as file:
+        file.create_dataset("x", data=np.ones(3000), maxshape=(None,), chunks=(16,))
+        for item in range(20):
+            file.attrs[f"a{item}"] = file[f"group/{item}"] = f"text {item}"
+    code = """
+        import itertools, sys, h5py, h5writerd
+        from h5writerd._h5py.driver import Driver
+        def failing_read(self, *arguments, plain=Driver._read):
+            if next(reads) == fatal:
+                raise ConnectionError
+            plain(self, *arguments)
+        Driver._read = failing_read
+        kept = []  # as a notebook keeps its tracebacks
+        for fatal in itertools.count():
+            reads = itertools.count()
+            try:
+                with h5writerd.File(sys.argv[1], "a", libver=sys.argv[2]) as file:
+                    file["x"].resize((3100,))
+                    file["x"][2990:] = 2
+                    file["group/new"] = file["group/7"][()] + file.attrs["a9"].encode()
+                    del file["group/3"]
+                break
+            except h5writerd.Error as error:
+                kept.append(error)
+            assert not h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE), fatal
+        print(fatal, next(reads))
+    """
+    result = harness.run(sys.executable, script(tmp_path, code), path, libver)
+    failures, reads = map(int, result.stdout.split())
+    assert failures == reads > 10
+    with h5py.File(path) as file:
+        assert (file["group/new"][()], file["x"][-1]) == (b"text 7text 9", 2)
+
+
 def test_a_lost_daemon_raises_even_where_sigpipe_would_kill(tmp_path, path):
     code = """
         import signal, sys, h5writerd

@@ -67,7 +67,8 @@ class OpenFile:
                     traceback.clear_frames(each.__traceback__)
             raise
         self.driver.is_open = True
-        self._number, self._first_handle = file.id.fileno, weakref.ref(file.id)
+        self._first_handle = weakref.ref(file.id)  # first, since the next line reads, and may fail
+        self._number = file.id.fileno
         files[self._number] = self
         setattr(file, _NOTE, self)
 
