@@ -232,9 +232,9 @@ def test_a_producer_outlasts_a_cut_link_and_a_killed_daemon(start_daemon, path, 
 
         get_going()
         run(*at_disk, "ip", "link", "set", "disk0", "down")
-        harness.wait_for(
-            lambda: "timed out" in daemon.log or "No route" in daemon.log, "keepalives"
-        )
+        # When it gives up, the kernel names the last error that a retransmission met, if any.
+        causes = "timed out", "No route", "Network is unreachable"
+        harness.wait_for(lambda: any(cause in daemon.log for cause in causes), "keepalives")
         run(*at_disk, "ip", "link", "set", "disk0", "up")
         get_going()
         daemon.kill()
