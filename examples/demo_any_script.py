@@ -48,7 +48,8 @@ def judge(path: Path, flushed: int) -> tuple[bool, str]:
         with open_when_unlocked(path) as file:
             step = int(file.attrs["step"])
             weights = [int(each) for each in np.unique(file["weights"])]
-            losses = {int(name): group["loss"][()] for name, group in file["steps"].items()}
+            # Not by items(), which gives None for a group that cannot be read.
+            losses = {int(name): file["steps"][name]["loss"][()] for name in file["steps"]}
     except (OSError, KeyError, RuntimeError) as error:
         return False, f"UNREADABLE: {error}"
     if step < flushed:
