@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -21,6 +22,9 @@ os.environ["PATH"] = os.pathsep.join(
 )
 for name in ("H5WRITERD_STORE", "H5WRITERD_TOKEN"):
     os.environ.pop(name, None)
+
+# A shell's background job ignores SIGINT, and so would each process that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def own_runtime_dir():

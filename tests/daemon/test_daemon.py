@@ -88,8 +88,9 @@ def test_a_socket_takes_the_place_of_a_dead_one_but_of_no_other_file(start_daemo
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_a_signal_stops_it_with_every_commit_answered_or_not_applied(
-    daemon, path, runtime_dir, number
+    start_daemon, path, runtime_dir, number
 ):
+    daemon = start_daemon(path, prefix=("env", "--default-signal"))  # even if we run under nohup
     wire = greeted(daemon.address())
     dataset = wire.define("x", 300, 64)
     wire.send(b"".join(raw.put(wire.next(), dataset, i, b"\1" * 64) for i in range(300)))
