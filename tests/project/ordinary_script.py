@@ -25,7 +25,9 @@ def lay_out(file):
     file.create_dataset("keepers", dtype=h5py.ref_dtype, **growing)
     file.create_dataset("loss", dtype="f8", compression="gzip", **growing)
     file.create_dataset("frames", (0, FRAME), "u4", maxshape=(None, FRAME), chunks=(1, FRAME))
-    file.create_dataset("weights", (12, FRAME), "u4")  # contiguous, so overwritten in place
+    # Contiguous, so overwritten in place. Without a fill value, libhdf5 would leave in the
+    # unwritten rows whatever their place held before.
+    file.create_dataset("weights", (12, FRAME), "u4", fillvalue=7)
 
 
 def append(dataset, rows):

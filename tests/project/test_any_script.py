@@ -7,7 +7,7 @@ import h5py
 import pytest
 from crash_campaign import COUNTS, FORMATS, POWER_CUT, Campaign
 from crash_judge import BrokenPromiseError, Judge, look
-from ordinary_script import take_step
+from ordinary_script import lay_out, take_step
 
 from loop import NoLoopMountsError
 
@@ -69,3 +69,14 @@ def test_the_judge_notices_one_change(path, spoil):
             spoil(file)
         with pytest.raises(BrokenPromiseError, match="lost" if spoil is go_back else "misread"):
             judge.accept(look(path), 3, 3)
+
+
+def test_the_script_leaves_no_undefined_value_for_the_judge_to_compare(path):
+    with h5py.File(path, "w") as file:
+        lay_out(file)
+        file["frames"].resize(20, axis=0)
+        file["frames"][:] = 1
+        file["frames"].resize(0, axis=0)  # which frees a place for /weights
+        weights = file["weights"]
+        weights[-1] = 2
+        assert (weights[:-1] == weights.fillvalue).all()
