@@ -205,6 +205,55 @@ dataset[:] = 5
     harness.wait_for(lambda: not private_daemons(), "the daemon to end")
 
 
+def test_h5py_is_taken_apart_only_after_the_last_exit_handler_and_thread(path):
+    # Strings need the converters that h5py removes at exit. Beside a thread, the removal may crash.
+    code = """
+import atexit, sys, threading
+def stop():
+    stopping.set()
+    writer.join()
+    file["at exit"] = "text"
+atexit.register(stop)
+import h5py
+file, stopping = h5py.File(sys.argv[1], "w"), threading.Event()
+def write():
+    stopping.wait()
+    file["by the thread"] = "text"
+writer = threading.Thread(target=write, daemon=True)
+writer.start()
+"""
+    assert harness.run(*PROTECTED, "-c", code, path).stderr == ""
+    with h5py.File(path) as file:
+        assert file["at exit"][()] == file["by the thread"][()] == b"text"
+
+
+def test_a_file_that_is_first_opened_by_an_exit_handler_is_closed_too(path):
+    code = """
+import atexit, ctypes, sys, h5py
+def save():
+    import h5writerd
+    file = h5writerd.File(sys.argv[1], "w")
+    file["result"] = "text"
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(file))  # as a daemon thread would keep it
+atexit.register(save)
+"""
+    assert harness.run(sys.executable, "-c", code, path).stderr == ""
+    with h5py.File(path) as file:
+        assert file["result"][()] == b"text"
+
+
+def test_dropping_the_exit_handlers_leaves_open_files_alone(path):
+    code = """
+import atexit, os, sys, h5writerd
+with h5writerd.File(sys.argv[1], "w") as file:
+    atexit._clear()  # as multiprocessing does in a child, which it then ends like this
+    file["after"] = "text"
+os._exit(0)
+"""
+    assert harness.run(sys.executable, "-c", code, path).stderr == ""
+    assert names(path) == ["after"]
+
+
 def test_an_exit_while_a_thread_is_in_a_transaction_discards_that(path):
     code = """
 import sys, threading, time, h5writerd
@@ -478,6 +527,7 @@ def test_the_failure_of_a_file_that_is_never_closed_is_logged(path, caplog):
     [
         ("h5py.__version__ = '3.8.0'", "3.8.0 is too old"),
         ("del h5py.Dataset.flush", "Dataset.flush"),
+        ("del h5py._unregister_converters", "_unregister_converters"),
     ],
 )
 def test_an_h5py_that_cannot_be_hooked_is_refused_by_name(path, change, named):

@@ -80,6 +80,7 @@ def _check_h5py() -> None:
     needed = [f"{owner}.{name}" for owner, *_, names in _CHECKED for name in names.split()]
     needed += ["Dataset.shape.fget", "Dataset.flush", "File.flush", "File.swmr_mode.fset"]
     needed += ["h5fd.fileobj_driver", "h5f.FileID.reopen", "h5f.FileID.fileno"]
+    needed += ["_unregister_converters"]
     lacks = [f"h5py.{name}" for name in needed if not _has(name)]
     if "fileobj" not in h5py.registered_drivers():
         lacks.append("the driver 'fileobj'")

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import atexit
 import os
+import sys
 
+import h5py
 from h5py._objects import phil
 
 from h5writerd._h5py import daemons, open_file
@@ -12,6 +14,9 @@ from h5writerd._h5py.interrupts import exclusive, uninterrupted
 
 
 def watch() -> None:
+    # h5py's exit handler enters libhdf5 without the lock, which crashes beside a daemon thread such
+    # as our timer. So _Exit does that work instead.
+    atexit.unregister(h5py._unregister_converters)
     atexit.register(_Exit().begin)
     if hasattr(os, "register_at_fork"):
         # With the lock, so that no other thread is in the middle of a commit.
@@ -44,9 +49,14 @@ class _Exit:
 
     @uninterrupted
     def __del__(self) -> None:
-        if self._has_begun:
+        # A handler that is registered during the exit never runs, but then no Python code is the
+        # one to drop it. Otherwise this is multiprocessing, clearing the handlers of a new child.
+        if self._has_begun or sys._getframe().f_back is None:
             phil.acquire()  # for good, so that no daemon thread opens another file
-            _close_files()
+            try:
+                _close_files()
+            finally:
+                h5py._unregister_converters()
 
 
 @exclusive
