@@ -7,7 +7,7 @@ import errno
 import io
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -51,13 +51,14 @@ def _scratch() -> ByteArray:
     return scratch
 
 
-@contextlib.contextmanager
-def _ignoring_einval() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno != errno.EINVAL:
-            raise
+class _ignoring_einval:
+    """No generator, for the reason that ignoring_system_errors gives."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        return isinstance(error, OSError) and error.errno == errno.EINVAL
 
 
 def _open_direct(path: str) -> tuple[io.FileIO, int] | None:
