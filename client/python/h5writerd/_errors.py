@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 TRANSIENT = ("unavailable", "busy", "limit")
@@ -96,6 +96,23 @@ def concerning(subject: str) -> Iterator[None]:
         yield
     except (Mismatch, Unsupported) as error:
         raise type(error)(f"{subject}: {error}") from None
+
+
+class ignoring_if:
+    """As suppress(OSError), for the errors that `is_harmless` accepts.
+
+    It is no generator, since from Python 3.12 on one that swallows an error leaves a cycle of
+    references. That holds the frames of all callers, so a file that they drop would stay open.
+    """
+
+    def __init__(self, is_harmless: Callable[[OSError], bool]) -> None:
+        self._is_harmless = is_harmless
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        return isinstance(error, OSError) and self._is_harmless(error)
 
 
 def from_reply(reply: dict[str, Any]) -> Error:

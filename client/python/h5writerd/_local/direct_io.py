@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from h5writerd._errors import Corrupt, Unsupported
+from h5writerd._errors import Corrupt, Unsupported, ignoring_if
 
 ByteArray = NDArray[np.uint8]
 
@@ -51,14 +51,8 @@ def _scratch() -> ByteArray:
     return scratch
 
 
-class _ignoring_einval:
-    """No generator, for the reason that ignoring_system_errors gives."""
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        return isinstance(error, OSError) and error.errno == errno.EINVAL
+def _ignoring_einval() -> ignoring_if:
+    return ignoring_if(lambda error: error.errno == errno.EINVAL)
 
 
 def _open_direct(path: str) -> tuple[io.FileIO, int] | None:
