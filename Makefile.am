@@ -25,15 +25,12 @@ libbase_la_SOURCES = \
 	base/log.c base/log.h \
 	base/map.c base/map.h \
 	base/memory.c base/memory.h \
-	base/os/linux_file.c \
-	base/os/linux_process.c \
-	base/os/linux_socket.c \
-	base/os/os.h \
-	base/os/posix.c \
 	base/path.c base/path.h \
 	base/ranges.c base/ranges.h \
 	base/short_text.c base/short_text.h \
-	base/text.c base/text.h
+	base/text.c base/text.h \
+	base/write_back.c base/write_back.h
+include base/os/sources.am
 libbase_la_LIBADD = $(BASE_LIBS) -lm
 
 # Apart from the rest of base/, so that the C client does not need libuv.

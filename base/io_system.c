@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/os/os.h"
 #include "base/path.h"
+#include "base/write_back.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -126,6 +127,7 @@ static int system_open(UNUSED struct io *io, const char *path, unsigned flags)
 
 static void system_close(UNUSED struct io *io, int fd)
 {
+    write_back_forget(real(fd));
     close(real(fd));
 }
 
@@ -163,8 +165,7 @@ static ssize_t system_write(UNUSED struct io *io, int fd, const void *bytes, siz
     if (done < 0)
         return -errno;
     if (uses_cache_unwanted(fd)) {
-        if (os_write_back(real(fd), offset, (size_t)done) !=
-            0) /* only clean pages can be dropped */
+        if (write_back(real(fd), offset, (size_t)done) != 0) /* only clean pages can be dropped */
             return -EIO;
         os_drop_cache(real(fd), offset, (size_t)done);
     }
@@ -179,7 +180,7 @@ static bool is_read_only(int fd)
 static int system_sync(UNUSED struct io *io, int fd)
 {
     int result = checked(os_sync_data(real(fd)));
-    if (result == 0 && (fd & UNCACHED) != 0 && os_write_back_failed())
+    if (result == 0 && (fd & UNCACHED) != 0 && write_back_has_failed(real(fd)))
         return -EIO;
     /* A file system that cannot be written, such as squashfs, has no sync and needs none. */
     return result == -EINVAL && is_read_only(fd) ? 0 : result;

@@ -2,28 +2,51 @@
 #include "base/os/os.h"
 
 #include <fcntl.h>
-#include <linux/magic.h>
-#include <pthread.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/statfs.h>
 #include <unistd.h>
 
-#define ZFS_MAGIC 0x2fc12fc1
-#define BCACHEFS_MAGIC 0xca451a4e
+/* By their numbers in statfs(2), which older headers lack for many. Overlays and FUSE are not
+ * local: their files can be reached by a way that this mount does not see. */
+static const struct {
+    uint32_t type;
+    struct os_file_system traits;
+} file_systems[] = {
+    {0xef53, {"ext4", .local = true}},
+    {0x58465342, {"XFS", .local = true}},
+    {0xf2f52010, {"F2FS", .local = true}},
+    {0x3153464a, {"JFS", .local = true}},
+    {0x7366746e, {"NTFS", .local = true}},
+    {0x2011bab0, {"exFAT", .local = true}},
+    {0x4d44, {"FAT", .local = true}},
+    {0x73717368, {"SquashFS", .local = true}},
+    {0x9123683e, {"Btrfs", .local = true, .copies_on_write = true}},
+    {0x2fc12fc1, {"ZFS", .local = true, .copies_on_write = true}},
+    {0xca451a4e, {"bcachefs", .local = true, .copies_on_write = true}},
+    {0x01021994, {"tmpfs", .local = true, .in_memory = true}},
+    {0x858458f6, {"ramfs", .local = true, .in_memory = true}},
+    {0x6969, {"NFS", .remote = true}},
+    {0x517b, {"SMB", .remote = true, .mandatory_locks = true}},
+    {0xff534d42, {"SMB", .remote = true, .mandatory_locks = true}},
+    {0xfe534d42, {"SMB", .remote = true, .mandatory_locks = true}},
+    {0x01021997, {.name = "9p"}},
+    {0x65735546, {.name = "FUSE"}},
+    {0x794c7630, {.name = "an overlay"}},
+    {0x0bd00bd0, {.name = "Lustre"}},
+    {0x47504653, {.name = "GPFS"}},
+    {0x00c36400, {.name = "CephFS"}},
+};
 
 int os_file_system(int fd, struct os_file_system *found)
 {
     struct statfs disk;
     if (fstatfs(fd, &disk) != 0)
         return -1;
-    uint32_t type = (uint32_t)disk.f_type;
-    *found = (struct os_file_system){
-        .free_bytes = disk.f_blocks > 0 ? disk.f_bavail * (uint64_t)disk.f_frsize : UINT64_MAX,
-        .remote = type == NFS_SUPER_MAGIC || type == SMB_SUPER_MAGIC || type == CIFS_SUPER_MAGIC ||
-                  type == SMB2_SUPER_MAGIC,
-        .copies_on_write = type == BTRFS_SUPER_MAGIC || type == ZFS_MAGIC || type == BCACHEFS_MAGIC,
-    };
+    *found = (struct os_file_system){.name = "an unknown file system"};
+    for (size_t i = 0; i < sizeof file_systems / sizeof *file_systems; i++)
+        if (file_systems[i].type == (uint32_t)disk.f_type)
+            *found = file_systems[i].traits;
+    found->free_bytes = disk.f_blocks > 0 ? disk.f_bavail * (uint64_t)disk.f_frsize : UINT64_MAX;
     return 0;
 }
 
@@ -93,30 +116,11 @@ void os_disable_read_ahead(int fd)
     (void)posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
 }
 
-/* The kernel reports a write-back error once for each open file, to whoever asks first. A writer
- * that waits for its pages may thus take the report that a sync on another thread should have had.
- * So the error is kept here, and a sync lets the waits under way end before it looks (I6). */
-static pthread_rwlock_t write_back_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
-static atomic_bool write_back_failed;
-
 int os_write_back(int fd, uint64_t offset, uint64_t size)
 {
     const unsigned wait =
         SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
-    pthread_rwlock_rdlock(&write_back_lock);
-    bool failed = sync_file_range(fd, (off_t)offset, (off_t)size, wait) != 0 && errno != ENOSYS;
-    if (failed)
-        atomic_store(&write_back_failed, true);
-    pthread_rwlock_unlock(&write_back_lock);
-    return failed ? -1 : 0;
-}
-
-bool os_write_back_failed(void)
-{
-    pthread_rwlock_wrlock(&write_back_lock);
-    bool failed = atomic_load(&write_back_failed);
-    pthread_rwlock_unlock(&write_back_lock);
-    return failed;
+    return sync_file_range(fd, (off_t)offset, (off_t)size, wait) == 0 || errno == ENOSYS ? 0 : -1;
 }
 
 /* A classic POSIX lock would end when this process closes any other descriptor of the file. The
@@ -131,6 +135,15 @@ int os_lock_range(int fd, bool exclusive)
             fcntl(fd, F_OFD_GETLK, &range) == 0 && range.l_type != F_UNLCK && range.l_len == 0;
         errno = whole ? EOPNOTSUPP : EWOULDBLOCK;
     }
+    return result;
+}
+
+int os_lock_past_end(int fd)
+{
+    struct flock range = {.l_type = F_WRLCK, .l_start = (off_t)1 << 62, .l_len = 1};
+    int result = fcntl(fd, F_OFD_SETLK, &range);
+    if (result != 0 && errno == EACCES) /* as SMB has it */
+        errno = EWOULDBLOCK;
     return result;
 }
 

@@ -56,6 +56,13 @@ double os_coarse_now(void)
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
+double os_elapsed(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_BOOTTIME, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
 void os_prefer_huge_pages(void *memory, size_t size)
 {
     (void)madvise(memory, size, MADV_HUGEPAGE);

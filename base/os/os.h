@@ -35,8 +35,13 @@
 /* Files */
 
 struct os_file_system {
-    uint64_t free_bytes;  /* UINT64_MAX if it does not say */
-    bool remote;          /* NFS or SMB */
+    const char *name;    /* for people; static */
+    uint64_t free_bytes; /* UINT64_MAX if it does not say */
+    /* It is known that this kernel sees every open and every lock of its files. */
+    bool local;
+    bool remote;          /* NFS or SMB, where the two kinds of lock are one */
+    bool mandatory_locks; /* a lock fails the reads or writes of its range, as on SMB */
+    bool in_memory;       /* so that nothing on it outlasts a restart */
     bool copies_on_write; /* so that a write to reserved blocks may still lack room */
 };
 
@@ -70,11 +75,9 @@ bool os_bypasses_cache(int fd);
 /* Drops the clean pages of a range. A size of 0 reaches to the end of the file. */
 void os_drop_cache(int fd, uint64_t offset, uint64_t size);
 void os_disable_read_ahead(int fd);
-/* Waits until the pages of a range are clean. That does not make them durable. */
+/* Waits until the pages of a range are clean. That does not make them durable, and a sync may not
+ * report again an error that this has reported. */
 int os_write_back(int fd, uint64_t offset, uint64_t size);
-/* Whether an os_write_back of this process has failed, counting those that are under way. A sync
- * may not report that error again, so ask this after each (I6). */
-bool os_write_back_failed(void);
 
 /* Locks, and who has a file open. A lock lasts until its open file is closed, whichever other
  * descriptors of the file the process closes. None waits: a lock that is taken is EWOULDBLOCK. */
@@ -85,6 +88,9 @@ void os_unlock(int fd);
 /* A lock of the kind that fcntl takes, which on a local disk does not meet os_lock's. EOPNOTSUPP
  * where the two kinds are one. */
 int os_lock_range(int fd, bool exclusive);
+/* An exclusive lock of that kind on one byte far past any file's end, so that it stands in the way
+ * of no read or write, even where locks are mandatory. */
+int os_lock_past_end(int fd);
 /* The process that holds an os_lock_range on the file, or 0. */
 pid_t os_range_lock_holder(int fd);
 
@@ -158,6 +164,8 @@ void os_name_thread(const char *name);
 void os_boot_id(char id[OS_BOOT_ID_SIZE]);
 /* Monotonic seconds that are cheap to read, and may be some milliseconds behind. */
 double os_coarse_now(void);
+/* Monotonic seconds that also count the time for which the machine was suspended. */
+double os_elapsed(void);
 /* At most 256 unpredictable bytes. */
 int os_random(void *bytes, size_t size);
 void os_prefer_huge_pages(void *memory, size_t size);

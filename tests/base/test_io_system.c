@@ -117,6 +117,10 @@ static void test_i6_a_sync_fails_if_a_writer_took_the_report_of_its_error(void *
     int result = io->sync(io, fd);
     pthread_join(writer, NULL);
     assert_int_equal(result, -EIO);
+
+    int other = open_scratch(io);
+    assert_int_equal(io->sync(io, other), 0); /* a daemon's other files go on */
+    io->close(io, other);
     io->close(io, fd);
 }
 
