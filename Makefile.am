@@ -25,9 +25,13 @@ libbase_la_SOURCES = \
 	base/log.c base/log.h \
 	base/map.c base/map.h \
 	base/memory.c base/memory.h \
+	base/owned_io.c base/owned_io.h \
+	base/owner_record.c base/owner_record.h \
+	base/ownership.c base/ownership.h \
 	base/path.c base/path.h \
 	base/ranges.c base/ranges.h \
 	base/short_text.c base/short_text.h \
+	base/takeover.c base/takeover.h \
 	base/text.c base/text.h \
 	base/write_back.c base/write_back.h
 include base/os/sources.am
@@ -157,6 +161,7 @@ libapi_la_SOURCES = \
 	daemon/api/objects.c \
 	daemon/api/opening.c \
 	daemon/api/reading.c \
+	daemon/api/reductions.c daemon/api/reductions.h \
 	daemon/api/status.c \
 	daemon/api/taking_back.c \
 	daemon/api/trials.c daemon/api/trials.h

@@ -1,6 +1,7 @@
 #include "base/file.h"
 
 #include "base/hash.h"
+#include "base/ownership.h"
 #include "base/text.h"
 
 #include <errno.h>
@@ -22,11 +23,17 @@ static const char *cure_for_lack_of_room(int result)
     }
 }
 
+static const char *cause_of(int result)
+{
+    return result == -OWNERSHIP_LOST ? "another process took it over while this one was held up"
+                                     : strerror(-result);
+}
+
 int file_error(const char *path, const char *action, int result, struct error *err)
 {
     const char *cure = cure_for_lack_of_room(result);
     error_format(err, cure != NULL ? ERROR_NO_SPACE : ERROR_STORAGE, "%s: cannot %s: %s", path,
-                 action, strerror(-result));
+                 action, cause_of(result));
     return cure != NULL ? error_advise(err, "%s", cure) : -1;
 }
 
@@ -63,6 +70,18 @@ struct io_stat file_stat(const struct file *file)
 {
     struct io_stat now;
     return file->io->stat(file->io, file->fd, &now) == 0 ? now : file->opened;
+}
+
+struct io_disk file_disk(const struct file *file)
+{
+    struct io_disk disk = {.name = "an unknown file system", .free_bytes = UINT64_MAX};
+    (void)file->io->stat_disk(file->io, file->fd, &disk);
+    return disk;
+}
+
+bool file_can_be_protected(const struct file *file)
+{
+    return !file_disk(file).remote;
 }
 
 void file_copy_access(struct file *file, const struct io_stat *like)
@@ -169,7 +188,7 @@ static int check_sync(const struct file *file, const char *what, int result, str
     if (result == 0)
         return 0;
     return error_set(err, ERROR_STORAGE, "%s: cannot sync%s: %s", file->path, what,
-                     strerror(-result));
+                     cause_of(result));
 }
 
 int file_sync(struct file *file, struct error *err)

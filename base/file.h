@@ -26,6 +26,11 @@ int file_create(struct file *file, struct io *io, const char *path, unsigned fla
                 struct error *err);
 /* The file as it is now, or else as it was when it was opened. */
 struct io_stat file_stat(const struct file *file);
+/* What it lies on, as far as that can be told. */
+struct io_disk file_disk(const struct file *file);
+/* Whether it may lose its write permission while we write it. After a share's server restarts, we
+ * could not reclaim a file that we may not write. */
+bool file_can_be_protected(const struct file *file);
 /* Gives a file the owner, group and permissions of `like`, as far as we may. */
 void file_copy_access(struct file *file, const struct io_stat *like);
 void file_close(struct file *file);

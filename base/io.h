@@ -2,6 +2,8 @@
 #ifndef BASE_IO_H
 #define BASE_IO_H
 
+#include "base/error.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -23,8 +25,14 @@ struct io_stat {
 };
 
 struct io_disk {
+    const char *name;    /* of the file system, for people */
     uint64_t free_bytes; /* UINT64_MAX if the file system does not say */
+    bool shared;         /* others may reach its files by a way that we cannot see */
     bool remote;         /* NFS or SMB */
+    /* SMB, where a lock keeps out the readers that lock, and no open file can be renamed over. */
+    bool mandatory_locks;
+    bool in_memory;
+    bool displaced_owner; /* the file was taken from one that may be alive: see `own` */
 };
 
 /* A call that can fail returns a negative errno. Any thread may make any call. */
@@ -40,6 +48,13 @@ struct io {
     int (*remove)(struct io *io, const char *path);
     /* Makes the entries of the folder that holds `path` durable. */
     int (*sync_folder)(struct io *io, const char *path);
+
+    /* I10: makes this process the one owner of a resolved path among all hosts, or fails with
+     * ERROR_BUSY. That may take most of a minute: see ownership.h. Reach the file and its sidecars
+     * through `*owned`, which changes nothing once another has taken over. Close them before
+     * `disown`. */
+    int (*own)(struct io *io, const char *path, struct io **owned, struct error *err);
+    void (*disown)(struct io *owned);
 
     /* Returns a descriptor. */
     int (*open)(struct io *io, const char *path, unsigned flags);
@@ -64,9 +79,10 @@ struct io {
     /* Takes a lock that lasts until `close`. On -EWOULDBLOCK `*holder` is a pid, or 0. */
     int (*lock)(struct io *io, int fd, bool exclusive, pid_t *holder);
     /* Takes a byte-range lock until `close`, which on a local disk does not meet `lock`'s or
-     * libhdf5's. It is exclusive if the file is open for writing. -EWOULDBLOCK if it is taken. */
+     * libhdf5's. It is exclusive if the file is open for writing. -EWOULDBLOCK if it is taken, and
+     * -EOPNOTSUPP where the two kinds are one. */
     int (*lock_range)(struct io *io, int fd);
-    /* 1 if anyone else has the file open, and 0 if nobody has. */
+    /* 1 if anyone else has the file open, and 0 if nobody has. Fails if it cannot tell. */
     int (*probe)(struct io *io, int fd);
 
     double (*now)(struct io *io); /* monotonic seconds */

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/os/os.h"
+#include "base/owned_io.h"
 #include "base/path.h"
 #include "base/write_back.h"
 
@@ -32,6 +33,18 @@ static int real(int fd)
 static int checked(int result)
 {
     return result < 0 ? -errno : result;
+}
+
+/* If it cannot be told, nothing is assumed of it. */
+static struct os_file_system file_system_of(int fd)
+{
+    struct os_file_system found;
+    return os_file_system(real(fd), &found) == 0 ? found : (struct os_file_system){0};
+}
+
+static bool is_unsupported(int result)
+{
+    return result == -EOPNOTSUPP || result == -ENOSYS;
 }
 
 static int system_resolve(UNUSED struct io *io, const char *path, char **resolved)
@@ -76,7 +89,12 @@ static int system_stat_disk(UNUSED struct io *io, int fd, struct io_disk *disk)
     struct os_file_system found;
     if (os_file_system(real(fd), &found) != 0)
         return -errno;
-    *disk = (struct io_disk){found.free_bytes, found.remote};
+    *disk = (struct io_disk){.name = found.name,
+                             .free_bytes = found.free_bytes,
+                             .shared = !found.local,
+                             .remote = found.remote,
+                             .mandatory_locks = found.mandatory_locks,
+                             .in_memory = found.in_memory};
     return 0;
 }
 
@@ -94,7 +112,16 @@ static int system_set_owner(UNUSED struct io *io, int fd, uint32_t user, uint32_
 
 static int system_rename(UNUSED struct io *io, const char *from, const char *to, bool replace)
 {
-    return checked(replace ? rename(from, to) : os_rename_exclusive(from, to));
+    if (replace)
+        return checked(rename(from, to));
+    int result = checked(os_rename_exclusive(from, to));
+    if (!is_unsupported(result) && result != -EPERM)
+        return result;
+    /* exFAT has no such rename, and no links. Our own kind are kept away by `own`. */
+    struct stat found;
+    if (lstat(to, &found) == 0)
+        return -EEXIST;
+    return errno == ENOENT ? checked(rename(from, to)) : -errno;
 }
 
 static int system_remove(UNUSED struct io *io, const char *path)
@@ -118,6 +145,10 @@ static int system_open(UNUSED struct io *io, const char *path, unsigned flags)
 {
     int mode = ((flags & IO_WRITE) != 0 ? O_RDWR : O_RDONLY) |
                ((flags & IO_CREATE) != 0 ? O_CREAT : 0) | O_CLOEXEC;
+    /* I6: an SMB client reconnects to a server that has crashed, and a sync then succeeds without
+     * the writes that were in the server's memory. So each write goes through to its disk. */
+    if ((flags & IO_WRITE) != 0 && path_file_system(path).mandatory_locks)
+        mode |= O_SYNC;
     int fd = checked(open(path, mode, 0666));
     if (fd < 0 || (flags & IO_DIRECT) == 0)
         return fd;
@@ -136,9 +167,8 @@ static bool uses_cache_unwanted(int fd)
     return (fd & UNCACHED) != 0 && !os_bypasses_cache(real(fd));
 }
 
-/* After a failed read or write: a disk whose sectors are larger than our blocks refuses to bypass
- * the cache
- * only then. True if the call is worth another try. */
+/* After a failed read or write. SMB, and a disk whose sectors are larger than our blocks, refuse
+ * to bypass the cache only then. True if the call is worth another try. */
 static bool fell_back_to_cache(int fd)
 {
     return errno == EINVAL && (fd & UNCACHED) != 0 && os_bypass_cache(real(fd), false) == 0;
@@ -197,10 +227,10 @@ static int system_reserve(UNUSED struct io *io, int fd, uint64_t offset, uint64_
     struct rlimit limit;
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + size > limit.rlim_cur)
         return -EFBIG;
-    struct os_file_system disk;
-    if (os_file_system(real(fd), &disk) == 0 && disk.copies_on_write)
+    if (file_system_of(fd).copies_on_write)
         return -EOPNOTSUPP;
-    return checked(os_reserve(real(fd), offset, size));
+    int result = checked(os_reserve(real(fd), offset, size));
+    return is_unsupported(result) ? -EOPNOTSUPP : result;
 }
 
 static int system_punch(UNUSED struct io *io, int fd, uint64_t offset, uint64_t size)
@@ -213,12 +243,28 @@ static void system_drop_cache(UNUSED struct io *io, int fd)
     os_drop_cache(real(fd), 0, 0);
 }
 
+/* A mandatory lock on the file's bytes would fail our own writes, and the reads of others. One past
+ * the end still meets every lock of libhdf5's, whose readers would fail our writes too. */
+static int take_lock(int fd, bool exclusive, const struct os_file_system *disk)
+{
+    int result = checked(disk->mandatory_locks && !is_read_only(fd) ? os_lock_past_end(real(fd))
+                                                                    : os_lock(real(fd), exclusive));
+    if (disk->mandatory_locks && result == -EACCES)
+        return -EWOULDBLOCK;
+    /* As on Lustre without its `flock` option, or NFS without its lock daemon. `own` stands in. */
+    bool has_no_locks = !disk->local && (is_unsupported(result) || result == -ENOLCK);
+    return has_no_locks ? 0 : result;
+}
+
 /* os_lock does not tell who holds it, so the holder also takes a POSIX lock, which does. */
 static int system_lock(UNUSED struct io *io, int fd, bool exclusive, pid_t *holder)
 {
-    int result = checked(os_lock(real(fd), exclusive));
+    struct os_file_system disk = file_system_of(fd);
+    int result = take_lock(fd, exclusive, &disk);
     struct flock mark = {.l_type = result == 0 ? F_RDLCK : F_WRLCK};
     *holder = 0;
+    if (disk.remote)
+        return result;
     if (result == 0 && exclusive)
         (void)fcntl(real(fd), F_SETLK, &mark);
     else if (result != 0 && fcntl(real(fd), F_GETLK, &mark) == 0 && mark.l_type != F_UNLCK)
@@ -228,12 +274,17 @@ static int system_lock(UNUSED struct io *io, int fd, bool exclusive, pid_t *hold
 
 static int system_lock_range(UNUSED struct io *io, int fd)
 {
+    if (file_system_of(fd).remote)
+        return -EOPNOTSUPP;
     return checked(os_lock_range(real(fd), !is_read_only(fd)));
 }
 
+/* NFS claims a reader where there is none. Other shared file systems see only this mount's. */
 static int system_probe(UNUSED struct io *io, int fd)
 {
-    return checked(os_probe_openers(real(fd)));
+    struct os_file_system disk = file_system_of(fd);
+    int result = disk.remote ? -EOPNOTSUPP : checked(os_probe_openers(real(fd)));
+    return result == 0 && !disk.local ? -EOPNOTSUPP : result;
 }
 
 static double system_now(UNUSED struct io *io)
@@ -265,6 +316,8 @@ struct io *io_system(void)
         .rename = system_rename,
         .remove = system_remove,
         .sync_folder = system_sync_folder,
+        .own = owned_io_new,
+        .disown = owned_io_free,
         .open = system_open,
         .close = system_close,
         .stat = system_stat,

@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -41,4 +42,17 @@ char *path_resolve(const char *path)
     }
     free(folder);
     return resolved;
+}
+
+struct os_file_system path_file_system(const char *path)
+{
+    char *copy = memory_string(path);
+    struct os_file_system found = {0};
+    int fd = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0) {
+        (void)os_file_system(fd, &found);
+        close(fd);
+    }
+    free(copy);
+    return found;
 }

@@ -80,6 +80,7 @@ static void print_status(const json_t *status, bool served)
     if (undo > 0)
         output_line("undo can take back %" PRIu64 " rollback%s; trim frees the space", undo,
                     output_plural(undo));
+    summary_print_reductions(status);
 }
 
 static int show_store(const struct invocation *call, const char *target, struct error *err)

@@ -52,6 +52,15 @@ char *summary_missing(const json_t *status)
     return line;
 }
 
+void summary_print_reductions(const json_t *status)
+{
+    const json_t *reduced = json_object_get(status, "reduced");
+    if (json_array_size(reduced) > 0)
+        output_line("reduced on %s:", json_string_value(json_object_get(status, "file_system")));
+    for (size_t i = 0; i < json_array_size(reduced); i++)
+        output_line("  %s", json_string_value(json_array_get(reduced, i)));
+}
+
 int summary_warn_if_unshown(const struct invocation *call, const json_t *status)
 {
     struct error why = {0};

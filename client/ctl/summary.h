@@ -19,5 +19,7 @@ char *summary_missing(const json_t *status);
 /* For the reply to a change: if the file could not be made to show it, says so. Gives the exit
  * status. */
 int summary_warn_if_unshown(const struct invocation *call, const json_t *status);
+/* Prints what the file does without on its file system, if anything. */
+void summary_print_reductions(const json_t *status);
 
 #endif

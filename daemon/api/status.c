@@ -4,18 +4,25 @@
 #include "base/text.h"
 #include "daemon/api/advice.h"
 #include "daemon/api/notes.h"
+#include "daemon/api/reductions.h"
 
 static json_t *total_json(uint64_t total)
 {
     return total != TOTAL_UNKNOWN ? number_json(total) : json_null();
 }
 
+static struct io_disk disk_of(struct store *store)
+{
+    return file_disk(committer_resources(store_committer(store))->data);
+}
+
 int reply_hello(struct store *store, struct request *request, struct error *err)
 {
     (void)err;
     return json_object_update_new(
-        request->reply, json_pack("{so so}", "epoch", number_json(catalog_of(store)->epoch),
-                                  "notices", notes_notices(store_context(store))));
+        request->reply,
+        json_pack("{so so sb}", "epoch", number_json(catalog_of(store)->epoch), "notices",
+                  notes_notices(store_context(store)), "shared", disk_of(store).shared));
 }
 
 json_t *status_shape(const struct dataset *dataset, uint64_t total)
@@ -81,6 +88,24 @@ static json_t *backlog(struct store *store)
                      "dead_bytes", number_json(space.dying + space.dead));
 }
 
+static void explain_dead_space(struct store *store, const struct room_report *report,
+                               json_t *notices)
+{
+    bool shared = disk_of(store).shared;
+    if (publisher_is_pinned(report))
+        text_list_add(notices,
+                      "%s: since old headers cannot be reused, the file shows new chunks only "
+                      "every %.0f s, or at a flush",
+                      store_path(store), publisher_pinned_seconds(store_publisher(store)));
+    if (report->space.dead > 0 && (!shared || report->space.dead > report->space.used / 10))
+        text_list_add(
+            notices,
+            "%s: %s of dead space cannot be reused, because readers cannot be detected. "
+            "%sWhen no program has the file open, `h5writerctl trim --no-readers` frees it",
+            store_path(store), text_size(report->space.dead).text,
+            shared ? "" : "That needs file leases, and the file must be this user's. ");
+}
+
 /* Adds a line to `notices` for whatever holds publishes or the reuse of space back. */
 static void explain_backlog(struct store *store, json_t *notices)
 {
@@ -89,17 +114,14 @@ static void explain_backlog(struct store *store, json_t *notices)
     if (publisher_check(store_publisher(store), &setback) != 0) {
         advice_add(&setback, store_path(store), NULL);
         text_list_add(notices, "%s", setback.message);
-    } else if (report.readers_undetectable && report.space.dead > 0) {
-        text_list_add(notices,
-                      "%s: %s of dead space cannot be reused, because readers cannot be "
-                      "detected. That needs file leases, and the file must be this user's",
-                      store_path(store), text_size(report.space.dead).text);
+    } else if (report.readers_undetectable) {
+        explain_dead_space(store, &report, notices);
     } else if (publisher_is_pinned(&report)) {
         text_list_add(notices,
                       "%s: a reader that keeps the file open pins %s of old headers, so the "
                       "file shows new chunks only every %.0f s. Close it to catch up",
                       store_path(store), text_size(report.space.dead_headers).text,
-                      PINNED_PUBLISH_SECONDS);
+                      publisher_pinned_seconds(store_publisher(store)));
     }
     error_clear(&setback);
 }
@@ -125,6 +147,8 @@ int reply_status(struct store *store, struct request *request, struct error *err
     json_object_set_new(request->reply, "store", text_json(store_path(store)));
     json_object_update_new(request->reply, progress(catalog));
     json_object_update_new(request->reply, backlog(store));
+    struct io_disk disk = disk_of(store);
+    reductions_of_store(&disk, request->reply);
     return json_object_update_new(
         request->reply,
         json_pack("{so so so so so? so}", "datasets", datasets, "bytes", number_json(bytes),

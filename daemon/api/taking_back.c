@@ -115,10 +115,13 @@ int reply_trim(struct store *store, struct request *request, struct error *err)
 {
     /* I5: a repeat succeeds as the first did, even if the store cannot be written now. */
     json_object_set_new(request->reply, "freed", number_json(0));
-    if (committer_begin_writing(store_committer(store), err) == 0)
+    if (committer_begin_writing(store_committer(store), err) == 0) {
+        if (json_is_true(json_object_get(request->message, "no_readers")))
+            room_vouch_for_no_readers(room_of(store));
         request_await_publish(store, request, TRIM_MOVE_HEADER);
-    else if (store_failure(store) != NULL)
+    } else if (store_failure(store) != NULL) {
         return -1;
+    }
     error_clear(err);
     return 0;
 }

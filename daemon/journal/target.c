@@ -13,6 +13,7 @@
 
 struct target {
     struct io *io;
+    bool owned; /* so that `io` is what io.own gave */
     char *path;
     struct file file;
     struct file held;  /* only for its locks: the file before it was reopened or replaced */
@@ -74,6 +75,10 @@ int target_open(struct io *io, const char *path, bool exclusive, struct target *
         target->path = memory_string(path);
         return target_refuse(target, "reach its folder", result, err);
     }
+    if (exclusive && io->own(io, target->path, &target->io, err) != 0)
+        return -1;
+    target->owned = exclusive;
+    io = target->io;
     struct io_stat found;
     result = io->stat_path(io, target->path, &found);
     if (result == -ENOENT)
@@ -101,6 +106,8 @@ void target_close(struct target *target)
         (void)file_remove(&target->file);
     file_close(&target->file);
     file_close(&target->held);
+    if (target->owned)
+        target->io->disown(target->io);
     free(target->path);
     free(target);
 }
@@ -179,10 +186,7 @@ static void change_mode(struct target *target, uint32_t from, uint32_t to)
 
 void target_protect(struct target *target, uint32_t mode)
 {
-    /* After a share's server restarts, a client could not reclaim a file that it may not write. */
-    struct io_disk disk = {0};
-    (void)target->io->stat_disk(target->io, target->file.fd, &disk);
-    if (!disk.remote)
+    if (file_can_be_protected(&target->file))
         change_mode(target, mode, mode & ~(uint32_t)WRITE_PERMISSIONS);
 }
 
@@ -246,12 +250,16 @@ int target_begin_new(struct target *target, struct error *err)
 
 static int rename_new(struct target *target, struct error *err)
 {
-    if (target->held.path != NULL) { /* the program may have changed them since the open */
+    bool replaces = target->held.path != NULL;
+    if (replaces) { /* the program may have changed them since the open */
         struct io_stat access = file_stat(&target->held);
         file_copy_access(&target->file, &access);
     }
-    if (file_sync(&target->file, err) != 0 ||
-        file_rename(&target->file, target->path, target->held.path != NULL, err) != 0)
+    if (file_sync(&target->file, err) != 0)
+        return -1;
+    if (file_disk(&target->file).mandatory_locks) /* SMB renames over no open file */
+        file_close(&target->held);
+    if (file_rename(&target->file, target->path, replaces, err) != 0)
         return -1;
     target->is_new = false;
     file_close(&target->held);

@@ -7,8 +7,9 @@
 
 struct target;
 
-/* Resolves the path, and locks the file if there is one: against everybody if `exclusive`, and
- * otherwise against writers. Whatever the result, the caller calls target_close. */
+/* Resolves the path, and locks the file if there is one: against everybody and on every host if
+ * `exclusive`, and otherwise against writers. Whatever the result, the caller calls target_close.
+ */
 int target_open(struct io *io, const char *path, bool exclusive, struct target **target,
                 struct error *err);
 /* Unlocks. A new file that has not taken its name is removed. Takes NULL too. */

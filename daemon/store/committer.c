@@ -199,7 +199,8 @@ int committer_begin_writing(struct committer *committer, struct error *err)
     if (append_alone(committer, open_record(committer), err) != 0)
         return err->code == ERROR_NO_SPACE ? -1 : fail(committer, err);
     /* h5py's mode "w" would empty the file before it notices our lock. */
-    (void)data->io->set_mode(data->io, data->path, committer->mode & ~0222U);
+    if (file_can_be_protected(data))
+        (void)data->io->set_mode(data->io, data->path, committer->mode & ~0222U);
     room_keep_spare(committer->resources->room);
     committer->writing = true;
     return 0;

@@ -14,10 +14,18 @@ int files_locate(struct store_files *files, struct io *io, const char *path)
     return result;
 }
 
+int files_own(struct store_files *files, struct error *err)
+{
+    files->owned = files->io->own(files->io, files->path, &files->io, err) == 0;
+    return files->owned ? 0 : -1;
+}
+
 void files_close(struct store_files *files)
 {
     file_close(&files->data);
-    manifest_free(files->manifest); /* last, since it holds the lock */
+    manifest_free(files->manifest); /* later, since it holds the lock */
+    if (files->owned)
+        files->io->disown(files->io);
     free(files->manifest_path);
     free(files->path);
 }
@@ -34,11 +42,8 @@ static int lock_data(struct store_files *files, struct error *err)
     }
     if (result != 0)
         return file_error(files->path, "lock it", result, err);
-    /* The manifest's lock misses a daemon that knows the file by another name. On a share, a
-     * byte-range lock would also keep libhdf5's readers out. */
-    struct io_disk disk = {0};
-    (void)io->stat_disk(io, fd, &disk);
-    if (disk.remote || io->lock_range(io, fd) != -EWOULDBLOCK)
+    /* The manifest's lock misses a daemon that knows the file by another name. */
+    if (io->lock_range(io, fd) != -EWOULDBLOCK)
         return 0;
     error_format(err, ERROR_BUSY, "%s is already served under another name, such as a hard link",
                  files->path);

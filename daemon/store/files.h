@@ -8,6 +8,7 @@
 
 struct store_files {
     struct io *io;
+    bool owned;                 /* so that `io` is what io.own gave */
     char *path, *manifest_path; /* resolved */
     struct file data;
     struct manifest *manifest;
@@ -15,6 +16,8 @@ struct store_files {
 
 /* Opens neither file. Returns a negative errno. Call files_close either way. */
 int files_locate(struct store_files *files, struct io *io, const char *path);
+/* I10: comes before any other use of the files by whoever may write them. */
+int files_own(struct store_files *files, struct error *err);
 void files_close(struct store_files *files);
 
 /* Opens and locks the data file. After a kill it is still without write permission; `mode` is what

@@ -7,17 +7,22 @@
 
 /* Far longer than a reader needs between two system calls. */
 #define READER_SECONDS 0.25
+#define LONGEST_LEAD (16 * GIB)
+/* A share may have no holes, and there the lead of a daemon that is cut off is never used. */
+#define LONGEST_SHARED_LEAD (256 * MIB)
 
 struct length {
     struct file *file;
     uint64_t now;
     uint64_t known; /* no reader that has yet to read the superblock has taken a shorter one */
     double grown_at;
+    uint64_t longest_lead;
 };
 
 struct length *length_new(struct file *file)
 {
-    struct length length = {file, file->opened.size, file->opened.size, 0};
+    struct length length = {file, file->opened.size, file->opened.size, 0,
+                            file_disk(file).shared ? LONGEST_SHARED_LEAD : LONGEST_LEAD};
     return memory_copy(&length, sizeof length);
 }
 
@@ -38,7 +43,7 @@ static double seconds_until_known(struct length *length)
 int length_extend(struct length *length, uint64_t end, uint64_t used)
 {
     struct io *io = length->file->io;
-    uint64_t lead = block_ceil(MIN(MAX(used / 4, 8 * MIB), 16 * GIB));
+    uint64_t lead = block_ceil(MIN(MAX(used / 4, 8 * MIB), length->longest_lead));
     if (end + lead / 2 <= length->now)
         return 0;
     struct io_stat found;

@@ -10,6 +10,8 @@
 #define URGENT_MARGIN (64 * KIB)
 #define LINE_OVERHEAD 128
 #define CACHE_LIMIT (4 * MIB)
+#define RENAME_TRIES 100
+#define RENAME_PAUSE_SECONDS 0.1
 
 struct manifest {
     struct file file;
@@ -267,10 +269,69 @@ static int create_like(const struct manifest *manifest, const char *path, struct
     return 0;
 }
 
+/* Locked before it has its name, so that no second daemon can get in between. */
+static int begin_draft(const struct manifest *manifest, struct manifest *draft, struct error *err)
+{
+    char *path = text_format("%s" MANIFEST_DRAFT_SUFFIX, manifest->file.path);
+    int result = create_like(manifest, path, &draft->file, err);
+    free(path);
+    return result == 0 ? lock_file(&draft->file, err) : -1;
+}
+
+static int discard_draft(struct manifest *draft)
+{
+    if (draft->file.path != NULL)
+        (void)draft->file.io->remove(draft->file.io, draft->file.path);
+    file_close(&draft->file);
+    return -1;
+}
+
+/* SMB renames over no open file. Its client then removes that file first, which takes effect only
+ * once every other program has closed it. So after a failure the old manifest may be gone, and the
+ * draft must stay for the next start to find. */
+static int rename_over_closed(struct manifest *manifest, struct manifest *draft, struct error *err)
+{
+    if (file_sync_folder(&draft->file, err) != 0)
+        return discard_draft(draft);
+    struct io *io = manifest->file.io;
+    char *path = memory_string(manifest->file.path);
+    file_close(&manifest->file);
+    int result = file_rename(&draft->file, path, true, err);
+    for (int tries = 1; result != 0 && tries < RENAME_TRIES; tries++) {
+        io->sleep(io, RENAME_PAUSE_SECONDS);
+        result = file_rename(&draft->file, path, true, err);
+    }
+    struct error ignored = {0};
+    if (result == 0) {
+        error_clear(err);
+    } else if (manifest_lock(manifest, io, path, false, &ignored) == 0) {
+        discard_draft(draft);
+    } else {
+        file_close(&manifest->file);
+        *manifest = *draft;
+    }
+    error_clear(&ignored);
+    free(path);
+    return result;
+}
+
+/* Takes over the draft, which is synced, whatever the result. */
+static int install_draft(struct manifest *manifest, struct manifest *draft, struct error *err)
+{
+    if (file_disk(&draft->file).mandatory_locks) {
+        if (rename_over_closed(manifest, draft, err) != 0)
+            return -1;
+    } else if (file_rename(&draft->file, manifest->file.path, true, err) != 0) {
+        return discard_draft(draft);
+    }
+    file_close(&manifest->file);
+    *manifest = *draft;
+    return file_sync_folder(&manifest->file, err);
+}
+
 int manifest_rewrite(struct manifest *manifest, const struct catalog *catalog, uint64_t shown,
                      const struct record *last, size_t last_count, struct error *err)
 {
-    struct io *io = manifest->file.io;
     /* Line numbers go on rising, unless it is another store's now. */
     uint64_t next = manifest->lines.store_id == catalog->store_id ? manifest->lines.next : 1;
     struct rewrite rewrite = {
@@ -278,36 +339,54 @@ int manifest_rewrite(struct manifest *manifest, const struct catalog *catalog, u
     struct buffer last_line = {0};
     for (size_t i = 0; i < last_count; i++)
         record_encode(&last_line, &last[i]);
-    struct manifest *fresh = &rewrite.manifest;
-    char *path = text_format("%s.new", manifest->file.path);
-    /* Locked before it has its name, so that no second daemon can get in between. */
-    bool failed = create_like(manifest, path, &fresh->file, err) != 0 ||
-                  lock_file(&fresh->file, err) != 0 || write_first_line(fresh, err) != 0 ||
+    struct manifest *draft = &rewrite.manifest;
+    bool failed = begin_draft(manifest, draft, err) != 0 || write_first_line(draft, err) != 0 ||
                   write_catalog(&rewrite, catalog, shown, err) != 0 ||
-                  write_line(fresh, catalog->commit, &last_line, err) != 0 ||
-                  manifest_reserve(fresh, 0, false, err) != 0 || sync_lines(fresh, err) != 0 ||
-                  file_rename(&fresh->file, manifest->file.path, true, err) != 0;
-    if (failed)
-        (void)io->remove(io, path);
-    free(path);
+                  write_line(draft, catalog->commit, &last_line, err) != 0 ||
+                  manifest_reserve(draft, 0, false, err) != 0 || sync_lines(draft, err) != 0;
     vec_free(&last_line);
-    file_close(failed ? &fresh->file : &manifest->file);
-    if (failed)
+    return failed ? discard_draft(draft) : install_draft(manifest, draft, err);
+}
+
+static int copy_bytes(struct file *from, uint64_t offset, uint64_t size, struct file *to,
+                      struct error *err)
+{
+    char *bytes = memory_resize(NULL, MIN(size, CACHE_LIMIT));
+    int result = 0;
+    for (uint64_t done = 0; result == 0 && done < size; done += CACHE_LIMIT) {
+        size_t portion = MIN(size - done, CACHE_LIMIT);
+        result = file_read(from, bytes, portion, offset + done, err);
+        if (result == 0)
+            result = file_write(to, bytes, portion, done, err);
+    }
+    free(bytes);
+    return result;
+}
+
+int manifest_replace_by_copy(struct manifest *manifest, struct error *err)
+{
+    assert(manifest->lines.torn_size == 0);
+    struct manifest draft = {.lines = manifest->lines};
+    if (begin_draft(manifest, &draft, err) == 0 &&
+        copy_bytes(&manifest->file, 0, manifest->lines.size, &draft.file, err) == 0 &&
+        manifest_reserve(&draft, 0, false, err) == 0 && sync_lines(&draft, err) == 0) {
+        draft.modified = modified_now(&draft);
+        return install_draft(manifest, &draft, err);
+    }
+    discard_draft(&draft);
+    if (err->code != ERROR_NO_SPACE)
         return -1;
-    *manifest = *fresh;
-    return file_sync_folder(&manifest->file, err);
+    error_clear(err);
+    return 0;
 }
 
 int manifest_cut_tail(struct manifest *manifest, char **saved, struct error *err)
 {
     *saved = file_unused_path(&manifest->file, "torn");
     struct file copy = {0};
-    char *tail = memory_resize(NULL, manifest->lines.torn_size);
-    bool failed = file_read(&manifest->file, tail, manifest->lines.torn_size, manifest->lines.size,
-                            err) != 0 ||
-                  create_like(manifest, *saved, &copy, err) != 0 ||
-                  file_write(&copy, tail, manifest->lines.torn_size, 0, err) != 0;
-    free(tail);
+    bool failed = create_like(manifest, *saved, &copy, err) != 0 ||
+                  copy_bytes(&manifest->file, manifest->lines.size, manifest->lines.torn_size,
+                             &copy, err) != 0;
     file_close(&copy);
     if (failed && err->code == ERROR_NO_SPACE) {
         (void)manifest->file.io->remove(manifest->file.io, *saved);

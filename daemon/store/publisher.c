@@ -10,6 +10,9 @@
 #define TIME_SHARE 0.05
 #define ALLOWANCE_SECONDS 0.05
 #define RETRY_SECONDS 2.0
+#define PINNED_PUBLISH_SECONDS 30.0
+/* Where old headers are never reused, this bounds those that a slow writer leaves: 1 GiB a day. */
+#define WASTED_BYTES_PER_SECOND (12 * KIB)
 
 enum pace {
     PACE_STEADY,
@@ -86,6 +89,13 @@ bool publisher_is_pinned(const struct room_report *report)
     return report->space.dead_headers > waste_limit(report);
 }
 
+double publisher_pinned_seconds(const struct publisher *publisher)
+{
+    double bytes = (double)range_size(publisher->report.live.blocks);
+    bool for_good = room_report(publisher->resources->room).readers_undetectable;
+    return fmax(PINNED_PUBLISH_SECONDS, for_good ? bytes / WASTED_BYTES_PER_SECOND : 0);
+}
+
 double publisher_due_at(const struct publisher *publisher, bool awaited)
 {
     if (publisher->report.state != PUBLISHER_IDLE || !is_behind(publisher) ||
@@ -100,7 +110,7 @@ double publisher_due_at(const struct publisher *publisher, bool awaited)
     struct room_report report = room_report(publisher->resources->room);
     if (publisher_is_pinned(&report)) {
         double look_again = fmax(publisher->started_at, publisher->looked_at) + 1;
-        return fmin(look_again, publisher->started_at + PINNED_PUBLISH_SECONDS);
+        return fmin(look_again, publisher->started_at + publisher_pinned_seconds(publisher));
     }
     if (report.space.dying > waste_limit(&report) && report.space.dead == 0)
         return 0; /* only a publish lets replaced tiles be reused */

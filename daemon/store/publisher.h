@@ -15,9 +15,6 @@
 
 #include "daemon/store/committer.h"
 
-/* While a reader pins too many old headers, the file shows new commits only so often. */
-#define PINNED_PUBLISH_SECONDS 30.0
-
 enum publisher_state {
     PUBLISHER_IDLE,
     PUBLISHER_BUILDING,
@@ -41,6 +38,8 @@ const struct publisher_report *publisher_report(const struct publisher *publishe
 bool publisher_shows(const struct publisher *publisher, uint64_t commit);
 /* Whether readers keep so many old headers from being reused that publishes are slowed down. */
 bool publisher_is_pinned(const struct room_report *report);
+/* How often the file then shows new commits, unless somebody waits for them. */
+double publisher_pinned_seconds(const struct publisher *publisher);
 
 /* When the next publish is due, or INFINITY. If it is `awaited`, that is at once. */
 double publisher_due_at(const struct publisher *publisher, bool awaited);

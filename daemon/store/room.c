@@ -24,7 +24,8 @@ struct room {
     struct ranges unreserved; /* has no disk set aside, as far as we know */
     struct header live;       /* zeroed while the file may show anything */
     bool full;
-    enum readers readers; /* at the last look */
+    enum readers readers;    /* at the last look */
+    bool no_readers_vouched; /* until the next trim */
 };
 
 static uint64_t floor_of(const struct catalog *catalog)
@@ -35,7 +36,8 @@ static uint64_t floor_of(const struct catalog *catalog)
 static bool nobody_reads(struct room *room)
 {
     room->readers = readers_detect(room->file);
-    return room->readers == READERS_NONE;
+    return room->readers == READERS_NONE ||
+           (room->readers == READERS_UNKNOWN && room->no_readers_vouched);
 }
 
 struct room *room_new(struct file *file, const struct catalog *catalog, const struct header *live)
@@ -299,10 +301,20 @@ static uint64_t disk_in_use(const struct file *file)
     return found.allocated;
 }
 
+void room_vouch_for_no_readers(struct room *room)
+{
+    pthread_mutex_lock(&room->lock);
+    room->no_readers_vouched = true;
+    pthread_mutex_unlock(&room->lock);
+}
+
 int room_trim(struct room *room, uint64_t *freed, struct error *err)
 {
     room_give_up_spare(room);
-    room_reclaim(room);
+    pthread_mutex_lock(&room->lock);
+    reclaim(room);
+    room->no_readers_vouched = false;
+    pthread_mutex_unlock(&room->lock);
     uint64_t before = disk_in_use(room->file);
     if (cut(room, err) != 0)
         return -1;

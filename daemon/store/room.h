@@ -61,6 +61,9 @@ bool room_lies_below(struct room *room, uint64_t size, uint64_t address);
 void room_punch(struct room *room);
 int room_trim(struct room *room, uint64_t *freed, struct error *err);
 
+/* Takes the user's word, until the next room_trim, where readers cannot be detected. */
+void room_vouch_for_no_readers(struct room *room);
+
 /* How long the file must be. */
 uint64_t room_length(struct room *room);
 /* Waits until a header that needs the length `end` may go live: see length.h. */

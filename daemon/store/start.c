@@ -1,5 +1,6 @@
 #include "daemon/store/start.h"
 
+#include "base/text.h"
 #include "daemon/store/create.h"
 
 #include <errno.h>
@@ -30,6 +31,28 @@ static int refuse_foreign_file(const struct store_files *files, struct error *er
     return remedy_set(err, REMEDY_ADOPT);
 }
 
+/* SMB replaces a file in two steps, between which a daemon may be cut off. It had synced the new
+ * manifest by then. One that is not whole is from an adoption that broke off. */
+static int finish_replacing_manifest(struct store_files *files, struct io_stat *found,
+                                     struct error *err)
+{
+    char *path = text_format("%s" MANIFEST_DRAFT_SUFFIX, files->manifest_path);
+    struct manifest *draft = manifest_new();
+    struct history history = {0};
+    struct error ignored = {0};
+    bool is_whole = file_open(manifest_file(draft), files->io, path, 0) == 0 &&
+                    history_read(draft, &history, &ignored) == 0 &&
+                    manifest_lines(draft)->torn_size == 0;
+    int result = 0;
+    if (is_whole && file_rename(manifest_file(draft), files->manifest_path, false, err) != 0)
+        result = -1;
+    error_clear(&ignored);
+    history_free(&history);
+    manifest_free(draft);
+    free(path);
+    return result == 0 ? look_for(files->io, files->manifest_path, found, err) : -1;
+}
+
 /* Locks the manifest, and creates the store if need be. */
 static int claim(const struct store_options *options, struct store_files *files, struct error *err)
 {
@@ -40,6 +63,9 @@ static int claim(const struct store_options *options, struct store_files *files,
         return -1;
     if (data.mode == 0 && !options->create)
         return error_set(err, ERROR_UNAVAILABLE, "there is no store at %s", files->path);
+    if (data.mode != 0 && manifest.mode == 0 &&
+        finish_replacing_manifest(files, &manifest, err) != 0)
+        return -1;
     if (data.mode != 0 && manifest.mode == 0 && !options->take_foreign && !options->overwrite)
         return refuse_foreign_file(files, err);
     if (manifest_lock(files->manifest, files->io, files->manifest_path, true, err) != 0 ||
@@ -144,13 +170,23 @@ static void give_notices(const struct store_options *options, const struct diagn
         options->notice(options->notice_context, notice);
 }
 
-static void warn_of_share(const struct store_options *options, const struct store_files *files)
+/* I10: a line that the displaced owner had under way then goes to a file that has lost its name. */
+static int shut_out_displaced_owner(struct store_files *files, struct error *err)
 {
-    struct io_disk disk;
-    if (files->io->stat_disk(files->io, files->data.fd, &disk) == 0 && disk.remote)
-        files_notice(options, REMEDY_SERVE_AT_THE_DISK,
-                     "%s is on a network share, which may lose what it has acknowledged",
-                     files->path);
+    if (!file_disk(&files->data).displaced_owner || !files_are_writable(files))
+        return 0;
+    return manifest_replace_by_copy(files->manifest, err);
+}
+
+static void warn_of_disk(const struct store_options *options, const struct store_files *files)
+{
+    struct io_disk disk = file_disk(&files->data);
+    if (disk.in_memory)
+        files_notice(options, REMEDY_NONE, "%s is on %s, which keeps nothing over a restart",
+                     files->path, disk.name);
+    else if (disk.shared)
+        files_notice(options, REMEDY_SEE_STATUS, "%s is on %s, which is not a local disk",
+                     files->path, disk.name);
 }
 
 /* A refusal leaves no file behind. */
@@ -183,13 +219,14 @@ int start_load(const struct store_options *options, struct store_files *files,
     if (result != 0)
         error_format(err, options->create ? ERROR_REFUSED : ERROR_UNAVAILABLE,
                      "%s: cannot reach its folder: %s", options->path, strerror(-result));
-    if (result != 0 || claim_and_load(options, files, history, diagnosis, err) != 0 ||
-        cut_torn_tail(options, files, err) != 0) {
+    if (result != 0 || files_own(files, err) != 0 ||
+        claim_and_load(options, files, history, diagnosis, err) != 0 ||
+        cut_torn_tail(options, files, err) != 0 || shut_out_displaced_owner(files, err) != 0) {
         files_close(files);
         return -1;
     }
     give_notices(options, diagnosis);
-    warn_of_share(options, files);
+    warn_of_disk(options, files);
     return 0;
 }
 

@@ -57,7 +57,10 @@ def acting_as(user):
 def test_the_record_names_the_owner_until_a_clean_stop(start_daemon, path, tmp_path):
     daemon = start_daemon(path, "--listen", "tcp://127.0.0.1:0", *raw.token_option(tmp_path))
     (tmp_path / "token").unlink()
-    assert json.loads(record_of(path).read_text()) == {
+    record = json.loads(record_of(path).read_text())
+    lease = record.pop("lease")
+    assert (lease["seconds"], lease["local"], lease["settled"]) == (10, True, True)
+    assert record == {
         "h5writerd_owner": 1,
         "host": socket.gethostname(),
         "boot": Path("/proc/sys/kernel/random/boot_id").read_text().strip(),

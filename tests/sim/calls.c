@@ -137,6 +137,15 @@ static int sim_rename(struct io *io, const char *from, const char *to, bool repl
         return -ENOENT;
     if (!replace && disk_find(disk_of(io), to) != NULL)
         return -EEXIST;
+    const struct inode *in_the_way = disk_find(disk_of(io), to);
+    if (disk_of(io)->like_smb && in_the_way != NULL) {
+        vec_foreach (descriptor, &disk_of(io)->descriptors)
+            assert(descriptor->inode != in_the_way->stat.inode);
+        change_folder(io, to, "", 0);
+        tally_add(MET_RENAME_IN_TWO_STEPS);
+        if (fails(io, CALL_OTHER, "the rest of a rename"))
+            return -EIO;
+    }
     change_folder(io, to, from, inode->stat.inode);
     return 0;
 }
@@ -213,7 +222,10 @@ static uint64_t free_blocks(const struct disk *disk)
 static int sim_stat_disk(struct io *io, int fd, struct io_disk *disk)
 {
     (void)fd;
-    *disk = (struct io_disk){.free_bytes = free_blocks(disk_of(io)) * BLOCK};
+    *disk = (struct io_disk){.name = "a simulated disk",
+                             .free_bytes = free_blocks(disk_of(io)) * BLOCK,
+                             .mandatory_locks = disk_of(io)->like_smb,
+                             .displaced_owner = disk_of(io)->displaces_owner};
     return 0;
 }
 
@@ -342,6 +354,18 @@ static int sim_punch(struct io *io, int fd, uint64_t offset, uint64_t size)
     return 0;
 }
 
+static int sim_own(struct io *io, const char *path, struct io **owned, struct error *err)
+{
+    (void)path, (void)err;
+    *owned = io;
+    return 0;
+}
+
+static void sim_disown(struct io *owned)
+{
+    (void)owned;
+}
+
 /* A disk has one process, so every lock is free. */
 static int sim_lock(struct io *io, int fd, bool exclusive, pid_t *holder)
 {
@@ -397,6 +421,8 @@ void disk_set_calls(struct disk *disk)
         .rename = sim_rename,
         .remove = sim_remove,
         .sync_folder = sim_sync_folder,
+        .own = sim_own,
+        .disown = sim_disown,
         .open = sim_open,
         .close = sim_close,
         .stat = sim_stat,

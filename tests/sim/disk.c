@@ -181,6 +181,8 @@ static struct disk *next_disk(const struct disk *disk)
     next->clock = disk->clock + 1;
     next->cannot_reserve = disk->cannot_reserve;
     next->probe_fails = disk->probe_fails;
+    next->like_smb = disk->like_smb;
+    next->displaces_owner = disk->displaces_owner;
     next->durable = entries_copy(&disk->durable);
     return next;
 }

@@ -72,11 +72,13 @@ struct disk {
     uint64_t capacity; /* in blocks */
     bool has_reader;
     bool probe_fails;
-    bool cannot_reserve; /* as on ext3: a full disk then strikes in a write, as a fault does */
-    double delay;        /* seconds that a call takes, besides a moment */
-    bool short_calls;    /* reads and writes often do only a part */
-    bool forged;         /* the manifest may say anything, so the store is not audited */
-    bool dead;           /* every call fails with EIO */
+    bool like_smb;        /* a rename first removes what is in its way, which must be closed */
+    bool displaces_owner; /* each start takes the file from an owner that may be alive */
+    bool cannot_reserve;  /* as on ext3: a full disk then strikes in a write, as a fault does */
+    double delay;         /* seconds that a call takes, besides a moment */
+    bool short_calls;     /* reads and writes often do only a part */
+    bool forged;          /* the manifest may say anything, so the store is not audited */
+    bool dead;            /* every call fails with EIO */
     struct {
         unsigned calls;     /* which of enum disk_call count */
         unsigned countdown; /* the call that takes this from 1 to 0 fails */

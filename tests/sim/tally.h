@@ -16,6 +16,7 @@
     X(MET_NO_SPACE_IN_WRITE, "writes that find no space although it was reserved")                 \
     X(MET_CANNOT_RESERVE, "calls to reserve space on a disk that cannot")                          \
     X(MET_BLIND_PROBE, "failed probes while there is a reader")                                    \
+    X(MET_RENAME_IN_TWO_STEPS, "manifests replaced in two steps, as on SMB")                       \
     X(MET_SLOW_CALL, "slow calls")                                                                 \
     X(MET_SLOW_FAILURE_IN_START, "starts whose build takes seconds to fail")                       \
     X(MET_SLOW_FAILURE_IN_STOP, "stops whose build takes seconds to fail")                         \

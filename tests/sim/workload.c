@@ -214,8 +214,12 @@ static void brew_trouble(struct session *session)
         trouble_slow_down(disk, dice);
     disk->short_calls = dice_one_in(dice, 6);
     disk->probe_fails = dice_one_in(dice, 5);
-    log_line("calls are %s, and probes %s", disk->short_calls ? "short" : "whole",
-             disk->probe_fails ? "fail" : "work");
+    disk->like_smb = dice_one_in(dice, 4);
+    disk->displaces_owner = dice_one_in(dice, 6);
+    log_line("calls are %s, and probes %s; renames take %s; starts displace %s",
+             disk->short_calls ? "short" : "whole", disk->probe_fails ? "fail" : "work",
+             disk->like_smb ? "two steps" : "one step",
+             disk->displaces_owner ? "an owner" : "nobody");
 }
 
 static void run_spell(struct session *session)

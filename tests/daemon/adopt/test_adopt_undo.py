@@ -134,7 +134,7 @@ def test_a_kill_at_any_step_leaves_a_readable_file_that_undo_restores(path, vict
                 ctl("adopt", path)
             killed = is_killed(call, nth, "adopt", path, *victim)
             assert contents(path) == values
-            if not victim and manifest(path).stat().st_size == 0:
+            if not victim and not (manifest(path).exists() and manifest(path).stat().st_size):
                 ctl("adopt", path)  # it had not begun, but for zeros up to the end of a block
                 before = None
             if state(path) != before:
