@@ -114,10 +114,10 @@ static int system_rename(UNUSED struct io *io, const char *from, const char *to,
 {
     if (replace)
         return checked(rename(from, to));
-    int result = checked(os_rename_exclusive(from, to));
-    if (!is_unsupported(result) && result != -EPERM)
-        return result;
-    /* exFAT has no such rename, and no links. Our own kind are kept away by `own`. */
+    if (path_file_system(to).local)
+        return checked(os_rename_exclusive(from, to));
+    /* Shares have no such rename. A link would give the open file a second identity, with caches of
+     * its own, and exFAT has none. Our own kind are kept away by `own`. */
     struct stat found;
     if (lstat(to, &found) == 0)
         return -EEXIST;

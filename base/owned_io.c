@@ -5,7 +5,7 @@
 
 #include <errno.h>
 
-/* The calls that change nothing stay the system's own, which ignore the `io` that they are given.
+/* The calls that are not replaced stay the system's own, which ignore the `io` that they are given.
  */
 struct owned_io {
     struct io io;
@@ -26,6 +26,13 @@ static struct ownership *ownership_of(struct io *io)
 static int permit(struct io *io)
 {
     return ownership_permit_change(ownership_of(io));
+}
+
+/* Or the next owner's changes would pass for damage, with advice to undo them. */
+static int owned_stat_path(struct io *io, const char *path, struct io_stat *stat)
+{
+    int result = ownership_confirm(ownership_of(io));
+    return result != 0 ? result : inner(io)->stat_path(inner(io), path, stat);
 }
 
 static int owned_set_mode(struct io *io, const char *path, uint32_t mode)
@@ -102,6 +109,7 @@ int owned_io_new(struct io *system, const char *path, struct io **made, struct e
     struct owned_io owned = {.io = *system, .inner = system};
     if (ownership_take(path, true, &owned.ownership, err) != 0)
         return -1;
+    owned.io.stat_path = owned_stat_path;
     owned.io.set_mode = owned_set_mode;
     owned.io.rename = owned_rename;
     owned.io.remove = owned_remove;

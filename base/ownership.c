@@ -24,6 +24,7 @@ struct ownership {
     int cannot_record; /* why there is no record, if that forbids changes: a negative errno */
 
     _Atomic double valid_until; /* by os_elapsed */
+    atomic_bool had_record;
     atomic_bool lost;
     atomic_bool has_changed;
 
@@ -110,14 +111,6 @@ static void extend(struct ownership *ownership, double looked_at)
     pthread_mutex_unlock(&ownership->look_mutex);
 }
 
-static bool has_record(struct ownership *ownership)
-{
-    pthread_mutex_lock(&ownership->look_mutex);
-    bool has = ownership->fd >= 0;
-    pthread_mutex_unlock(&ownership->look_mutex);
-    return has;
-}
-
 /* Applies the rule. A record that has vanished was deleted by hand, unless our time had run out:
  * another owner may then have come and gone. */
 static int renew_right(struct ownership *ownership, enum sight *sight)
@@ -127,7 +120,7 @@ static int renew_right(struct ownership *ownership, enum sight *sight)
     int result = look(ownership, sight, path);
     if (result != 0)
         return result;
-    bool too_late = os_elapsed() >= ownership->valid_until && has_record(ownership);
+    bool too_late = os_elapsed() >= ownership->valid_until && ownership->had_record;
     if (*sight == SIGHT_ANOTHER || (*sight == SIGHT_NONE && too_late))
         ownership->lost = true;
     else if (*sight == SIGHT_OURS || ownership->local)
@@ -157,21 +150,29 @@ bool ownership_has_displaced(const struct ownership *ownership)
 
 /* Writing the record. These need the write mutex. */
 
+static void replace_descriptor(struct ownership *ownership, int fd)
+{
+    pthread_mutex_lock(&ownership->look_mutex);
+    int old = ownership->fd;
+    ownership->fd = fd;
+    ownership->looked_for = ownership->lease;
+    pthread_mutex_unlock(&ownership->look_mutex);
+    if (old >= 0)
+        close(old);
+}
+
 static int make_record(struct ownership *ownership, struct takeover *takeover)
 {
+    replace_descriptor(ownership, -1); /* to FUSE, its lock is on any file of that name */
     takeover->path = ownership->path;
     takeover->facts = ownership->facts;
     takeover->lease = ownership->lease;
     int result = takeover_run(takeover);
     if (result != 0)
         return result;
-    pthread_mutex_lock(&ownership->look_mutex);
-    int old = ownership->fd;
-    ownership->fd = takeover->fd;
-    ownership->looked_for = ownership->lease = takeover->lease;
-    pthread_mutex_unlock(&ownership->look_mutex);
-    if (old >= 0)
-        close(old);
+    ownership->lease = takeover->lease;
+    replace_descriptor(ownership, takeover->fd);
+    ownership->had_record = true;
     extend(ownership, takeover->taken_at);
     return 0;
 }
@@ -183,7 +184,7 @@ static int renew(struct ownership *ownership)
     int result = renew_right(ownership, &sight);
     if (result != 0)
         return result;
-    if (sight == SIGHT_OURS) {
+    if (sight == SIGHT_OURS && ownership->fd >= 0) {
         ownership->lease.beat++;
         return takeover_write(ownership->fd, &ownership->lease, ownership->facts);
     }
@@ -237,6 +238,8 @@ static struct ownership *ownership_new(const char *file)
     ownership->local = path_file_system(file).local;
     ownership->fd = -1;
     ownership->lease = (struct lease){.seconds = lease_seconds(), .local = ownership->local};
+    if (os_random(&ownership->lease.id, sizeof ownership->lease.id) != 0)
+        abort();
     ownership->looked_for = ownership->lease;
     list_init(&ownership->link);
     pthread_mutex_init(&ownership->look_mutex, NULL);

@@ -247,8 +247,6 @@ static int try_once(struct takeover *takeover)
 
 int takeover_run(struct takeover *takeover)
 {
-    if (os_random(&takeover->lease.id, sizeof takeover->lease.id) != 0)
-        return -errno;
     for (int tries = 0; tries < TRIES; tries++) {
         int result = try_once(takeover);
         if (result != 0)

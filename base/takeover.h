@@ -11,7 +11,7 @@
 struct takeover {
     const char *path; /* the record's */
     const json_t *facts;
-    struct lease lease; /* its `seconds` and `local` are given */
+    struct lease lease; /* its `id`, `seconds` and `local` are given */
     bool may_wait;      /* for an owner on another host to show life, or for its time to run out */
 
     int fd;          /* the record, open and locked */

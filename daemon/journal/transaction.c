@@ -128,7 +128,9 @@ static int begin_tail(struct transaction *transaction, struct error *err)
 {
     /* J1: recovery cuts off what was not committed, and needs the header to know where. */
     if (transaction->sidecar != NULL && !sidecar_is_named(transaction->sidecar) &&
-        sidecar_sync(transaction->sidecar, err) != 0)
+        (target_follow(transaction->target, err) != 0 ||
+         sidecar_follow(transaction->sidecar, err) != 0 ||
+         sidecar_sync(transaction->sidecar, err) != 0))
         return -1;
     transaction->has_tail = true;
     return 0;
