@@ -13,6 +13,7 @@ not load them.
 
     open_file   a file, and the others that it links to
     direct_io   the file object
+    system      the calls that differ between systems
     boxes       reading a selection without libhdf5's copy
     virtual     checking the sources of a virtual dataset
     gaps        the rows of missing chunks

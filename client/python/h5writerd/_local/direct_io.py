@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from h5writerd._errors import Corrupt, Unsupported, ignoring_if
+from h5writerd._errors import Corrupt, ignoring_if
+from h5writerd._local import system
 
 ByteArray = NDArray[np.uint8]
 
@@ -56,13 +57,14 @@ def _ignoring_einval() -> ignoring_if:
 
 
 def _open_direct(path: str) -> tuple[io.FileIO, int] | None:
-    """The file and the smallest block that it takes, or None if it takes no O_DIRECT."""
+    """The file and the smallest block that it takes, or None if the cache cannot be passed."""
     with _ignoring_einval(), contextlib.ExitStack() as stack:
-        file = io.FileIO(path, opener=lambda name, flags: os.open(name, flags | os.O_DIRECT))
+        if (file := system.open_uncached(path)) is None:
+            return None
         stack.enter_context(file)
         for block in BLOCKS:
             with _ignoring_einval():
-                os.preadv(file.fileno(), [_aligned(block, BLOCKS[-1], block).data], 0)
+                system.read_at(file, 0, _aligned(block, BLOCKS[-1], block).data)
                 stack.pop_all()
                 return file, block
     return None
@@ -72,8 +74,6 @@ class DirectFile:
     """A read-only file. `gather` is thread-safe; the rest is called under h5py's own lock."""
 
     def __init__(self, path: str) -> None:
-        if not hasattr(os, "O_DIRECT"):
-            raise Unsupported(f"{path}: Reader needs Linux. Use h5py.File on this system.")
         self.path = path
         self._position = 0
         self._window = np.empty(0, np.uint8)
@@ -82,10 +82,8 @@ class DirectFile:
         self._probe_offset: int | None = None
         direct = _open_direct(path)
         self._direct = direct is not None
-        self._file, self._block = direct or (io.FileIO(path), BLOCKS[0])
+        self._file, self._block = direct or (system.open_cached(path), BLOCKS[0])
         self._window_size = max(WINDOW, 2 * self._block)
-        if not self._direct:
-            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
 
     def close(self) -> None:
         self._file.close()
@@ -172,9 +170,9 @@ class DirectFile:
             out[:] = blocks[start:stop]
 
     def _read_blocks(self, offset: int, blocks: ByteArray, needed: int) -> int:
-        count = os.preadv(self._file.fileno(), [blocks.data], offset)
+        count = system.read_at(self._file, offset, blocks.data)
         if not self._direct:
-            os.posix_fadvise(self._file.fileno(), offset, len(blocks), os.POSIX_FADV_DONTNEED)
+            system.drop_pages(self._file, offset, len(blocks))
         if count < needed:
             raise Corrupt(
                 f"{self.path}: the file ends before byte {offset + needed}, so it is cut short "
@@ -184,5 +182,5 @@ class DirectFile:
 
 
 def drop_cached_pages(path: str) -> None:
-    with open(path, "rb", 0) as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    with io.FileIO(path) as file:
+        system.drop_pages(file)

@@ -28,7 +28,8 @@ def selected_rows(key: Any, shape: tuple[int, ...]) -> Rows:
         return range(shape[0])[first]
     if isinstance(first, h5py.MultiBlockSlice):
         start, stride, count, block = first.indices(shape[0])
-        return np.ravel(np.add.outer(start + stride * np.arange(count), np.arange(block)))
+        starts = start + stride * np.arange(count, dtype=np.int64)
+        return np.ravel(np.add.outer(starts, np.arange(block)))
     index = np.asarray(first)
     if index.dtype == bool and index.ndim:
         return np.unique(np.nonzero(index)[0])
