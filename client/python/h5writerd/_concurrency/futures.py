@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
+import sys
+import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
+
+_SLICE_SECONDS = 0.2
 
 
 def _unlocking(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -22,6 +27,20 @@ def _unlocking(method: Callable[..., Any]) -> Callable[..., Any]:
             raise
 
     return call
+
+
+def _interruptible(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps a method that waits. Windows holds Ctrl-C back until a wait for a lock has ended."""
+
+    @functools.wraps(method)
+    def call(future: ChunkFuture, timeout: float | None = None) -> Any:
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        with future._condition:
+            while not future.done() and (left := deadline - time.monotonic()) > 0:
+                future._condition.wait(min(left, _SLICE_SECONDS))
+        return method(future, 0)
+
+    return call if sys.platform == "win32" else method
 
 
 def _call_back(callback: Callable[[Future[int]], object], future: Future[int]) -> None:
@@ -58,6 +77,6 @@ class ChunkFuture(Future[int]):
     cancel = _unlocking(Future.cancel)
     cancelled = _unlocking(Future.cancelled)
     done = _unlocking(Future.done)
-    exception = _unlocking(Future.exception)
-    result = _unlocking(Future.result)
+    exception = _unlocking(_interruptible(Future.exception))
+    result = _unlocking(_interruptible(Future.result))
     running = _unlocking(Future.running)

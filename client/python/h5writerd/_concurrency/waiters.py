@@ -20,6 +20,9 @@ class _Waker:
     def __init__(self) -> None:
         self.receiver, self.sender = socket.socketpair()
         self.sender.setblocking(False)
+        if self.sender.family in (socket.AF_INET, socket.AF_INET6):
+            # As on Windows. A byte would wait for the last one's acknowledgement, which is delayed.
+            self.sender.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.woken = (self.receiver.fileno(), READ)  # what poll() then returns
         self.watch(None)
 
