@@ -9,6 +9,7 @@ does not offer it.
 from __future__ import annotations
 
 import ctypes
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -17,8 +18,18 @@ from h5py import h5d, h5f, h5i
 
 from h5writerd._h5py.interrupts import exclusive
 
-# The libhdf5 that h5py has loaded is found through h5py's own module. On Windows it is not.
-_library = ctypes.PyDLL(h5d.__file__)
+
+def _loaded_library() -> ctypes.PyDLL:
+    """The libhdf5 that h5py has loaded. Only Windows does not find it through h5py's own module."""
+    if sys.platform == "win32":
+        find = ctypes.WinDLL("kernel32").GetModuleHandleW
+        find.restype = ctypes.c_void_p
+        if handle := find("hdf5.dll"):
+            return ctypes.PyDLL("hdf5.dll", handle=handle)
+    return ctypes.PyDLL(h5d.__file__)
+
+
+_library = _loaded_library()
 _h5dclose = getattr(_library, "H5Dclose", None)
 
 
