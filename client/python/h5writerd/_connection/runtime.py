@@ -7,6 +7,8 @@ import json
 import os
 import socket
 import struct
+import sys
+import tempfile
 from collections.abc import Iterator
 from urllib.parse import unquote_to_bytes
 
@@ -16,7 +18,7 @@ from h5writerd._wire import digest
 
 _RECORD_LIMIT = 64 << 10
 _FLOCK = struct.Struct("hhqqi0q")
-_UCRED = struct.Struct("iII")
+_SOCKET_PATH_LIMIT = 103  # that of macOS. Linux takes four bytes more.
 
 
 def _folders() -> list[str]:
@@ -27,7 +29,7 @@ def _folders() -> list[str]:
         (os.environ.get("XDG_RUNTIME_DIR"), "/h5writerd"),
         ("/tmp", own),
         (os.environ.get("TMPDIR"), own),
-        ("/dev/shm", own),
+        ("/dev/shm" if sys.platform == "linux" else None, own),
     ]
     return [os.path.abspath(base + name) for base, name in places if base]
 
@@ -78,7 +80,8 @@ def sockets(store: str, usual: str) -> Iterator[str]:
     name = os.path.basename(usual)
     yield usual
     yield from _recorded_sockets(store, name)
-    yield from _held_sockets(store, name)
+    if sys.platform == "linux":
+        yield from _held_sockets(store, name)
 
 
 def _open_nonblocking(path: str, flags: int) -> int:
@@ -123,12 +126,36 @@ def _held_sockets(store: str, name: str) -> list[str]:
     return []
 
 
+@contextlib.contextmanager
+def short_path(path: str) -> Iterator[str]:
+    """A path to the same socket that fits in a socket's address."""
+    if len(os.fsencode(path)) <= _SOCKET_PATH_LIMIT:
+        yield path
+    elif sys.platform == "linux":
+        handle = os.open(path, os.O_PATH)
+        try:
+            yield f"/proc/self/fd/{handle}"
+        finally:
+            os.close(handle)
+    else:
+        with tempfile.TemporaryDirectory(prefix="h5writerd-", dir="/tmp") as folder:
+            os.symlink(path, link := f"{folder}/socket")
+            yield link
+
+
+def _peer_user(connected: socket.socket) -> int:
+    if sys.platform == "linux":  # struct ucred
+        level, option, size = socket.SOL_SOCKET, socket.SO_PEERCRED, 12
+    else:  # SOL_LOCAL, LOCAL_PEERCRED and struct xucred of macOS
+        level, option, size = 0, 1, 76
+    return int(struct.unpack_from("4xI", connected.getsockopt(level, option, size))[0])
+
+
 def is_daemon(connected: socket.socket, usual: str) -> bool:
     """Whether the peer is a process of this user that listens for the store.
 
     The kernel gives both facts. The peer's name is the one that it bound, whichever links led us
     to it, and that name is the hash of its store's path.
     """
-    credentials = connected.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED.size)
     name = os.path.basename(connected.getpeername())
-    return bool(_UCRED.unpack(credentials)[1] == os.geteuid() and name == os.path.basename(usual))
+    return bool(_peer_user(connected) == os.geteuid() and name == os.path.basename(usual))

@@ -6,6 +6,8 @@ no room for more data, as when its disk stalls.
 
 from __future__ import annotations
 
+import ctypes
+import os
 import socket
 import struct
 import sys
@@ -18,7 +20,13 @@ _TCP_RTO_MAX_MS = 44  # since Linux 6.15. Before that, probes slow down to one i
 # tcpi_retransmits, tcpi_probes and tcpi_last_ack_recv of Linux's struct tcp_info
 _TCP_INFO = struct.Struct("2xBB52xI")
 # Keepalives notice a dead link after 25 s, but only while nothing waits to be sent.
-_OPTIONS = {"TCP_NODELAY": 1, "TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+_OPTIONS = {
+    "TCP_NODELAY": 1,
+    "TCP_KEEPIDLE": 10,
+    "TCP_KEEPALIVE": 10,  # macOS's name for it
+    "TCP_KEEPINTVL": 5,
+    "TCP_KEEPCNT": 3,
+}
 
 
 def tune(connected: socket.socket) -> None:
@@ -33,6 +41,14 @@ def tune(connected: socket.socket) -> None:
     for option in options:
         with ignoring_system_errors():
             connected.setsockopt(*option)
+
+
+def describe_failure(number: int) -> str:
+    """The words for a result of connect_ex(). Windows's strerror has none for sockets."""
+    if sys.platform == "win32":
+        return ctypes.FormatError(number).rstrip(".")
+    else:
+        return os.strerror(number)
 
 
 def has_vanished(connected: socket.socket) -> bool:
