@@ -91,3 +91,17 @@ def test_remote_sends_the_files_of_one_folder_through_its_daemon(server, tmp_pat
     wait_until_free(server.store / "run 1" / "x.h5")
     assert names(server.store / "run 1" / "x.h5") == ["flushed", "there"]
     assert names(tmp_path / "share.h5") == ["here"]
+
+
+def test_the_certificate_of_a_remote_folder_serves_every_way_to_open_it(server, tmp_path):
+    code = """
+        import h5py, h5writerd
+        h5py.File("share/linked.h5", "w").close()
+        with h5writerd.File("share/x.h5", "w") as file:
+            file["link"] = h5py.ExternalLink("linked.h5", "/")
+            file["link/there"] = 1
+    """
+    (tmp_path / "share").symlink_to(server.store)
+    options = "--remote", f"share={server.address('tls')}", "--cafile", server.cafile
+    harness.run(*PROTECTED, *options, script(tmp_path, code), cwd=tmp_path)
+    assert names(server.store / "linked.h5") == ["there"]

@@ -70,7 +70,7 @@ def protect(every: float | None, remote: Mapping[Any, str] | None, access: openi
     if h5py.File.__init__ is _init and (every, remote, access) == (None, None, opening.Access()):
         return  # a program that asks for it may also run under `python -m h5writerd --every`
     install()
-    places.set_remote_folders(remote or {})
+    places.set_remote_folders(remote or {}, access.token, access.cafile)
     pacing.configure(every)
     _access = access
     h5py.File.__init__ = _init

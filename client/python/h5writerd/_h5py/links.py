@@ -13,6 +13,7 @@ from typing import Any
 import h5py
 from h5py import h5d, h5g, h5l
 
+from h5writerd._connection import paths
 from h5writerd._connection.address import is_address
 from h5writerd._errors import Unsupported
 from h5writerd._h5py import open_file, opening, places
@@ -96,10 +97,10 @@ def _candidates(name: str, holder: h5py.File, real_path: str | None, setting: st
         yield name
         name = os.path.basename(name)
     named = os.path.abspath(holder.filename)
-    real_path = real_path or os.path.realpath(named)
-    if os.path.realpath(named) != real_path:  # the working folder has changed since
+    real_path = real_path or paths.real(named)
+    if paths.real(named) != real_path:  # the working folder has changed since
         named = real_path
-    prefixes = filter(None, os.environ.get(setting, "").split(os.pathsep))
+    prefixes = filter(None, os.environ.get(setting, "").split(":"))  # also on Windows
     for folder in (*prefixes, os.path.dirname(named), os.getcwd(), os.path.dirname(real_path)):
         yield os.path.join(folder, name)
 

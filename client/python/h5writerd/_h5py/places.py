@@ -5,14 +5,21 @@ from __future__ import annotations
 import os
 import posixpath
 import stat
+import sys
 from collections.abc import Hashable, Mapping
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from h5writerd._connection import address
+from h5writerd._connection import address, paths
 from h5writerd._connection.address import Target
 
-_remote_folders: list[tuple[str, str]] = []
-"""Each folder, with a final separator, and its address. The deepest comes first."""
+_CaFile = str | os.PathLike[str] | None
+
+_remote_folders: list[tuple[PurePath, str]] = []
+"""Each folder, and its address. The deepest comes first."""
+_remote_token: str | None = None
+_remote_cafile: _CaFile = None
+"""For files in those folders, unless whoever opens one has its own."""
 
 
 class Place(NamedTuple):
@@ -44,29 +51,32 @@ class Place(NamedTuple):
         except OSError:
             return False
         if stat.S_ISREG(status.st_mode):
-            return not status.st_nlink
+            # Windows also counts no links for a file that it may not open.
+            return not status.st_nlink and sys.platform != "win32"
         return not stat.S_ISDIR(status.st_mode)  # for which the daemon has h5py's error
 
 
-def set_remote_folders(folders: Mapping[Any, str]) -> None:
+def set_remote_folders(folders: Mapping[Any, str], token: str | None, cafile: _CaFile) -> None:
+    global _remote_token, _remote_cafile
     for target in folders.values():
         address.parse_file(target, None, None)
     resolved = {
-        os.path.join(os.path.realpath(os.fsdecode(folder)), ""): target
-        for folder, target in folders.items()
+        PurePath(paths.folder(os.fsdecode(folder))): target for folder, target in folders.items()
     }
     _remote_folders[:] = sorted(resolved.items(), reverse=True)
+    _remote_token, _remote_cafile = token, cafile
 
 
-def locate(name: str, token: str | None, cafile: str | os.PathLike[str] | None) -> Place:
+def locate(name: str, token: str | None, cafile: _CaFile) -> Place:
     if address.is_address(name):
         daemon, path = address.parse_file(name, token, cafile)
         return Place(name, daemon, _normalised(path), None)
-    local_path = os.path.realpath(name)
+    local_path = paths.real(name)
     for folder, target in _remote_folders:
-        if local_path.startswith(folder):
+        if folder in PurePath(local_path).parents:  # in any case, on Windows
+            token, cafile = token or _remote_token, cafile or _remote_cafile
             daemon, path = address.parse_file(target, token, cafile)
-            rest = os.fsencode(local_path.removeprefix(folder).replace(os.sep, "/"))
+            rest = os.fsencode(PurePath(local_path).relative_to(folder).as_posix())
             return Place(name, daemon, _normalised(posixpath.join(path, rest)), local_path)
     return Place(name, None, os.fsencode(local_path), local_path)
 
