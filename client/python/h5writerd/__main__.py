@@ -11,10 +11,11 @@ import argparse
 import json
 import math
 import os
+import re
 import subprocess
 import sys
 
-from h5writerd._connection import address
+from h5writerd._connection import address, paths
 from h5writerd._errors import Error
 
 _USAGE = """\
@@ -37,16 +38,16 @@ def _seconds(text: str) -> float:
 
 
 def _remote(text: str) -> tuple[str, str]:
-    head, is_address, tail = text.partition("://")
-    folder, _, scheme = head.rpartition("=")
-    if not folder or not is_address:
+    if sys.platform == "win32" and text.startswith("'"):  # or no file would ever be under it
+        raise argparse.ArgumentTypeError(f"{text}: cmd.exe keeps single quotes. Use double ones")
+    if not (match := re.fullmatch(r"(.+?)=(\s*\w+://.*)", text, re.DOTALL)):
         raise argparse.ArgumentTypeError(f"{text!r} is not like /mnt/share=tcp://host:7000")
-    target = f"{scheme}://{tail}"
+    folder, target = match.groups()
     try:
         address.parse_file(target, None, None)
     except Error as error:
         raise argparse.ArgumentTypeError(str(error)) from None
-    return os.path.abspath(os.path.expanduser(folder)), target
+    return paths.folder(os.path.expanduser(folder)), target
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -130,8 +131,10 @@ def main() -> None:
     environment["PYTHONPATH"] = os.pathsep.join(folders)
     settings = vars(options) | {"remote": dict(options.remote), "prefix": sys.prefix}
     environment["H5WRITERD_PROTECT"] = json.dumps(settings)
-    if sys.platform == "win32":  # whose exec returns to the shell at once
-        sys.exit(subprocess.call(command, env=environment))
+    if sys.platform == "win32":
+        from h5writerd._startup import windows
+
+        windows.execute(command, environment)
     os.execve(sys.executable, command, environment)
 
 

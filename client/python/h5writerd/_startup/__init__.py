@@ -1,1 +1,5 @@
-"""The folder that `python -m h5writerd` puts on PYTHONPATH, for the sitecustomize.py in it."""
+"""How `python -m h5writerd` starts a program. It puts this folder on PYTHONPATH.
+
+sitecustomize   protects h5py in each Python process
+windows         stands in for os.execve
+"""
