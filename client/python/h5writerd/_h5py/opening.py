@@ -137,6 +137,12 @@ def _finish_journal(place: Place) -> None:
             raise
         if error.errno not in (errno.EAGAIN, errno.ENOENT):
             log.warning("%s. It is read as it is, perhaps without its last commits", error.strerror)
+    except Unsupported:
+        log.warning(
+            "%s has a journal, which no daemon can finish on this system. It is read as it is, "
+            "perhaps without its last commits. Open it by its address to get those",
+            place.name,
+        )
 
 
 @exclusive
