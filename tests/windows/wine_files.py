@@ -202,10 +202,10 @@ def test_a_killed_daemon_fails_the_program_and_a_rerun_finishes(server, tmp_path
     assert_a_rerun_finishes(server, program)
 
 
-@pytest.mark.parametrize("ending", ["file.close()", "del rows; file.close()"])
-def test_a_dataset_that_cannot_read_its_index_is_closed_without_a_crash(server, tmp_path, ending):
+@pytest.mark.parametrize("first", ["file.flush()", "del rows"])
+def test_a_dataset_that_cannot_read_its_index_is_closed_without_a_crash(server, tmp_path, first):
     code = f"""
-        import h5py, h5writerd
+        import contextlib, h5py, h5writerd
         file = h5py.File("S:/x.h5", "w")
         cache = file.id.get_mdc_config()
         cache.set_initial_size, cache.initial_size, cache.min_size, cache.max_size = 1, *[4096] * 3
@@ -218,8 +218,10 @@ def test_a_dataset_that_cannot_read_its_index_is_closed_without_a_crash(server, 
             file.create_group(str(item))
         print("paused", flush=True)
         input()
+        with contextlib.suppress(h5writerd.Error):
+            {first}
         try:
-            {ending}
+            file.close()
         except h5writerd.Error:
             print("raised", len(h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_DATASET)))
     """

@@ -128,17 +128,20 @@ def test_each_chunk_is_appended_once_though_the_daemon_is_killed(server, tmp_pat
     assert np.array_equal(stored(server, "x"), np.arange(90).repeat(100_000).reshape(90, -1))
 
 
-@pytest.mark.parametrize("call", ["put(1, x=1)", "submit(1, x=1).result()"])
-def test_ctrl_c_ends_a_wait_for_the_daemon(server, tmp_path, call):
+@pytest.mark.parametrize(
+    ("call", "waits_in"), [("put(1, x=1)", "poll"), ("submit(1, x=1).result()", "wait")]
+)
+def test_ctrl_c_ends_a_wait_for_the_daemon(server, tmp_path, call, waits_in):
     code = f"""
         import sys, threading, time, h5writerd
 
         def report():
-            while sys._current_frames()[main].f_code.co_name not in ("poll", "wait"):
+            calling.wait()
+            while sys._current_frames()[main].f_code.co_name != "{waits_in}":
                 time.sleep(0.01)
             print("waiting", flush=True)
 
-        main = threading.get_ident()
+        main, calling = threading.get_ident(), threading.Event()
         with h5writerd.open(sys.argv[1]) as store:
             store.require_dataset("x", (2,), "i4")
             store.put(0, x=7)
@@ -146,6 +149,7 @@ def test_ctrl_c_ends_a_wait_for_the_daemon(server, tmp_path, call):
             input()
             threading.Thread(target=report).start()
             try:
+                calling.set()
                 store.{call}
             except KeyboardInterrupt:
                 print("interrupted", flush=True)
