@@ -367,8 +367,8 @@ def test_threads_share_a_store(store):
     assert sorted(appended.values()) == list(range(80))
 
 
-def test_a_path_is_unsupported_away_from_linux(path, monkeypatch):
-    monkeypatch.setattr(sys, "platform", "darwin")
+def test_a_path_is_unsupported_on_windows(path, monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
     with pytest.raises(Unsupported, match="tcp://"):
         h5writerd.open(path)
 

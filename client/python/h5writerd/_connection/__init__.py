@@ -21,5 +21,6 @@ fails with OutcomeUnknown, never with an error that says that nothing was stored
     dial             one try to connect, greet and authenticate
     link, tcp        frames over a socket, and noticing a machine that has vanished
     address          parsing the target of open()
+    paths            the one name of a file
     runtime          where the socket of a local daemon lies
 """

@@ -8,7 +8,7 @@ import sys
 from dataclasses import dataclass, field
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
-from h5writerd._connection import runtime
+from h5writerd._connection import paths, runtime
 from h5writerd._errors import Rejected, Unsupported
 
 _ADDRESS_FORMS = "unix:///path, tcp://host:port or tls://host:port"
@@ -85,10 +85,11 @@ def _decode_host(host: str) -> str:
 
 
 def require_local_daemon(path: str) -> None:
-    if sys.platform != "linux":
+    if sys.platform not in ("linux", "darwin"):
         raise Unsupported(
-            f"{path}: a path needs a local daemon, which runs only on Linux. "
-            "Serve the store from a Linux machine and open tcp://host:port"
+            f"{path}: a path needs a local daemon, which runs only on Linux and macOS. "
+            "Run one on such a machine and open tcp://host:port, or for a share give "
+            "`python -m h5writerd` the option --remote FOLDER=ADDRESS"
         )
 
 
@@ -96,5 +97,5 @@ def _parse_path(text: str) -> Target:
     require_local_daemon(text)
     if not text or "\0" in text:
         raise Rejected(f"{text!r} is not a path")
-    path = os.path.realpath(os.path.expanduser(text))
+    path = paths.real(os.path.expanduser(text))
     return Target(path, socket_path=runtime.socket_path(path), is_path=True)

@@ -9,7 +9,6 @@ import os
 import secrets
 import socket
 import ssl
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,7 +23,6 @@ from h5writerd._log import log
 from h5writerd._wire import Json
 
 _CONNECT_SECONDS = 10.0
-_SOCKET_PATH_LIMIT = 107
 # X509_V_ERR_INVALID_CA, and the rules for extensions that Python enforces since 3.13
 _STRICT_CERTIFICATE_RULES = frozenset(range(79, 95))
 
@@ -80,14 +78,8 @@ def _connect_unix(path: str) -> Link:
     with _closed_on_failure(Link(socket.AF_UNIX)) as link:
         with ignoring_system_errors():
             link.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 * wire.MIB)
-        if len(os.fsencode(path)) > _SOCKET_PATH_LIMIT and sys.platform == "linux":
-            handle = os.open(path, os.O_PATH)
-            try:
-                link.socket.connect(f"/proc/self/fd/{handle}")
-            finally:
-                os.close(handle)
-        else:
-            link.socket.connect(path)
+        with runtime.short_path(path) as short:
+            link.socket.connect(short)
         link.socket.settimeout(TICK)
         return link
 
@@ -113,7 +105,7 @@ def _connect_tcp(target: Target, timeout: float) -> Link:
                 link.socket.settimeout(TICK)
                 return link
             link.socket.close()
-        cause = os.strerror(errno.ETIMEDOUT if failure == errno.EWOULDBLOCK else failure)
+        cause = tcp.describe_failure(errno.ETIMEDOUT if failure == errno.EWOULDBLOCK else failure)
     raise Lost(cause)
 
 
