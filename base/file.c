@@ -211,6 +211,20 @@ int file_rename(struct file *file, const char *path, bool replace, struct error 
     return 0;
 }
 
+int file_reopen_if_shared(struct file *file, struct error *err)
+{
+    if (!file_disk(file).shared)
+        return 0;
+    struct file again = {0};
+    int result = file_open(&again, file->io, file->path,
+                           (file->writable ? IO_WRITE : 0) | (file->direct ? IO_DIRECT : 0));
+    if (result != 0)
+        return file_error(file->path, "open it again", result, err);
+    file_close(file);
+    *file = again;
+    return 1;
+}
+
 int file_check(struct file *file, uint64_t size, struct io_stat *now, struct error *err)
 {
     int result = file->io->stat_path(file->io, file->path, now);

@@ -47,6 +47,9 @@ int file_set_length(struct file *file, uint64_t length, struct error *err);
 int file_sync(struct file *file, struct error *err);
 int file_sync_folder(const struct file *file, struct error *err);
 int file_rename(struct file *file, const char *path, bool replace, struct error *err);
+/* After a rename of a synced file: on a shared file system, opens it anew and returns 1, which
+ * loses its locks. Some 9p servers go on knowing an open file by its old name. */
+int file_reopen_if_shared(struct file *file, struct error *err);
 
 /* I6: fails unless the path still names this file, and the file still has `size` bytes.
  * Says in `*now` how it found the file. */

@@ -160,7 +160,8 @@ int sidecar_sync(struct sidecar *sidecar, struct error *err)
         file_rename(&sidecar->file, sidecar->path, false, err) != 0)
         return -1;
     sidecar->named = true;
-    if (file_sync_folder(&sidecar->file, err) != 0)
+    if (file_sync_folder(&sidecar->file, err) != 0 ||
+        file_reopen_if_shared(&sidecar->file, err) < 0)
         return -1;
     /* Only now, since the header is what remembers the permissions. */
     target_protect(sidecar->target, (uint32_t)sidecar->header.mode);

@@ -266,7 +266,8 @@ static int rename_new(struct target *target, struct error *err)
     if (file_sync_folder(&target->file, err) != 0)
         return -1;
     target->baseline_is_durable = true;
-    return 0;
+    int reopened = file_reopen_if_shared(&target->file, err);
+    return reopened > 0 ? lock(target, true, err) : reopened;
 }
 
 /* Copies some blocks of the new file into the old one, with or without the signature. */

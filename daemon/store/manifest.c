@@ -326,6 +326,9 @@ static int install_draft(struct manifest *manifest, struct manifest *draft, stru
     }
     file_close(&manifest->file);
     *manifest = *draft;
+    int reopened = file_reopen_if_shared(&manifest->file, err);
+    if (reopened < 0 || (reopened > 0 && lock_file(&manifest->file, err) != 0))
+        return -1;
     return file_sync_folder(&manifest->file, err);
 }
 

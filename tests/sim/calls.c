@@ -224,6 +224,7 @@ static int sim_stat_disk(struct io *io, int fd, struct io_disk *disk)
     (void)fd;
     *disk = (struct io_disk){.name = "a simulated disk",
                              .free_bytes = free_blocks(disk_of(io)) * BLOCK,
+                             .shared = disk_of(io)->like_smb,
                              .mandatory_locks = disk_of(io)->like_smb,
                              .displaced_owner = disk_of(io)->displaces_owner};
     return 0;
