@@ -9,9 +9,11 @@
 #include <signal.h>
 #include <uv.h>
 
+#define MOST_THREADS 64 /* of each kind */
+
 static const struct {
     const char *name;
-    int threads;
+    unsigned threads; /* at the start, and for one queue at a time */
 } plan[WORKER_KINDS] = {[WORKER_WRITE] = {"write", WRITER_THREADS},
                         [WORKER_COMMIT] = {"commit", 1},
                         [WORKER_BUILD] = {"build", 1},
@@ -23,11 +25,12 @@ struct team {
     enum worker worker;
     uv_cond_t ready;
     struct link backlogs; /* of the attached queues, the one that was served longest ago first */
+    unsigned threads, busy;
 };
 
 struct workers {
-    VEC(uv_thread_t) threads;
     uv_mutex_t lock; /* for the rest, and for the queues */
+    VEC(pthread_t) threads;
     struct team teams[WORKER_KINDS];
     uv_cond_t step_ended;
     bool stopping;
@@ -39,6 +42,7 @@ struct backlog {
     struct work_queue *queue;
     struct link jobs;
     double step_at; /* when it needs a step even without a job, or INFINITY */
+    unsigned busy;  /* threads */
 };
 
 struct work_queue {
@@ -60,6 +64,48 @@ enum worker worker_become(enum worker worker)
     enum worker before = this_worker;
     this_worker = worker;
     return before;
+}
+
+int thread_start(pthread_t *thread, void (*run)(void *argument), void *argument, struct error *err)
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int result = uv_thread_create(thread, run, argument); /* whose stack suits libhdf5 */
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (result == 0)
+        return 0;
+    return error_set(err, ERROR_REFUSED,
+                     "cannot start a thread: %s. Raise the limit on address space (`ulimit -v`) or "
+                     "on processes (`ulimit -u`)",
+                     strerror(-result));
+}
+
+static void work(void *argument);
+
+/* With the lock. */
+static int add_thread(struct team *team, struct error *err)
+{
+    pthread_t thread;
+    if (thread_start(&thread, work, team, err) != 0)
+        return -1;
+    vec_push(&team->workers->threads, thread);
+    team->threads++;
+    return 0;
+}
+
+/* With the lock. Has a free thread look after the other queues, in case the busy ones block. If
+ * none can be started, the queues share those that there are. */
+static void keep_one_free(struct team *team)
+{
+    bool is_shared = team->backlogs.next != team->backlogs.previous;
+    struct error ignored = {0};
+    if (is_shared && team->busy < team->threads)
+        uv_cond_signal(&team->ready);
+    else if (is_shared && team->threads > 0 && team->threads < MOST_THREADS)
+        (void)add_thread(team, &ignored);
+    error_clear(&ignored);
 }
 
 /* Queues */
@@ -87,6 +133,7 @@ void work_queue_attach(struct work_queue *queue)
     for (enum worker worker = 0; worker < WORKER_KINDS; worker++) {
         list_append(&queue->workers->teams[worker].backlogs, &queue->backlogs[worker].link);
         uv_cond_broadcast(&queue->workers->teams[worker].ready);
+        keep_one_free(&queue->workers->teams[worker]);
     }
     uv_mutex_unlock(&queue->workers->lock);
 }
@@ -170,6 +217,9 @@ static void serve(struct team *team, struct backlog *backlog)
     list_append(&team->backlogs, &backlog->link);
     backlog->step_at = INFINITY;
     queue->steps++;
+    backlog->busy++;
+    team->busy++;
+    keep_one_free(team);
     uv_mutex_unlock(&team->workers->lock);
 
     work_queue_step(queue, team->worker);
@@ -180,6 +230,8 @@ static void serve(struct team *team, struct backlog *backlog)
     uv_mutex_lock(&team->workers->lock);
     backlog->step_at = fmin(backlog->step_at, clock_now() + idle); /* it may have been nudged */
     queue->steps--;
+    backlog->busy--;
+    team->busy--;
     uv_cond_broadcast(&team->workers->step_ended);
 }
 
@@ -190,6 +242,8 @@ static void serve_or_wait(struct team *team)
     double seconds = INFINITY;
     for (struct link *link = team->backlogs.next; link != &team->backlogs; link = link->next) {
         struct backlog *backlog = MEMBER_OF(link, struct backlog, link);
+        if (backlog->busy == plan[team->worker].threads)
+            continue; /* each of those looks again when it is done */
         if (!list_empty(&backlog->jobs) || backlog->step_at <= now) {
             serve(team, backlog);
             return;
@@ -230,26 +284,13 @@ struct workers *workers_new(void)
 
 int workers_start(struct workers *workers, struct error *err)
 {
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before); /* signals are the owner's */
     int result = 0;
-    for (enum worker worker = 0; worker < WORKER_KINDS; worker++) {
-        for (int i = 0; result == 0 && i < plan[worker].threads; i++) {
-            uv_thread_t thread;
-            result = uv_thread_create(&thread, work, &workers->teams[worker]);
-            if (result == 0)
-                vec_push(&workers->threads, thread);
-        }
-    }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (result == 0)
-        return 0;
-    return error_set(err, ERROR_REFUSED,
-                     "cannot start a thread: %s. Raise the limit on address space (`ulimit -v`) or "
-                     "on processes (`ulimit -u`)",
-                     strerror(-result));
+    uv_mutex_lock(&workers->lock);
+    for (enum worker worker = 0; worker < WORKER_KINDS; worker++)
+        for (unsigned i = 0; result == 0 && i < plan[worker].threads; i++)
+            result = add_thread(&workers->teams[worker], err);
+    uv_mutex_unlock(&workers->lock);
+    return result;
 }
 
 void workers_free(struct workers *workers)

@@ -5,13 +5,17 @@
  * jobs, and its owner does the same work one step at a time. That is how a start, a stop and the
  * simulator run, and why one file can end while the others go on.
  *
- * There is one commit thread and one builder, so the jobs of a queue for either run one at a time,
- * in order. A job that blocks keeps its thread from every queue. */
+ * A queue has one commit thread and one builder at a time, so its jobs for either run one after
+ * another, in order. It has at most four writers and four readers. While several queues are
+ * attached, further threads are started, up to a limit, so that one of each kind is free. A job
+ * that blocks therefore holds up only its own queue. */
 #ifndef BASE_WORKERS_H
 #define BASE_WORKERS_H
 
 #include "base/error.h"
 #include "base/list.h"
+
+#include <pthread.h>
 
 #define WRITER_THREADS 4
 
@@ -56,6 +60,9 @@ bool work_queue_step(struct work_queue *queue, enum worker worker);
 void work_queue_drain(struct work_queue *queue);
 
 /* For any thread */
+
+/* Starts a thread that takes no signals, since those are the owner's. */
+int thread_start(pthread_t *thread, void (*run)(void *argument), void *argument, struct error *err);
 
 void work_queue_push(struct work_queue *queue, enum worker worker, struct job *job);
 /* Has the commit thread take a step. */

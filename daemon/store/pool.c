@@ -3,126 +3,172 @@
 #include <assert.h>
 #include <pthread.h>
 
-struct pool {
+/* The memory itself. */
+struct supply {
     uint64_t held_limit, tile_limit;
     char *arena; /* of the buffers */
     char sink[POOL_SINK_SIZE];
 
-    pthread_mutex_t lock; /* for the rest */
-    VEC(struct waker *) wakers;
+    pthread_mutex_t lock; /* for the rest, and for the counts of each pool */
+    VEC(struct pool *) stores;
     VEC(char *) idle; /* the last is taken first, so a light load touches few pages */
-    uint64_t held, held_by_submitted;
-    bool starved;
+    uint64_t held;
+    bool rationed, starved;
+};
+
+struct pool {
+    struct supply *supply;
+    struct waker *waker;
+    uint64_t buffers, held, held_by_submitted;
 };
 
 struct pool *pool_new(uint64_t memory)
 {
     assert(memory >= MINIMUM_MEMORY);
-    struct pool *pool = memory_zeroed(sizeof *pool);
-    pool->arena = memory_huge_pages(memory / 2);
-    pool->held_limit = memory / 4;
-    pool->tile_limit = memory / 4;
-    pthread_mutex_init(&pool->lock, NULL);
+    struct supply *supply = memory_zeroed(sizeof *supply);
+    supply->arena = memory_huge_pages(memory / 2);
+    supply->held_limit = memory / 4;
+    supply->tile_limit = memory / 4;
+    pthread_mutex_init(&supply->lock, NULL);
     for (uint64_t i = memory / 2 / POOL_BUFFER_SIZE; i-- > 0;)
-        vec_push(&pool->idle, pool->arena + i * POOL_BUFFER_SIZE);
-    return pool;
+        vec_push(&supply->idle, supply->arena + i * POOL_BUFFER_SIZE);
+    return memory_copy(&(struct pool){.supply = supply}, sizeof(struct pool));
 }
 
 void pool_free(struct pool *pool)
 {
     if (pool == NULL)
         return;
-    assert(pool->held == 0 && pool->wakers.count == 0);
-    pthread_mutex_destroy(&pool->lock);
-    vec_free(&pool->wakers);
-    vec_free(&pool->idle);
-    free(pool->arena);
+    struct supply *supply = pool->supply;
+    assert(supply->held == 0 && supply->stores.count == 0);
+    pthread_mutex_destroy(&supply->lock);
+    vec_free(&supply->stores);
+    vec_free(&supply->idle);
+    free(supply->arena);
+    free(supply);
     free(pool);
 }
 
-void pool_join(struct pool *pool, struct waker *waker)
+static struct supply *lock(struct pool *pool)
 {
-    pthread_mutex_lock(&pool->lock);
-    vec_push(&pool->wakers, waker);
-    pthread_mutex_unlock(&pool->lock);
+    pthread_mutex_lock(&pool->supply->lock);
+    return pool->supply;
 }
 
-void pool_leave(struct pool *pool, struct waker *waker)
+static void unlock(struct supply *supply)
 {
-    pthread_mutex_lock(&pool->lock);
-    for (size_t i = pool->wakers.count; i-- > 0;)
-        if (pool->wakers.items[i] == waker)
-            vec_erase(&pool->wakers, i, 1);
-    pthread_mutex_unlock(&pool->lock);
+    pthread_mutex_unlock(&supply->lock);
+}
+
+void pool_ration(struct pool *pool)
+{
+    struct supply *supply = lock(pool);
+    supply->rationed = true;
+    unlock(supply);
+}
+
+struct pool *pool_join(struct pool *pool, struct waker *waker)
+{
+    struct supply *supply = lock(pool);
+    struct pool *joined =
+        memory_copy(&(struct pool){.supply = supply, .waker = waker}, sizeof *joined);
+    vec_push(&supply->stores, joined);
+    unlock(supply);
+    return joined;
+}
+
+void pool_leave(struct pool *joined)
+{
+    struct supply *supply = lock(joined);
+    for (size_t i = supply->stores.count; i-- > 0;)
+        if (supply->stores.items[i] == joined)
+            vec_erase(&supply->stores, i, 1);
+    unlock(supply);
+    free(joined);
 }
 
 uint64_t pool_tile_share(struct pool *pool)
 {
-    pthread_mutex_lock(&pool->lock);
-    assert(pool->wakers.count > 0);
-    uint64_t share = pool->tile_limit / pool->wakers.count;
-    pthread_mutex_unlock(&pool->lock);
+    struct supply *supply = lock(pool);
+    assert(supply->stores.count > 0);
+    uint64_t share = supply->tile_limit / supply->stores.count;
+    unlock(supply);
     return share;
 }
 
-/* It wakes them under the lock, so that no store leaves meanwhile. */
-static void unlock_and_wake_the_starved(struct pool *pool)
+/* How much a store may have of what the others leave. */
+static uint64_t ration_of(const struct supply *supply, uint64_t left)
 {
-    if (pool->starved)
-        vec_foreach (waker, &pool->wakers)
-            waker_wake(*waker);
-    pool->starved = false;
-    pthread_mutex_unlock(&pool->lock);
+    return supply->rationed ? divide_up(left, 2) : left;
+}
+
+/* It wakes them under the lock, so that no store leaves meanwhile. */
+static void unlock_and_wake_the_starved(struct supply *supply)
+{
+    if (supply->starved)
+        vec_foreach (store, &supply->stores)
+            waker_wake((*store)->waker);
+    supply->starved = false;
+    unlock(supply);
 }
 
 char *pool_take_buffer(struct pool *pool)
 {
-    pthread_mutex_lock(&pool->lock);
-    char *buffer = pool->idle.count > 0 ? pool->idle.items[--pool->idle.count] : NULL;
-    pool->starved = pool->starved || buffer == NULL;
-    pthread_mutex_unlock(&pool->lock);
+    struct supply *supply = lock(pool);
+    char *buffer = NULL;
+    if (pool->buffers < ration_of(supply, pool->buffers + supply->idle.count)) {
+        buffer = supply->idle.items[--supply->idle.count];
+        pool->buffers++;
+    } else {
+        supply->starved = true;
+    }
+    unlock(supply);
     return buffer;
 }
 
 void pool_return_buffer(struct pool *pool, char *buffer)
 {
-    pthread_mutex_lock(&pool->lock);
-    vec_push(&pool->idle, buffer);
-    unlock_and_wake_the_starved(pool);
+    struct supply *supply = lock(pool);
+    pool->buffers--;
+    vec_push(&supply->idle, buffer);
+    unlock_and_wake_the_starved(supply);
 }
 
 char *pool_sink(struct pool *pool)
 {
-    return pool->sink;
+    return pool->supply->sink;
 }
 
 enum hold pool_hold(struct pool *pool, uint64_t size)
 {
     enum hold answer = HOLD_REFUSED;
-    pthread_mutex_lock(&pool->lock);
-    if (pool->held + size <= pool->held_limit) {
+    struct supply *supply = lock(pool);
+    uint64_t ration = ration_of(supply, supply->held_limit - (supply->held - pool->held));
+    if (pool->held + size <= ration) {
         pool->held += size;
+        supply->held += size;
         answer = HOLD_GRANTED;
-    } else if (pool->held_by_submitted >= pool->held_limit / 4) {
-        pool->starved = true;
+    } else if (pool->held_by_submitted >= MAX(ration / 4, 1)) {
+        supply->starved = true;
         answer = HOLD_LATER;
     }
-    pthread_mutex_unlock(&pool->lock);
+    unlock(supply);
     return answer;
 }
 
 void pool_note_submitted(struct pool *pool, uint64_t size)
 {
-    pthread_mutex_lock(&pool->lock);
+    struct supply *supply = lock(pool);
     pool->held_by_submitted += size;
-    pthread_mutex_unlock(&pool->lock);
+    unlock(supply);
 }
 
 void pool_release(struct pool *pool, uint64_t size, bool was_submitted)
 {
-    pthread_mutex_lock(&pool->lock);
+    struct supply *supply = lock(pool);
     assert(size <= pool->held);
     pool->held -= size;
+    supply->held -= size;
     pool->held_by_submitted -= was_submitted ? size : 0;
-    unlock_and_wake_the_starved(pool);
+    unlock_and_wake_the_starved(supply);
 }

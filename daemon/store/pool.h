@@ -1,7 +1,9 @@
 /* The bounded memory for array bytes, which all the stores of a process share. Half of it is
  * buffers for writes, a quarter is for small pieces that are held until their commit, and a quarter
  * for the shared tiles that are being filled. Once anyone has been turned away, every store's owner
- * is woken when some comes back. For any thread. */
+ * is woken when some comes back. For any thread.
+ *
+ * Each store uses the memory through a pool of its own, from pool_join, which counts its part. */
 #ifndef STORE_POOL_H
 #define STORE_POOL_H
 
@@ -17,7 +19,7 @@
 
 enum hold {
     HOLD_GRANTED,
-    HOLD_LATER, /* commits that were submitted will free some memory */
+    HOLD_LATER, /* this store's submitted commits will free some memory */
     HOLD_REFUSED,
 };
 
@@ -25,14 +27,18 @@ struct pool *pool_new(uint64_t memory);
 /* Every store must have left. Takes NULL. */
 void pool_free(struct pool *pool);
 
-/* A store is known by its waker. */
-void pool_join(struct pool *pool, struct waker *waker);
-void pool_leave(struct pool *pool, struct waker *waker);
+/* From now on a store gets at most half of what the others leave, so that one whose disk hangs
+ * cannot keep it all. For a process that serves many. */
+void pool_ration(struct pool *pool);
+
+/* Gives a store's own way to the same memory, which pool_leave frees. */
+struct pool *pool_join(struct pool *pool, struct waker *waker);
+void pool_leave(struct pool *joined);
 /* The bytes of shared tiles that each store may keep. A store that has more, since another has
  * joined, gives them up when it next loads a tile. */
 uint64_t pool_tile_share(struct pool *pool);
 
-/* NULL if all are in use. */
+/* NULL if all are in use, or the store has its ration. */
 char *pool_take_buffer(struct pool *pool);
 void pool_return_buffer(struct pool *pool, char *buffer);
 /* Where bytes go that are to be dropped. */

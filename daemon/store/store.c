@@ -31,12 +31,11 @@ static void assemble(struct store *store, const struct store_options *options,
         .data = &store->files.data,
         .room = room_new(&store->files.data, history->catalog, live),
         .queue = work_queue_new(options->workers != NULL ? options->workers : store->own_workers),
-        .pool = options->pool != NULL ? options->pool : store->own_pool,
+        .pool = pool_join(options->pool != NULL ? options->pool : store->own_pool, waker),
         .failure = failure_new(waker),
         .waker = waker,
         .log = options->log,
     };
-    pool_join(store->resources.pool, waker);
     store->committer =
         committer_new(&store->resources, store->files.manifest, history, options->compaction_floor);
     store->publisher =
@@ -51,7 +50,7 @@ void store_free(struct store *store)
     free(store->waiters);
     publisher_free(store->publisher);
     committer_free(store->committer);
-    pool_leave(store->resources.pool, store->resources.waker);
+    pool_leave(store->resources.pool);
     pool_free(store->own_pool);
     failure_free(store->resources.failure);
     free(store->resources.queue);

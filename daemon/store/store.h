@@ -2,8 +2,8 @@
  * leaves the protocol and the wording of advice to daemon/api. Its threads (base/workers.h) and its
  * memory (pool.h) are the process's, and other stores may share them.
  *
- * One thread, the owner, opens a store, feeds it uploads and calls, and collects the calls when
- * they are done. The parts are these, and each uses only those below it:
+ * One thread at a time, the owner, opens a store, feeds it uploads and calls, and collects the
+ * calls when they are done. The parts are these, and each uses only those below it:
  *
  *     commit_loop  the commit thread: serves calls in groups, and hands them back
  *     waiters      calls that wait for a publish, and with trim.h for a shorter file
