@@ -245,9 +245,13 @@ h5writerd_SOURCES = \
 	daemon/options.c daemon/options.h \
 	daemon/server/admission.c daemon/server/admission.h \
 	daemon/server/budget.c daemon/server/budget.h \
+	daemon/server/census.c daemon/server/census.h \
 	daemon/server/claims.c daemon/server/claims.h \
 	daemon/server/client.c daemon/server/client.h \
+	daemon/server/commons.h \
 	daemon/server/connection.c daemon/server/connection.h \
+	daemon/server/custody.c daemon/server/custody.h \
+	daemon/server/errands.c daemon/server/errands.h \
 	daemon/server/file_client.c daemon/server/file_client.h \
 	daemon/server/folder.c daemon/server/folder.h \
 	daemon/server/greeting.c daemon/server/greeting.h \
@@ -267,7 +271,8 @@ h5writerd_SOURCES = \
 	daemon/server/supervision.c daemon/server/supervision.h \
 	daemon/server/tls.c daemon/server/tls.h \
 	daemon/server/transport.c daemon/server/transport.h \
-	daemon/server/uploads.c daemon/server/uploads.h
+	daemon/server/uploads.c daemon/server/uploads.h \
+	daemon/server/visit.h
 h5writerd_LDADD = libadopt.la $(STORE_LIBS) $(UV_LIBS) $(SYSTEMD_LIBS)
 
 h5writerctl_SOURCES = \
@@ -280,9 +285,11 @@ h5writerctl_SOURCES = \
 	client/ctl/import.c \
 	client/ctl/invocation.c client/ctl/invocation.h \
 	client/ctl/journaled.c client/ctl/journaled.h \
+	client/ctl/list.c \
 	client/ctl/listing.c client/ctl/listing.h \
 	client/ctl/longdouble.c client/ctl/longdouble.h \
 	client/ctl/main.c \
+	client/ctl/open_files.c client/ctl/open_files.h \
 	client/ctl/outcome.c client/ctl/outcome.h \
 	client/ctl/output.c client/ctl/output.h \
 	client/ctl/progress.c client/ctl/progress.h \
@@ -325,12 +332,14 @@ tests_client_c_c_client_LDFLAGS = -no-install
 ## Units, man pages and completion
 
 unitdir = $(prefix)/lib/systemd/system
-unit_DATA = h5writerd@.service
-dist_unit_DATA = systemd/h5writerd@.socket
+unit_DATA = h5writerd@.service h5writerd-root@.service
+dist_unit_DATA = systemd/h5writerd@.socket systemd/h5writerd-root@.socket
 sysusersdir = $(prefix)/lib/sysusers.d
 dist_sysusers_DATA = systemd/h5writerd.conf
 h5writerd@.service: systemd/h5writerd@.service.in Makefile
 	$(AM_V_GEN)sed 's|@bindir[@]|$(bindir)|' $(srcdir)/systemd/h5writerd@.service.in >$@
+h5writerd-root@.service: systemd/h5writerd-root@.service.in Makefile
+	$(AM_V_GEN)sed 's|@bindir[@]|$(bindir)|' $(srcdir)/systemd/h5writerd-root@.service.in >$@
 
 # The man pages and the completion are made from --help.
 nodist_man1_MANS = h5writerctl.1 h5writerd.1
@@ -340,7 +349,7 @@ h5writerctl.1: h5writerctl$(EXEEXT) scripts/help-to-man
 	@mv $@.new $@
 h5writerd.1: h5writerd$(EXEEXT) scripts/help-to-man
 	$(AM_V_GEN)$(SHELL) $(srcdir)/scripts/help-to-man ./h5writerd \
-		'commit chunks durably to one HDF5 file' h5writerctl >$@.new
+		'write HDF5 files so that a crash cannot damage them' h5writerctl >$@.new
 	@mv $@.new $@
 
 completiondir = $(datadir)/bash-completion/completions
@@ -456,7 +465,7 @@ print-cppflags:
 
 EXTRA_DIST = CONTRIBUTING.md LICENSE MANIFEST.in pyproject.toml setup.py \
 	client/c/h5writer.pc.in client/ctl/h5writerctl.bash client/python docs scripts \
-	systemd/h5writerd@.service.in tests/fuzz \
+	systemd/h5writerd@.service.in systemd/h5writerd-root@.service.in tests/fuzz \
 	tests/rescue/bad_sector.c tests/rescue/kill_before_write.c
 
 # Not in EXTRA_DIST, which would also take the build's own folders of these names.

@@ -65,35 +65,51 @@ static void name_owner(const char *store, struct error *err)
 /* What all the files of the daemon share. */
 struct shared {
     const struct options *options;
+    struct io *io;
     struct workers *workers;
     struct pool *pool;
 };
 
-static int open_store(const struct shared *shared, bool at_start, struct store **store,
-                      struct error *err)
+static int open_store(const struct shared *shared, const char *path, struct store_wish wish,
+                      bool repair, struct store **store, struct error *err)
 {
-    const struct options *options = shared->options;
     struct store_options wanted = {
-        .path = options->store,
-        .io = service_io(),
+        .path = path,
+        .io = shared->io,
         .workers = shared->workers,
         .pool = shared->pool,
-        .create = !options->no_create,
-        .overwrite = at_start && options->overwrite,
-        .repair = at_start && options->repair,
+        .create = wish.create,
+        .overwrite = wish.overwrite,
+        .repair = repair,
         .identify = adopt_identify,
         .adopt = adopt_file,
     };
+    return api_open(&wanted, adopt_check, store, err);
+}
+
+static int open_first_store(const struct shared *shared, struct store **store, struct error *err)
+{
+    const struct options *options = shared->options;
+    struct store_wish wish = {.create = !options->no_create, .overwrite = options->overwrite};
     service_status("Opening the store, and recovering it if need be");
     service_expect_delay(true);
-    int result = api_open(&wanted, adopt_check, store, err);
+    int result = open_store(shared, options->store, wish, options->repair, store, err);
     service_expect_delay(false);
     return result;
 }
 
-static int reopen_store(void *shared, struct store **store, struct error *err)
+/* With --store it is the command line that says what may be done, and not a client. */
+static int open_for_client(void *context, const char *path, struct store_wish wish,
+                           struct store **store, struct error *err)
 {
-    return open_store(shared, false, store, err);
+    const struct shared *shared = context;
+    if (shared->options->store != NULL)
+        wish = (struct store_wish){.create = !shared->options->no_create};
+    if (open_store(shared, path, wish, false, store, err) == 0)
+        return 0;
+    if (err->code == ERROR_BUSY)
+        name_owner(path, err);
+    return -1;
 }
 
 static int finish_journal(const char *path, struct error *err)
@@ -136,19 +152,29 @@ static int start_store(const struct options *options, const struct runtime_entry
         return -1;
     struct store *store = NULL;
     int result = starts_out_lent(options, entry->store) ? finish_journal(entry->store, err)
-                                                        : open_store(shared, true, &store, err);
+                                                        : open_first_store(shared, &store, err);
     if (result != 0) {
         if (err->code == ERROR_BUSY)
             name_owner(entry->store, err);
         return -1;
     }
-    return server_start(server, store, (struct store_opener){reopen_store, shared}, entry, err);
+    return server_start(server, store, (struct store_opener){open_for_client, shared}, entry, err);
+}
+
+static int start_folder(const struct options *options, const struct runtime_entry *entry,
+                        struct shared *shared, struct server *server, struct error *err)
+{
+    pool_ration(shared->pool);
+    /* A private one opens no store. */
+    if (!options->server.private && workers_start(shared->workers, err) != 0)
+        return error_wrap(err, "%s", entry->store);
+    return server_start_folder(server, (struct store_opener){open_for_client, shared}, entry, err);
 }
 
 static int serve(const struct options *options, const struct runtime_entry *entry,
                  struct shared *shared, struct server *server, struct error *err)
 {
-    if ((options->root != NULL ? server_start_folder(server, entry, err)
+    if ((options->root != NULL ? start_folder(options, entry, shared, server, err)
                                : start_store(options, entry, shared, server, err)) != 0)
         return -1;
     announce(server, entry->store, options->server.private);
@@ -168,7 +194,8 @@ static int run(const struct options *options, struct error *err)
         return -1;
     int result = options->server.private ? leave_parent(&entry, err) : 0;
     if (result == 0) {
-        struct shared shared = {options, workers_new(), pool_new(options->server.memory)};
+        struct shared shared = {options, service_io(), workers_new(),
+                                pool_new(options->server.memory)};
         struct server *server = NULL;
         result = server_new(&options->server, &server, err);
         if (result == 0)

@@ -8,6 +8,7 @@
 
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 #define DIGITS "0123456789"
+#define UNIX_FILE_MARK "?file="
 
 static const char *const schemes[] = {
     [ADDRESS_UNIX] = "unix://", [ADDRESS_TCP] = "tcp://", [ADDRESS_TLS] = "tls://"};
@@ -109,6 +110,23 @@ int address_parse(const char *text, struct address *address, struct error *err)
                      text);
 }
 
+int address_parse_target(const char *text, struct address *address, char **file, struct error *err)
+{
+    bool is_unix = strncasecmp(text, schemes[ADDRESS_UNIX], strlen(schemes[ADDRESS_UNIX])) == 0;
+    const char *mark = is_unix ? UNIX_FILE_MARK : "/";
+    const char *end = address_has_scheme(text) ? strstr(strstr(text, "://") + 3, mark) : NULL;
+    *file = NULL;
+    if (end == NULL)
+        return address_parse(text, address, err);
+    char *daemon = text_format("%.*s", (int)(end - text), text);
+    int result = address_parse(daemon, address, err);
+    const char *name = end + strlen(mark);
+    if (result == 0 && *name != '\0')
+        *file = percent_decode(name, strlen(name));
+    free(daemon);
+    return result;
+}
+
 void address_clear(struct address *address)
 {
     free(address->name);
@@ -127,6 +145,16 @@ char *address_format(const struct address *address)
         percent_encode(&out, address->name, ":");
         buffer_printf(&out, "%s:%u", ipv6 ? "]" : "", address->port);
     }
+    return out.items;
+}
+
+char *address_format_target(const struct address *address, const char *file)
+{
+    char *daemon = address_format(address);
+    struct buffer out = {0};
+    buffer_printf(&out, "%s%s", daemon, address->kind == ADDRESS_UNIX ? UNIX_FILE_MARK : "/");
+    percent_encode(&out, file, "/");
+    free(daemon);
     return out.items;
 }
 

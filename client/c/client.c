@@ -115,11 +115,18 @@ static bool is_transient(enum error_code code)
     return code == ERROR_UNAVAILABLE || code == ERROR_BUSY || code == ERROR_LIMIT;
 }
 
+/* Nobody would serve such a store again, and we are not to undo a stop. */
+static bool stop_is_final(const h5writer *store)
+{
+    return peer_is_private(store->peer) ||
+           (peer_is_shared(store->peer) && !address_has_scheme(peer_label(store->peer)));
+}
+
 static int reconnect(h5writer *store, struct error *err)
 {
     if (store->channel != NULL)
         return 0;
-    if (store->stopped && (peer_is_private(store->peer) || !store->reconnects))
+    if (store->stopped && (stop_is_final(store) || !store->reconnects))
         return error_set(err, ERROR_UNAVAILABLE, "%s: the daemon was stopped",
                          peer_label(store->peer));
     if (!store->reconnects)
@@ -156,7 +163,7 @@ static void lose_link(h5writer *store, struct error *why)
     error_prefix(why, "%s", peer_label(store->peer));
     if (!store->reconnects || why->code == ERROR_UNKNOWN || why->code == ERROR_STORAGE) {
         abandon(store, why);
-    } else if (!store->stopped || !peer_is_private(store->peer)) {
+    } else if (!store->stopped || !stop_is_final(store)) {
         error_suffix(why, "Connecting again");
         notify(store, why->message);
     }

@@ -54,7 +54,8 @@ typedef struct h5writer_options {
     void *context;
 } h5writer_options;
 
-/* `target` is unix:///PATH, tcp://HOST:PORT, tls://HOST:PORT, or the path of a store. For a path
+/* `target` is unix:///PATH, tcp://HOST:PORT, tls://HOST:PORT, or the path of a store. For a daemon
+ * with --root, add the file: /NAME after a port, or ?file=NAME after a socket. For a path
  * that no daemon serves, a private one is started, which creates the store if need be. `options`
  * may be NULL. A connection that is lost later is made again, and requests are resent safely. */
 h5writer_result h5writer_open(const char *target, const h5writer_options *options,

@@ -37,6 +37,14 @@ static json_t *producer_name(const char *given)
     return json;
 }
 
+static void name_file(struct peer *peer, const char *file, enum launch_mode mode)
+{
+    json_object_update_new(peer->hello,
+                           json_pack("{so sb sb}", "file", text_base64_json(file, strlen(file)),
+                                     "create", mode == LAUNCH_CREATE || mode == LAUNCH_OVERWRITE,
+                                     "overwrite", mode == LAUNCH_OVERWRITE));
+}
+
 static int locate(struct peer *peer, const struct peer_options *options, struct error *err)
 {
     if (!address_has_scheme(options->target)) {
@@ -46,8 +54,12 @@ static int locate(struct peer *peer, const struct peer_options *options, struct 
         peer->launch = options->launch;
         return 0;
     }
-    if (address_parse(options->target, &peer->address, err) != 0)
+    char *file = NULL;
+    if (address_parse_target(options->target, &peer->address, &file, err) != 0)
         return -1;
+    if (file != NULL)
+        name_file(peer, file, options->launch);
+    free(file);
     if (peer->address.kind == ADDRESS_UNIX)
         return 0;
     if ((options->token != NULL ? token_parse(options->token, &peer->token, err)
@@ -125,6 +137,16 @@ bool peer_is_private(const struct peer *peer)
     return json_is_true(json_object_get(peer->welcome, "private"));
 }
 
+bool peer_is_shared(const struct peer *peer)
+{
+    return json_object_get(peer->welcome, "folder") != NULL;
+}
+
+static bool names_file(const struct peer *peer)
+{
+    return json_object_get(peer->hello, "file") != NULL;
+}
+
 /* Replaces `*answer`. A greeting changes nothing, so its id need not be a fresh serial. */
 static int exchange(struct channel *channel, const json_t *message, json_t **answer,
                     struct error *err)
@@ -175,6 +197,11 @@ static int greet(struct peer *peer, struct channel *channel, struct error *err)
     const char *served = json_object_get(peer->hello, "files") != NULL ? "root" : "store_id";
     if (result == 0 && !json_is_string(json_object_get(welcome, served)))
         result = error_set(err, ERROR_PROTOCOL, "the peer's greeting names no store");
+    if (result == 0 && names_file(peer) &&
+        !json_equal(json_object_get(welcome, "file"), json_object_get(peer->hello, "file")))
+        result = error_set(err, ERROR_UNSUPPORTED,
+                           "the daemon is of an earlier release, which takes no name of a file. "
+                           "Upgrade it, or leave the name out to use its one store");
     if (result != 0) {
         json_decref(welcome);
         return -1;
@@ -192,8 +219,8 @@ static int reach(struct peer *peer, struct channel **channel, struct error *err)
 {
     *channel = NULL;
     /* A stalled disk holds up the greeting. A producer that comes back tries again and again, but a
-     * new one has only this try. */
-    bool only_try = peer->welcome == NULL && !peer_is_observed(peer);
+     * new one has only this try. So has an observer whose file may have to be recovered first. */
+    bool only_try = peer->welcome == NULL && (!peer_is_observed(peer) || names_file(peer));
     double timeout = only_try ? peer->timeout : MIN(peer->timeout, GREETING_SECONDS);
     int result = peer->entry.store != NULL
                      ? channel_open_store(&peer->entry, timeout, channel, err)
@@ -238,7 +265,9 @@ int peer_connect(struct peer *peer, struct channel **channel, struct error *err)
     if (access(peer->entry.store, F_OK) != 0 && errno == ENOENT)
         return error_set(err, ERROR_MISMATCH, "%s was deleted or moved while it was open",
                          peer->label);
-    /* A private daemon would take the store from one that its owner is about to restart. */
-    return peer_is_private(peer) ? reach_or_launch(peer, LAUNCH_EXISTING, channel, err)
-                                 : reach(peer, channel, err);
+    /* A private daemon would take the store from one that its owner is about to restart. One
+     * with --root does not open the store again for a client that knows only its path. */
+    return peer_is_private(peer) || peer_is_shared(peer)
+               ? reach_or_launch(peer, LAUNCH_EXISTING, channel, err)
+               : reach(peer, channel, err);
 }

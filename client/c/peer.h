@@ -6,13 +6,13 @@
 #include "client/c/launch.h"
 
 struct peer_options {
-    const char *target; /* an address, or the path of a store */
-    enum launch_mode launch;
-    const char *token; /* NULL for $H5WRITERD_TOKEN */
+    const char *target;      /* an address, or the path of a store */
+    enum launch_mode launch; /* also what a daemon with --root may do to open the file */
+    const char *token;       /* NULL for $H5WRITERD_TOKEN */
     const char *cafile;
     const char *name;
     bool observer;
-    bool files; /* the daemon serves a folder, and not a store */
+    bool files; /* greet it for its files, and not for a store */
     double timeout;
 };
 
@@ -33,6 +33,8 @@ const char *peer_label(const struct peer *peer);
 /* What the daemon said in its latest greeting: "store", "pid", "notices" and more. */
 const json_t *peer_welcome(const struct peer *peer);
 bool peer_is_private(const struct peer *peer);
+/* Whether it serves the store as one of the files under its --root. */
+bool peer_is_shared(const struct peer *peer);
 /* Whether it is reached through a Unix socket, and whether we started it. */
 bool peer_is_local(const struct peer *peer);
 bool peer_was_launched(const struct peer *peer);

@@ -3,6 +3,7 @@
 #include "base/os/os.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "client/ctl/open_files.h"
 #include "client/ctl/output.h"
 #include "client/ctl/reply.h"
 #include "daemon/journal/recovery.h"
@@ -168,9 +169,13 @@ int journaled_show_file(const struct invocation *call, const char *target, bool 
 static void print_folder(const json_t *list)
 {
     const json_t *files = json_object_get(list, "files");
-    output_line("%s   %zu open file%s   served by pid %" PRIu64, text_of(list, "root"),
-                json_array_size(files), output_plural(json_array_size(files)),
-                reply_count(list, "pid"));
+    const json_t *stores = json_object_get(list, "stores");
+    open_files_print_title(list);
+    for (size_t i = 0; i < json_array_size(stores); i++) {
+        char *progress = open_files_progress(json_array_get(stores, i));
+        output_line("%s   %s", text_of(json_array_get(stores, i), "path"), progress);
+        free(progress);
+    }
     for (size_t i = 0; i < json_array_size(files); i++)
         print_open_file(json_array_get(files, i));
 }

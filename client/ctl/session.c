@@ -12,7 +12,10 @@
 
 const struct command_option daemon_options[] = {
     {"store", "FILE", "The store, whether or not a daemon is serving it", false},
-    {"connect", "ADDRESS", "A daemon at unix:///PATH, tcp://HOST:PORT or tls://HOST:PORT", false},
+    {"connect", "ADDRESS",
+     "A daemon at unix:///PATH, tcp://HOST:PORT or tls://HOST:PORT. For a file under its --root, "
+     "add /NAME after a port, or ?file=NAME after a socket.",
+     false},
     {"token-file", "FILE", "The token for tcp:// and tls://; by default $H5WRITERD_TOKEN", false},
     {"cafile", "FILE", "Certificates to trust for tls://, in place of the system's", false},
     {"timeout", "SECONDS", "How long to wait for a daemon that is silent; by default 600", false},
@@ -90,8 +93,10 @@ int session_target(const struct invocation *call, char **target, struct error *e
     const char *given = option_text(call, "connect");
     if (given != NULL) {
         struct address address;
-        if (address_parse(given, &address, err) != 0)
+        char *file = NULL;
+        if (address_parse_target(given, &address, &file, err) != 0)
             return -1;
+        free(file);
         address_clear(&address);
     } else if ((given = option_text(call, "store")) == NULL) {
         given = getenv("H5WRITERD_STORE");
@@ -176,7 +181,7 @@ void session_close(h5writer *client)
         return;
     const struct peer *peer = client_peer(client);
     struct error err = {0};
-    if (peer_is_observed(peer) && !peer_is_private(peer))
+    if (peer_is_observed(peer) && !peer_is_private(peer) && !peer_is_shared(peer))
         client_free(client);
     else if (client_close(client, &err) != 0)
         log_line("%s", err.message);

@@ -8,7 +8,7 @@
  * Each layer wraps the one below: a server's `struct call` has a `task`, which has a `request`,
  * which has the store's `store_call`.
  *
- * One thread, the owner, calls all of these functions. */
+ * One thread at a time, the owner, calls all of these functions. */
 #ifndef API_API_H
 #define API_API_H
 

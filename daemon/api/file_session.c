@@ -130,23 +130,12 @@ static int parse_mode(const json_t *message, enum journal_mode *mode, struct err
     return error_set(err, ERROR_USAGE, "file_open needs 'mode': r, r+, a, w or x");
 }
 
-static int parse_path(struct file_session *session, const json_t *message, struct error *err)
-{
-    struct buffer name = {0};
-    free(session->path);
-    session->path = NULL;
-    int result = text_parse_base64(json_object_get(message, "path"), &name)
-                     ? names_resolve(session->root, &name, &session->path, err)
-                     : error_set(err, ERROR_USAGE, "file_open needs 'path', in base64");
-    vec_free(&name);
-    return result;
-}
-
 static int serve_open(struct file_session *session, struct file_request *request, struct error *err)
 {
-    if (parse_mode(request->message, &session->mode, err) != 0 ||
-        parse_path(session, request->message, err) != 0)
+    if (parse_mode(request->message, &session->mode, err) != 0)
         return -1;
+    free(session->path);
+    session->path = memory_string(request->path);
     if (session->root->is_file && session->mode != JOURNAL_READ && session->mode != JOURNAL_UPDATE)
         names_remove_blank_store(session->root->io, session->path);
     if (names_check_writable(session->root, session->path, session->mode, err) != 0)

@@ -16,6 +16,7 @@ struct file_request {
     struct writes writes;
     const char *bytes;
     uint64_t hash;
+    const char *path; /* for a file_open: what names_resolve has made of its name */
 
     /* The result of a message, or an error. */
     json_t *reply;

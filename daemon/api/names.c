@@ -6,21 +6,55 @@
 #include "daemon/store/history.h"
 #include "proto/owner.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fnmatch.h>
+#include <sys/stat.h>
+
+#define HDF5_SIGNATURE "\211HDF\r\n\032\n"
+#define LEAST_USER_BLOCK 512
 
 /* What we keep beside an HDF5 file, with the drafts and the saved copies of each. */
 static const char *const sidecar_patterns[] = {
-    "*.manifest", "*.manifest[.-]*", "*.journal",   "*.journal[.-]*",
-    "*.owner",    "*.undo",          "*.undo[.-]*",
+    "*.manifest",   "*.manifest[.-]*", "*.journal",   "*.journal[.-]*", "*.owner",
+    "*.owner[.-]*", "*.undo",          "*.undo[.-]*", "*.creating",
 };
 
+/* Those of them that are opened as they are found. Any other is removed before it is made. */
+static const char *const opened_suffixes[] = {MANIFEST_SUFFIX, JOURNAL_SUFFIX, JOURNAL_DRAFT_SUFFIX,
+                                              JOURNAL_NEW_FILE_SUFFIX, ".owner"};
+
+/* In either case, which some file systems do not tell apart. */
 static bool is_sidecar(const char *path)
 {
-    for (size_t i = 0; i < COUNT_OF(sidecar_patterns); i++)
-        if (fnmatch(sidecar_patterns[i], strrchr(path, '/') + 1, 0) == 0)
-            return true;
-    return false;
+    char *name = memory_string(strrchr(path, '/') + 1);
+    for (char *at = name; *at != '\0'; at++)
+        *at = (char)tolower((unsigned char)*at);
+    bool found = false;
+    for (size_t i = 0; i < COUNT_OF(sidecar_patterns) && !found; i++)
+        found = fnmatch(sidecar_patterns[i], name, 0) == 0;
+    free(name);
+    return found;
+}
+
+/* A link in the place of one would lead our writes to any file, and a pipe would block the open. */
+static int check_sidecars(const char *path, struct error *err)
+{
+    int result = 0;
+    for (size_t i = 0; i < COUNT_OF(opened_suffixes) && result == 0; i++) {
+        char *sidecar = text_format("%s%s", path, opened_suffixes[i]);
+        struct stat found;
+        if (lstat(sidecar, &found) == 0 && !S_ISREG(found.st_mode)) {
+            result = error_set(err, ERROR_REFUSED,
+                               "%s is %s, and h5writerd needs that name for a file of its own. "
+                               "Remove it on the daemon's machine",
+                               sidecar,
+                               S_ISLNK(found.st_mode) ? "a symbolic link" : "not a regular file");
+            err->number = EACCES;
+        }
+        free(sidecar);
+    }
+    return result;
 }
 
 static bool lies_under(const char *path, const char *folder)
@@ -54,7 +88,7 @@ static int resolve_joined(const struct root *root, const char *name, const char 
         return refuse_name(name, "does not lead to a file in the served folder", err);
     if (root->confines && is_sidecar(*path))
         return refuse_name(name, "has the name of a file that h5writerd keeps for itself", err);
-    return 0;
+    return root->confines ? check_sidecars(*path, err) : 0;
 }
 
 static int resolve_only_file(const struct root *root, const char *name, char **path,
@@ -94,6 +128,48 @@ int names_resolve(const struct root *root, const struct buffer *name, char **pat
     free(joined);
     free(text);
     return result;
+}
+
+const char *names_of_path(const struct root *root, const char *path)
+{
+    if (root->is_file)
+        return strrchr(path, '/') + 1;
+    return path + (strcmp(root->path, "/") == 0 ? 0 : strlen(root->path)) + 1;
+}
+
+/* The superblock is at the start, or after a user block whose size is a power of two. */
+static int find_signature(struct file *file, bool *found, struct error *err)
+{
+    char bytes[sizeof HDF5_SIGNATURE - 1];
+    for (uint64_t at = 0; !*found && at + sizeof bytes <= file->opened.size;
+         at = MAX(2 * at, LEAST_USER_BLOCK)) {
+        if (file_read_any(file, bytes, sizeof bytes, at, err) != 0)
+            return -1;
+        *found = memcmp(bytes, HDF5_SIGNATURE, sizeof bytes) == 0;
+    }
+    return 0;
+}
+
+int names_check_store(const struct root *root, const char *path, bool overwrite, struct error *err)
+{
+    struct io_stat found;
+    /* The start of a store has its own words for each of these. */
+    if (root->io->stat_path(root->io, path, &found) != 0 || !S_ISREG(found.mode) ||
+        (!overwrite && recovery_finds_sidecar(root->io, path, MANIFEST_SUFFIX)))
+        return 0;
+    struct file file = {0};
+    int result = file_open(&file, root->io, path, 0);
+    if (result != 0)
+        return error_set(err, ERROR_REFUSED, "%s: cannot open it: %s", path, strerror(-result));
+    bool is_hdf5 = false;
+    result = find_signature(&file, &is_hdf5, err);
+    file_close(&file);
+    if (result != 0 || is_hdf5)
+        return result;
+    return error_set(err, ERROR_REFUSED,
+                     "%s is not an HDF5 file, so it is left as it is. Choose another name, or "
+                     "remove it on the daemon's machine",
+                     path);
 }
 
 enum store_state {

@@ -13,9 +13,15 @@ struct root {
     bool confines;
 };
 
-/* The resolved path of a name under the root, which the caller frees. */
+/* The resolved path of a name under the root, which the caller frees. If the root is a file, this
+ * does not read the disk. */
 int names_resolve(const struct root *root, const struct buffer *name, char **path,
                   struct error *err);
+/* The reverse: the part of such a path that is its name. It does not read the disk. */
+const char *names_of_path(const struct root *root, const char *path);
+/* Refuses to open as a store an existing file that is not HDF5, unless it has a manifest that will
+ * be asked about it. */
+int names_check_store(const struct root *root, const char *path, bool overwrite, struct error *err);
 /* Refuses to write to what is not for the journal to change: a store of chunks that is not at rest,
  * or, if the root confines, a file that is not HDF5. */
 int names_check_writable(const struct root *root, const char *path, enum journal_mode mode,

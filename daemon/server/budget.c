@@ -27,6 +27,11 @@ uint64_t budget_limit(const struct budget *budget, enum account account)
     return budget->limits[account];
 }
 
+uint64_t budget_left(const struct budget *budget, enum account account)
+{
+    return budget->limits[account] - MIN(budget->used[account], budget->limits[account]);
+}
+
 bool budget_is_full(const struct budget *budget, enum account account)
 {
     return budget->used[account] >= budget->limits[account];

@@ -24,6 +24,7 @@ enum account {
 /* `memory` is the option --memory. Release it with free(). */
 struct budget *budget_new(uint64_t memory);
 uint64_t budget_limit(const struct budget *budget, enum account account);
+uint64_t budget_left(const struct budget *budget, enum account account);
 bool budget_is_full(const struct budget *budget, enum account account);
 void budget_take(struct budget *budget, enum account account, uint64_t amount);
 /* Also notes room, if the account is one that connections wait for. */

@@ -9,8 +9,8 @@
 
 struct client {
     struct connection *connection;
-    struct served *served;
-    struct link member; /* in served_clients, until it ends */
+    struct served *served; /* NULL until it has joined */
+    struct link member;    /* in served_clients, until it ends */
     uint64_t id, epoch;
     struct producer *producer; /* NULL for an observer */
     struct quota *quota;
@@ -67,8 +67,7 @@ static void answer_commit(struct call *call)
 
 static void reply_after_stop(struct call *call, json_t *reply, const char *why)
 {
-    connection_reply_after_stop(call->client->connection, call->id, reply);
-    served_stop(call->client->served, why);
+    served_stop_and_reply(call->client->served, why, call->client->connection, call->id, reply);
 }
 
 static void answer_bye(struct call *call)
@@ -77,7 +76,8 @@ static void answer_bye(struct call *call)
     connection_end(connection);
     if (call->task.request.error.code != ERROR_NONE)
         connection_reject(connection, call->id, &call->task.request.error);
-    else if (connections_deserted(connection_siblings(connection)))
+    else if (connections_deserted(connection_siblings(connection)) ||
+             served_is_deserted(call->client->served))
         reply_after_stop(call, json_pack("{sb}", "stopping", true), "the last client has gone");
     else
         connection_reply(connection, call->id, json_pack("{sb}", "stopping", false));
@@ -89,7 +89,8 @@ static void follow_epoch(struct call *call)
     if (!get_count(call->task.request.reply, "epoch", &client->epoch))
         return;
     if (client->epoch > served_epoch(client->served))
-        log_line("%s by %s: clients from before must open the store again",
+        log_line("%s: %s by %s: clients from before must open the store again",
+                 served_path(client->served),
                  call->operation == OPERATION_OPEN ? "overwrite" : operation_name(call->operation),
                  connection_peer(client->connection));
     served_note_epoch(client->served, client->epoch);
@@ -362,24 +363,28 @@ static void end_older_connection(struct link *clients, uint64_t id)
     }
 }
 
-struct client *client_new(struct connection *connection, struct served *served, uint64_t id,
-                          const char *name, bool observer)
+struct client *client_new(struct connection *connection, uint64_t id)
 {
-    end_older_connection(served_clients(served), id);
     struct client *client = memory_zeroed(sizeof *client);
     *client = (struct client){
         .connection = connection,
-        .served = served,
         .id = id,
-        .producer = observer ? NULL : producers_join(served_producers(served), name),
         .quota = quota_new(connection),
-        .uploads = uploads_new(served_upload_pool(served), served_store(served)),
-        .claimant = claimant_new(served_claims(served), connection, &client->epoch),
-        .barrier = true, /* its requests need the epoch */
+        .barrier = true, /* its requests need the store, and its epoch */
     };
     list_init(&client->member);
-    list_append(served_clients(served), &client->member);
     return client;
+}
+
+void client_join(struct client *client, struct served *served, const char *name, bool observer)
+{
+    end_older_connection(served_clients(served), client->id);
+    served_hold(served);
+    client->served = served;
+    client->producer = observer ? NULL : producers_join(served_producers(served), name);
+    client->uploads = uploads_new(served_upload_pool(served), served_store(served));
+    client->claimant = claimant_new(served_claims(served), client->connection, &client->epoch);
+    list_append(served_clients(served), &client->member);
 }
 
 void client_start(struct client *client, uint64_t epoch)
@@ -392,6 +397,8 @@ void client_start(struct client *client, uint64_t epoch)
 static void end(void *self)
 {
     struct client *client = self;
+    if (client->served == NULL)
+        return;
     list_leave(&client->member);
     uploads_free(client->uploads);
     claimant_free(client->claimant);
@@ -407,20 +414,23 @@ static void free_client(void *self)
     struct client *client = self;
     assert(list_empty(&client->member));
     producer_leave(client->producer);
+    if (client->served != NULL)
+        served_release(client->served);
     free(client->quota);
     free(client);
 }
 
 static bool is_midway(void *self)
 {
-    return uploads_any(((struct client *)self)->uploads);
+    const struct client *client = self;
+    return client->served != NULL && uploads_any(client->uploads);
 }
 
 /* Submits a parked request if it can. */
 static enum pause advance(void *self)
 {
     struct client *client = self;
-    if (client->barrier)
+    if (client->barrier || served_stopping(client->served) != NULL)
         return PAUSE_REPLY;
     if (client->parked == NULL)
         return PAUSE_NONE;
@@ -446,7 +456,7 @@ static void count_back_pressure(void *self, double seconds)
 static void check_silence(void *self, double timeout)
 {
     struct client *client = self;
-    if (connection_silence(client->connection) > timeout &&
+    if (client->served != NULL && connection_silence(client->connection) > timeout &&
         claimant_release(client->claimant, (struct range){0, UINT64_MAX}))
         loop_log_limited("%s has been silent for %g s: its claims go to others",
                          connection_peer(client->connection), timeout);

@@ -12,10 +12,12 @@
 #include "daemon/server/recipient.h"
 #include "daemon/server/served.h"
 
-/* Makes the client of a connection that was just admitted, and ends any older connection with the
- * same `id`. It starts behind a barrier, which client_start lifts. */
-struct client *client_new(struct connection *connection, struct served *served, uint64_t id,
-                          const char *name, bool observer);
+/* Makes the client of a connection that was just admitted. It starts behind a barrier. */
+struct client *client_new(struct connection *connection, uint64_t id);
+/* Gives it its file, whose store is open, and ends any older connection to that with the same id.
+ */
+void client_join(struct client *client, struct served *served, const char *name, bool observer);
+/* Lifts the barrier. */
 void client_start(struct client *client, uint64_t epoch);
 /* Its intake ends and frees it through this. */
 struct recipient client_recipient(struct client *client);

@@ -40,7 +40,7 @@ struct connections {
     struct link touched;                 /* those with something to send, or a phase to finish */
     uint64_t room_notes;                 /* the budget's, when the paused ones last tried */
     double started, checked;
-    bool stopped; /* the farewells are said */
+    bool stopping; /* every connection is owed a farewell */
 };
 
 struct connection {
@@ -60,6 +60,7 @@ struct connection {
     double heard;        /* when its silence began */
     double owed_since;   /* when it last had nothing to send */
     size_t holds;
+    bool welcomed, has_had_farewell;
 
     struct transport *transport; /* NULL once it is closed */
     const struct transport_status *status;
@@ -103,6 +104,12 @@ void connection_admit(struct connection *connection, const char *name)
     connection->peer = peer;
 }
 
+void connection_welcome(struct connection *connection, uint64_t id, json_t *welcome)
+{
+    connection->welcomed = true;
+    connection_reply(connection, id, welcome);
+}
+
 void connection_hold(struct connection *connection)
 {
     assert(connection->phase <= PHASE_ENDING);
@@ -129,7 +136,7 @@ void connection_end(struct connection *connection)
 
 void connection_fail(struct connection *connection, uint64_t id, struct error *err)
 {
-    bool greeting = connection->phase == PHASE_GREETING;
+    bool greeting = !connection->welcomed;
     connection->all->counts.turned_away += greeting;
     loop_log_limited("%s %s: %s", greeting ? "turned away" : "disconnected", connection->peer,
                      err->message);
@@ -343,7 +350,7 @@ static bool done_lingering(struct connection *connection)
     static char dropped[64 * KIB];
     transport_read(connection->transport, dropped, sizeof dropped);
     return connection->status->ended ||
-           (connection->kind == LISTEN_UNIX && connection->all->stopped);
+           (connection->kind == LISTEN_UNIX && connection->all->stopping);
 }
 
 static void on_closed(uv_handle_t *handle)
@@ -366,6 +373,12 @@ static void close_now(struct connection *connection)
     connection->transport = NULL;
 }
 
+static bool awaits_farewell(const struct connection *connection)
+{
+    return connection->last_reply != NULL ||
+           (connection->all->stopping && !connection->has_had_farewell);
+}
+
 static void flush(struct connection *connection)
 {
     const struct transport_status *status = connection->status;
@@ -376,7 +389,7 @@ static void flush(struct connection *connection)
     if (connection->phase == PHASE_ENDING)
         connection->handler->drop_input(connection->owner);
     if (connection->phase == PHASE_ENDING && connection->holds == 0 &&
-        connection->last_reply == NULL) {
+        !awaits_farewell(connection)) {
         if (connection->farewell != NULL)
             connection_reply(connection, 0, json_incref(connection->farewell));
         enter(connection, PHASE_PARTING);
@@ -515,6 +528,7 @@ void connections_check_time(struct connections *all)
 
 void connections_end(struct connections *all)
 {
+    all->stopping = true;
     visit_all(&all->greeting, connection_end);
     visit_all(&all->open, connection_end);
 }
@@ -530,22 +544,32 @@ static json_t *farewell(const struct error *failure)
     return error_to_json(failure);
 }
 
+void connection_say_farewell(struct connection *connection, const struct error *failure)
+{
+    if (connection->has_had_farewell)
+        return;
+    connection->has_had_farewell = true;
+    if (connection->last_reply != NULL) {
+        connection_reply(connection, connection->last_id,
+                         failure->code != ERROR_NONE ? error_to_json(failure)
+                                                     : json_incref(connection->last_reply));
+        json_decref(connection->last_reply);
+        connection->last_reply = NULL;
+    } else if (connection->farewell == NULL && connection->kind != LISTEN_METRICS) {
+        connection->farewell = farewell(failure);
+    }
+    touch(connection);
+}
+
+/* The clients of a store that failed have been told. Of the others, it concerns only those that
+ * asked for the stop. */
 void connections_say_farewell(struct connections *all, const struct error *failure)
 {
     assert(all->counts.greeting + all->counts.open == 0);
-    all->stopped = true;
     for (struct link *link = all->leaving.next; link != &all->leaving; link = link->next) {
         struct connection *connection = MEMBER_OF(link, struct connection, member);
-        if (connection->last_reply != NULL) {
-            connection_reply(connection, connection->last_id,
-                             failure->code != ERROR_NONE ? error_to_json(failure)
-                                                         : json_incref(connection->last_reply));
-            json_decref(connection->last_reply);
-            connection->last_reply = NULL;
-        } else if (connection->farewell == NULL && connection->kind != LISTEN_METRICS) {
-            connection->farewell = farewell(failure);
-        }
-        touch(connection);
+        connection_say_farewell(connection,
+                                connection->last_reply != NULL ? failure : &(struct error){0});
     }
 }
 
@@ -587,7 +611,7 @@ bool connections_deserted(const struct connections *all)
 
 struct connection *connection_new(struct connections *all, enum listener_kind kind, int fd)
 {
-    assert(loop_is_this_thread() && !all->stopped);
+    assert(loop_is_this_thread() && !all->stopping);
     struct connection *connection = memory_zeroed(sizeof *connection);
     *connection = (struct connection){.all = all, .kind = kind, .poll.data = connection};
     connection->peer = kind == LISTEN_UNIX ? transport_prepare_unix(fd)

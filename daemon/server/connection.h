@@ -68,7 +68,8 @@ void connections_check_time(struct connections *all);
 /* Closes the connection that has been greeting longest, if there are too many such, or if
  * descriptors are `scarce` and it has had its chance. */
 void connections_evict(struct connections *all, bool scarce);
-/* The two steps of a stop. The store closes between them, with `failure` as its result. */
+/* The two steps of a stop. The files close between them, with `failure` as the result, and
+ * meanwhile only those connections part that have had a farewell of their own. */
 void connections_end(struct connections *all);
 void connections_say_farewell(struct connections *all, const struct error *failure);
 
@@ -85,6 +86,8 @@ const char *connection_peer(const struct connection *connection); /* for message
 void connection_refuse(struct connection *connection, struct error *err, bool at_once);
 /* Opens it under the name that its greeting gave. */
 void connection_admit(struct connection *connection, const char *name);
+/* Sends the reply that ends its greeting, and takes that over. */
+void connection_welcome(struct connection *connection, uint64_t id, json_t *welcome);
 /* Fails with the error of connection_refuse, if there was one. */
 int connection_check_refusal(const struct connection *connection, struct error *err);
 
@@ -100,7 +103,7 @@ void connection_renew_silence(struct connection *connection);
 void connection_send(struct connection *connection, struct buffer bytes);
 void connection_reply(struct connection *connection, uint64_t id, json_t *reply);
 void connection_reject(struct connection *connection, uint64_t id, struct error *err);
-/* The reply is kept until connections_say_farewell, and a failure then takes its place. */
+/* The reply is kept until its farewell, and a failure then takes its place. */
 void connection_reply_after_stop(struct connection *connection, uint64_t id, json_t *reply);
 size_t connection_unsent(const struct connection *connection);
 
@@ -108,7 +111,10 @@ size_t connection_unsent(const struct connection *connection);
 void connection_hold(struct connection *connection);
 void connection_release(struct connection *connection);
 void connection_end(struct connection *connection);
-/* The same, with an error to log and send. Takes over `err`. Id 0 blames no request. */
+/* Tells a connection that has ended how the stop of its file went. */
+void connection_say_farewell(struct connection *connection, const struct error *failure);
+/* The same as connection_end, with an error to log and send. Takes over `err`. Id 0 blames no
+ * request. */
 void connection_fail(struct connection *connection, uint64_t id, struct error *err);
 
 #endif

@@ -2,10 +2,10 @@
 
 #include "base/text.h"
 #include "daemon/api/file_session.h"
+#include "daemon/server/census.h"
 #include "proto/operations.h"
 
 #include <math.h>
-#include <unistd.h>
 
 /* The bytes of requests and replies that one client may have in the daemon. */
 #define CLIENT_SHARE (16 * MIB)
@@ -31,7 +31,13 @@ struct file_client {
     struct file_call *arriving;
     size_t arrived; /* of its payload */
     double arriving_since;
-    bool ended, released;
+    bool started, ended, released;
+    char *subject; /* the path that its greeting has asked about, or NULL */
+
+    struct visit visit;
+    bool awaits_file; /* the batch is a file_open, whose visit has no answer yet */
+    struct census census;
+    uint64_t list_id; /* of the file_list that waits for that, or 0 */
 
     /* The session as the last batch left it. */
     struct file_status status;
@@ -39,7 +45,7 @@ struct file_client {
 
     /* While `busy`, these belong to the thread that serves the batch. */
     bool busy;
-    uv_work_t work;
+    struct errand errand;
     struct file_session *session;
     struct link batch;
     bool batch_publishes, batch_closes;
@@ -81,9 +87,9 @@ static void free_calls(struct file_client *client, struct link *calls)
 /* Batches */
 
 /* The only function here that does not run on the loop's thread. */
-static void serve_batch(uv_work_t *work)
+static void serve_batch(struct errand *errand)
 {
-    struct file_client *client = work->data;
+    struct file_client *client = MEMBER_OF(errand, struct file_client, errand);
     for (struct link *link = client->batch.next; link != &client->batch; link = link->next)
         file_session_serve(client->session, &MEMBER_OF(link, struct file_call, link)->request);
     if (client->batch_closes)
@@ -111,12 +117,13 @@ static void answer(struct file_client *client, struct file_call *call)
     }
 }
 
-static void end_batch(uv_work_t *work, int status)
+static void end_batch(struct errand *errand)
 {
-    assert(loop_is_this_thread() && status == 0);
-    struct file_client *client = work->data;
+    struct file_client *client = MEMBER_OF(errand, struct file_client, errand);
     client->busy = false;
     client->status = file_session_status(client->session);
+    if (!client->status.open)
+        visit_end(&client->visit);
     json_decref(client->description);
     client->description = file_session_describe(client->session);
     for (struct link *link = client->batch.next; link != &client->batch; link = link->next)
@@ -127,20 +134,88 @@ static void end_batch(uv_work_t *work, int status)
     connection_renew_silence(client->connection);
 }
 
+static void begin_batch(struct file_client *client, enum errand_kind kind, bool publishes)
+{
+    client->batch_closes = client->ended;
+    client->batch_publishes = publishes;
+    client->busy = true;
+    client->errand = (struct errand){.kind = kind, .run = serve_batch, .done = end_batch};
+    errands_start(folder_commons(client->folder)->errands, &client->errand);
+}
+
+static struct file_call *first_call(const struct link *calls)
+{
+    return MEMBER_OF(calls->next, struct file_call, link);
+}
+
+static bool next_is_open(const struct file_client *client)
+{
+    return !list_empty(&client->queue) &&
+           operation_of(first_call(&client->queue)->request.message) == OPERATION_FILE_OPEN;
+}
+
+static void on_visit(struct visit *visit, struct served *served, struct error *err)
+{
+    struct file_client *client = MEMBER_OF(visit, struct file_client, visit);
+    struct file_call *call = first_call(&client->batch);
+    client->awaits_file = false;
+    if (served != NULL) {
+        call->request.path = served_path(served);
+        begin_batch(client, ERRAND_OPEN, false);
+    } else {
+        connection_reject(client->connection, call->id, err);
+        free_calls(client, &client->batch);
+    }
+}
+
+static json_t *describe(const struct visit *visit)
+{
+    const struct file_client *client = MEMBER_OF(visit, struct file_client, visit);
+    if (client->description == NULL)
+        return NULL;
+    json_t *file = json_pack("{so sI sf}", "writer", text_json(connection_peer(client->connection)),
+                             "commits", (json_int_t)client->status.commits, "idle_seconds",
+                             clock_now() - client->status.commit_time);
+    json_object_update(file, client->description);
+    return file;
+}
+
+static void borrow_file(struct file_client *client)
+{
+    list_append(&client->batch, client->queue.next);
+    client->awaits_file = true;
+    client->visit = (struct visit){.kind = VISIT_BORROW,
+                                   .connection = client->connection,
+                                   .answer = on_visit,
+                                   .describe = describe};
+    list_init(&client->visit.link);
+    const json_t *path = json_object_get(first_call(&client->batch)->request.message, "path");
+    struct buffer name = {0};
+    struct error err = {0};
+    if (text_parse_base64(path, &name)) {
+        folder_visit(client->folder, &name, &client->visit);
+    } else {
+        error_format(&err, ERROR_USAGE, "file_open needs 'path', in base64");
+        on_visit(&client->visit, NULL, &err);
+    }
+    vec_free(&name);
+}
+
 static void advance(struct file_client *client)
 {
-    if (client->busy || client->released)
+    while (!client->busy && !client->awaits_file && !client->status.open && next_is_open(client))
+        borrow_file(client);
+    if (client->busy || client->awaits_file || client->released)
         return;
     bool publish_is_due = client->status.publish_time < clock_now() + PUBLISH_LEAD_SECONDS;
     if (client->ended && !client->status.open) {
         client->released = true;
         connection_release(client->connection);
     } else if (client->ended || publish_is_due || !list_empty(&client->queue)) {
-        list_append_all(&client->batch, &client->queue);
-        client->batch_closes = client->ended;
-        client->batch_publishes = publish_is_due;
-        client->busy = true;
-        uv_queue_work(folder_loop(client->folder), &client->work, serve_batch, end_batch);
+        /* An open may follow a close, and then has to borrow its file first. */
+        while (!list_empty(&client->queue) && (list_empty(&client->batch) || !next_is_open(client)))
+            list_append(&client->batch, client->queue.next);
+        begin_batch(client, ERRAND_BATCH, publish_is_due);
     }
 }
 
@@ -154,58 +229,61 @@ void file_clients_advance(struct folder *folder)
 
 /* The recipient's calls */
 
-static enum pause never_pause(void *self)
+static enum pause await_reply(void *self)
 {
-    (void)self;
-    return PAUSE_NONE;
+    const struct file_client *client = self;
+    return client->started && client->list_id == 0 ? PAUSE_NONE : PAUSE_REPLY;
 }
 
+/* It has no more than it leaves to the others, since its disk may hang. */
 static bool has_room(void *self, const struct frame *frame)
 {
     (void)frame;
     const struct file_client *client = self;
     const struct budget *budget = connection_budget(client->connection);
     return client->cost + connection_unsent(client->connection) < CLIENT_SHARE &&
-           !budget_is_full(budget, ACCOUNT_BODIES) && !budget_is_full(budget, ACCOUNT_REPLIES);
+           client->cost < budget_left(budget, ACCOUNT_BODIES) &&
+           !budget_is_full(budget, ACCOUNT_REPLIES);
 }
 
-static json_t *list_files(struct folder *folder)
+static void on_census(struct census *census)
 {
-    json_t *files = json_array();
-    const struct link *clients = folder_clients(folder);
-    for (struct link *link = clients->next; link != clients; link = link->next) {
-        const struct file_client *client = MEMBER_OF(link, struct file_client, member);
-        if (client->description == NULL)
-            continue;
-        json_t *file =
-            json_pack("{so sI sf}", "writer", text_json(connection_peer(client->connection)),
-                      "commits", (json_int_t)client->status.commits, "idle_seconds",
-                      clock_now() - client->status.commit_time);
-        json_object_update(file, client->description);
-        json_array_append_new(files, file);
+    struct file_client *client = MEMBER_OF(census, struct file_client, census);
+    connection_reply(client->connection, client->list_id, census_list(census, client->subject));
+    connection_release(client->connection);
+    client->list_id = 0;
+}
+
+static void stop(struct file_client *client, uint64_t id)
+{
+    if (client->subject != NULL && folder_only_file(client->folder) == NULL) {
+        struct error err = {0};
+        error_format(&err, ERROR_BUSY,
+                     "%s is open in an h5py program. Close it there. To stop the daemon, with all "
+                     "its files, give its address alone",
+                     client->subject);
+        connection_reject(client->connection, id, &err);
+        return;
     }
-    return json_pack("{so si so}", "root", text_json(folder_root(folder)->path), "pid", getpid(),
-                     "files", files);
+    connection_reply_after_stop(client->connection, id, json_object());
+    folder_stop(client->folder, "a client asked for it");
+    connection_end(client->connection);
 }
 
 /* False if the request is one for the session. */
 static bool answer_here(struct file_client *client, uint64_t id, enum operation operation)
 {
-    struct served *served = folder_served(client->folder);
     struct error err = {0};
     if (operation == OPERATION_FILE_LIST) {
-        connection_reply(client->connection, id, list_files(client->folder));
+        client->list_id = id;
+        connection_hold(client->connection);
+        census_begin(&client->census, client->folder, on_census);
     } else if (operation == OPERATION_PING) {
         connection_reply(client->connection, id, json_object());
     } else if (operation == OPERATION_STOP) {
-        connection_reply_after_stop(client->connection, id, json_object());
-        folder_stop(client->folder, "a client asked for it");
-        connection_end(client->connection);
+        stop(client, id);
     } else if (!operation_has(operation, TRAIT_FILE)) {
         error_format(&err, ERROR_UNSUPPORTED, "that is no request for a file that h5py writes");
-        connection_reject(client->connection, id, &err);
-    } else if (operation == OPERATION_FILE_OPEN && served != NULL &&
-               served_lend(served, &err) != 0) {
         connection_reject(client->connection, id, &err);
     } else {
         return false;
@@ -286,7 +364,7 @@ static void check_time(void *self, double timeout)
         error_format(&err, ERROR_LIMIT, "a write took over %g s to arrive (--peer-timeout)",
                      timeout);
         connection_fail(client->connection, 0, &err);
-    } else if (folder_is_private(client->folder) && is_idle(client) &&
+    } else if (folder_commons(client->folder)->options->private && is_idle(client) &&
                connection_silence(client->connection) > IDLE_SECONDS) {
         connection_end(client->connection);
     }
@@ -298,6 +376,11 @@ static void end(void *self)
     struct file_client *client = self;
     client->ended = true;
     free_calls(client, &client->queue);
+    if (client->awaits_file) {
+        client->awaits_file = false;
+        visit_end(&client->visit);
+        free_calls(client, &client->batch);
+    }
 }
 
 static void free_client(void *self)
@@ -310,13 +393,14 @@ static void free_client(void *self)
     if (list_empty(folder_clients(client->folder)))
         payloads_free(folder_spares(client->folder));
     file_session_free(client->session);
+    free(client->subject);
     free(client);
 }
 
 struct recipient file_client_new(struct folder *folder, struct connection *connection)
 {
     static const struct recipient_calls calls = {
-        .advance = never_pause,
+        .advance = await_reply,
         .has_room = has_room,
         .take_message = take_message,
         .take_frame = take_frame,
@@ -332,14 +416,20 @@ struct recipient file_client_new(struct folder *folder, struct connection *conne
         .folder = folder,
         .connection = connection,
         .status.publish_time = INFINITY,
-        .work.data = client,
-        .session = file_session_new(folder_root(folder), folder_page_budget(folder))};
+        .session = file_session_new(&folder_commons(folder)->root, folder_page_budget(folder))};
     list_init(&client->member);
     list_init(&client->queue);
     list_init(&client->batch);
+    list_init(&client->visit.link);
     list_append(folder_clients(folder), &client->member);
     connection_hold(connection);
     return (struct recipient){&calls, client};
+}
+
+void file_client_start(struct file_client *client, const char *path)
+{
+    client->started = true;
+    client->subject = path != NULL ? memory_string(path) : NULL;
 }
 
 bool file_clients_are_idle(struct folder *folder)

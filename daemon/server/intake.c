@@ -12,7 +12,6 @@
 
 struct intake {
     struct connection *connection;
-    const struct served *served; /* NULL with --root */
     const struct server_options *options;
     struct budget *budget;
     struct greeting *greeting;
@@ -46,9 +45,7 @@ static bool may_go_on(struct intake *intake)
 {
     if (!connection_is_reading(intake->connection))
         return false;
-    if (intake->served != NULL && served_stopping(intake->served) != NULL)
-        connection_pause(intake->connection, PAUSE_REPLY);
-    else if (is_greeted(intake))
+    if (is_greeted(intake))
         connection_pause(intake->connection, intake->client.calls->advance(intake->client.self));
     return connection_is_reading(intake->connection);
 }
@@ -310,6 +307,7 @@ static void on_end(void *owner)
     struct intake *intake = owner;
     if (is_greeted(intake))
         intake->client.calls->end(intake->client.self);
+    greeting_end(intake->greeting);
 }
 
 static void drop_input(void *owner)
@@ -328,8 +326,8 @@ static void on_close(void *owner)
     free(intake);
 }
 
-void intake_start(struct connection *connection, struct folder *folder,
-                  const struct server_options *options, const char *token)
+void intake_start(struct connection *connection, struct folder *folder, const char *token,
+                  const char *file)
 {
     static const struct connection_handler handler = {
         .read = on_read,
@@ -342,10 +340,9 @@ void intake_start(struct connection *connection, struct folder *folder,
     };
     struct intake intake = {
         .connection = connection,
-        .served = folder_served(folder),
-        .options = options,
+        .options = folder_commons(folder)->options,
         .budget = connection_budget(connection),
-        .greeting = greeting_new(connection, folder, token, options->private),
+        .greeting = greeting_new(connection, folder, token, file),
     };
     connection_set_owner(connection, &handler, memory_copy(&intake, sizeof intake));
 }

@@ -9,8 +9,8 @@
 
 #include "daemon/server/greeting.h"
 
-/* The intake lasts as long as the connection. `token` is what the peer must know, or NULL. */
-void intake_start(struct connection *connection, struct folder *folder,
-                  const struct server_options *options, const char *token);
+/* The intake lasts as long as the connection. greeting_new explains `token` and `file`. */
+void intake_start(struct connection *connection, struct folder *folder, const char *token,
+                  const char *file);
 
 #endif

@@ -16,6 +16,16 @@ static const struct metric status_metrics[] = {
 static const struct metric server_metrics[] = {
     {"connections", "connections", "gauge", "Clients that are connected."},
     {"turned_away", "turned_away_total", "counter", "Connections refused before the welcome."},
+    {"open_files", "open_files", "gauge", "Files under the root that are open, either way."},
+    {"failures", "file_failures_total", "counter", "Stores that were closed with an error."},
+    {"stalled", "stalled", "gauge",
+     "1 if the store did not answer in time, as when its disk hangs."},
+};
+
+static const struct metric writer_metrics[] = {
+    {"commits", "h5py_commits_total", "counter", "Commits since the h5py program opened the file."},
+    {"length", "h5py_length_bytes", "gauge", "The length of the file."},
+    {"idle_seconds", "h5py_idle_seconds", "gauge", "Time since its last commit, or its open."},
 };
 
 static const struct metric store_metrics[] = {
@@ -48,52 +58,6 @@ static const struct metric producer_metrics[] = {
     {"connections", "producer_connections", "gauge", "Open connections."},
 };
 
-static void add_heading(struct buffer *out, const struct metric *metric)
-{
-    buffer_printf(out, "# HELP h5writerd_%s %s\n# TYPE h5writerd_%s %s\n", metric->name,
-                  metric->help, metric->name, metric->type);
-}
-
-static void add_value(struct buffer *out, const json_t *value)
-{
-    buffer_printf(out, " %.16g\n", json_number_value(value));
-}
-
-static void add_histogram(struct buffer *out, const char *name, const json_t *histogram)
-{
-    const json_t *buckets = json_object_get(histogram, "buckets");
-    for (size_t i = 0; i < json_array_size(buckets); i++) {
-        const json_t *bucket = json_array_get(buckets, i);
-        if (!json_is_number(json_array_get(bucket, 0)))
-            continue;
-        buffer_printf(out, "h5writerd_%s_bucket{le=\"%g\"}", name,
-                      json_number_value(json_array_get(bucket, 0)));
-        add_value(out, json_array_get(bucket, 1));
-    }
-    buffer_printf(out, "h5writerd_%s_bucket{le=\"+Inf\"}", name);
-    add_value(out, json_object_get(histogram, "count"));
-    buffer_printf(out, "h5writerd_%s_sum", name);
-    add_value(out, json_object_get(histogram, "sum"));
-    buffer_printf(out, "h5writerd_%s_count", name);
-    add_value(out, json_object_get(histogram, "count"));
-}
-
-static void add_plain(struct buffer *out, const json_t *values, const struct metric *metrics,
-                      size_t count)
-{
-    for (const struct metric *metric = metrics; metric < metrics + count; metric++) {
-        const json_t *value = json_object_get(values, metric->key);
-        if (json_is_object(value)) {
-            add_heading(out, metric);
-            add_histogram(out, metric->name, value);
-        } else if (json_is_number(value)) {
-            add_heading(out, metric);
-            buffer_printf(out, "h5writerd_%s", metric->name);
-            add_value(out, value);
-        }
-    }
-}
-
 /* The format can escape a newline but no other control character, so a label holds those as the
  * text \xNN. A name's own \x becomes \x5cx, so that no two names share a label. */
 static char *label_of(const char *name)
@@ -125,36 +89,128 @@ static void add_label_value(struct buffer *out, const char *name)
     free(label);
 }
 
-static void add_labelled(struct buffer *out, const char *label, json_t *by_name,
-                         const struct metric *metrics, size_t count)
+/* The text so far, and the metric and the source that are being added to it. */
+struct page {
+    struct buffer out;
+    const struct metric *metric;
+    bool has_heading;
+    const char *file;
+};
+
+static void add_label(struct buffer *out, bool first, const char *label, const char *value)
 {
-    for (const struct metric *metric = metrics; metric < metrics + count; metric++) {
-        if (json_object_size(by_name) > 0)
-            add_heading(out, metric);
-        const char *name = NULL;
-        const json_t *values = NULL;
-        json_object_foreach (by_name, name, values) {
-            buffer_printf(out, "h5writerd_%s{%s=\"", metric->name, label);
-            add_label_value(out, name);
-            buffer_printf(out, "\"}");
-            add_value(out, json_object_get(values, metric->key));
-        }
-    }
+    buffer_printf(out, "%s%s=\"", first ? "{" : ",", label);
+    add_label_value(out, value);
+    buffer_printf(out, "\"");
 }
 
-struct buffer metrics_format(const json_t *status, json_t *stats, uint64_t connections,
-                             uint64_t turned_away)
+/* `label` is NULL for a sample that has none beside that of its file. */
+static void add_sample(struct page *page, const char *suffix, const char *label, const char *name,
+                       const json_t *value)
 {
-    json_t *own = json_pack("{sI sI}", "connections", (json_int_t)connections, "turned_away",
-                            (json_int_t)turned_away);
-    struct buffer out = {0};
-    add_plain(&out, status, status_metrics, COUNT_OF(status_metrics));
-    add_plain(&out, own, server_metrics, COUNT_OF(server_metrics));
-    add_plain(&out, json_object_get(stats, "store"), store_metrics, COUNT_OF(store_metrics));
-    add_labelled(&out, "dataset", json_object_get(stats, "datasets"), dataset_metrics,
-                 COUNT_OF(dataset_metrics));
-    add_labelled(&out, "producer", json_object_get(stats, "producers"), producer_metrics,
-                 COUNT_OF(producer_metrics));
-    json_decref(own);
-    return out;
+    const struct metric *metric = page->metric;
+    if (!page->has_heading)
+        buffer_printf(&page->out, "# HELP h5writerd_%s %s\n# TYPE h5writerd_%s %s\n", metric->name,
+                      metric->help, metric->name, metric->type);
+    page->has_heading = true;
+    buffer_printf(&page->out, "h5writerd_%s%s", metric->name, suffix);
+    if (page->file != NULL)
+        add_label(&page->out, true, "file", page->file);
+    if (label != NULL)
+        add_label(&page->out, page->file == NULL, label, name);
+    buffer_printf(&page->out, "%s %.16g\n", page->file != NULL || label != NULL ? "}" : "",
+                  json_number_value(value));
+}
+
+static void add_histogram(struct page *page, const json_t *histogram)
+{
+    const json_t *buckets = json_object_get(histogram, "buckets");
+    for (size_t i = 0; i < json_array_size(buckets); i++) {
+        const json_t *bucket = json_array_get(buckets, i);
+        if (!json_is_number(json_array_get(bucket, 0)))
+            continue;
+        char *bound = text_format("%g", json_number_value(json_array_get(bucket, 0)));
+        add_sample(page, "_bucket", "le", bound, json_array_get(bucket, 1));
+        free(bound);
+    }
+    add_sample(page, "_bucket", "le", "+Inf", json_object_get(histogram, "count"));
+    add_sample(page, "_sum", NULL, NULL, json_object_get(histogram, "sum"));
+    add_sample(page, "_count", NULL, NULL, json_object_get(histogram, "count"));
+}
+
+static void add_plain(struct page *page, const json_t *values)
+{
+    const json_t *value = json_object_get(values, page->metric->key);
+    if (json_is_object(value))
+        add_histogram(page, value);
+    else if (json_is_number(value))
+        add_sample(page, "", NULL, NULL, value);
+}
+
+static void add_labelled(struct page *page, const char *label, json_t *by_name)
+{
+    const char *name = NULL;
+    const json_t *values = NULL;
+    json_object_foreach (by_name, name, values)
+        add_sample(page, "", label, name, json_object_get(values, page->metric->key));
+}
+
+static void add_status(struct page *page, const struct metrics_source *source)
+{
+    add_plain(page, source->status);
+}
+
+static void add_server(struct page *page, const struct metrics_source *source)
+{
+    add_plain(page, source->server);
+}
+
+static void add_writer(struct page *page, const struct metrics_source *source)
+{
+    add_plain(page, source->writer);
+}
+
+static void add_store(struct page *page, const struct metrics_source *source)
+{
+    add_plain(page, json_object_get(source->stats, "store"));
+}
+
+static void add_datasets(struct page *page, const struct metrics_source *source)
+{
+    add_labelled(page, "dataset", json_object_get(source->stats, "datasets"));
+}
+
+static void add_producers(struct page *page, const struct metrics_source *source)
+{
+    add_labelled(page, "producer", json_object_get(source->stats, "producers"));
+}
+
+static const struct family {
+    const struct metric *metrics;
+    size_t count;
+    void (*add)(struct page *page, const struct metrics_source *source);
+} families[] = {
+    {status_metrics, COUNT_OF(status_metrics), add_status},
+    {server_metrics, COUNT_OF(server_metrics), add_server},
+    {store_metrics, COUNT_OF(store_metrics), add_store},
+    {dataset_metrics, COUNT_OF(dataset_metrics), add_datasets},
+    {producer_metrics, COUNT_OF(producer_metrics), add_producers},
+    {writer_metrics, COUNT_OF(writer_metrics), add_writer},
+};
+
+/* The format wants all the samples of a metric together. */
+struct buffer metrics_format(const struct metrics_source *sources, size_t count)
+{
+    struct page page = {0};
+    for (const struct family *family = families; family < families + COUNT_OF(families); family++)
+        for (size_t i = 0; i < family->count; i++) {
+            page.metric = &family->metrics[i];
+            page.has_heading = false;
+            for (const struct metrics_source *source = sources; source < sources + count;
+                 source++) {
+                page.file = source->file;
+                family->add(&page, source);
+            }
+        }
+    return page.out;
 }

@@ -3,9 +3,9 @@
 #ifndef SERVER_SCRAPE_H
 #define SERVER_SCRAPE_H
 
-#include "daemon/server/served.h"
+#include "daemon/server/folder.h"
 
 /* The scrape lasts as long as the connection. */
-void scrape_start(struct connection *connection, struct served *served);
+void scrape_start(struct connection *connection, struct folder *folder);
 
 #endif

@@ -1,19 +1,22 @@
 /* A served file: its store, and all else that belongs to the file and not to the process.
  *
- * It is served from served_start until somebody calls served_stop, and is then closed within the
- * same turn of the loop. Every task is answered exactly once, by served_collect or at the latest by
- * served_close, and never from inside the call that submits it.
+ * The two ways of writing take turns at it. Its store is opened for the first visit that wants
+ * chunks, and is closed to *lend* the file to h5py programs. Each side is refused while the other
+ * has a visit. Opening and closing are errands, and visits wait for them in order.
  *
- * While the store has no clients, the file can be *lent* to h5py programs. The store is then closed
- * until a client of chunks comes again. Closing and opening it wait for the disk, but at those
- * moments the daemon has nobody else to serve. */
+ * A *stop* ends the clients of the store, closes it, and then tells them how that went. A storage
+ * failure is such a stop (I6). The file of --store stops once, and the daemon with it. Under a
+ * --root, a store also stops when its last client has gone, and the next visit opens it again.
+ *
+ * Every task is answered exactly once, by served_collect or at the latest when the store has
+ * closed, and never from inside the call that submits it. */
 #ifndef SERVER_SERVED_H
 #define SERVER_SERVED_H
 
 #include "daemon/api/api.h"
 #include "daemon/server/claims.h"
 #include "daemon/server/producers.h"
-#include "daemon/server/uploads.h"
+#include "daemon/server/visit.h"
 #include "proto/operations.h"
 #include "proto/runtime.h"
 
@@ -24,38 +27,57 @@ struct task {
     void *context;
 };
 
-/* Opens the store again, after the file was lent. */
-struct store_opener {
-    int (*open)(void *context, struct store **store, struct error *err);
-    void *context;
+enum store_phase {
+    STORE_CLOSED,
+    STORE_OPENING,
+    STORE_OPEN,
+    STORE_CLOSING,
 };
 
-/* Takes over the store, which is NULL for a file that starts out lent. */
-struct served *served_new(struct store *store, struct store_opener opener,
-                          const struct runtime_entry *entry);
-/* Also tells other programs, in the runtime folder and beside the file, where it is served. */
-void served_start(struct served *served, uv_loop_t *loop, struct budget *budget,
-                  const char *addresses);
-/* Asks for the close. The first reason is kept, and served_stopping gives it, or NULL. */
-void served_stop(struct served *served, const char *why);
-const char *served_stopping(const struct served *served);
-/* End every client first. `failure` gets the store's error, if it has one. */
-void served_close(struct served *served, struct error *failure);
-/* Takes NULL too. */
+/* The store's last answers to served_refresh. */
+struct store_report {
+    json_t *status, *stats; /* NULL before the first */
+    double asked_at;
+};
+
+/* A file under a --root. */
+struct served *served_new(const struct commons *commons, const char *path);
+/* The file of --store, which it announces. It takes over the store, which is NULL for a file that
+ * starts out lent. `entry` must outlive it. */
+struct served *served_new_only(const struct commons *commons, const struct runtime_entry *entry,
+                               struct store *store);
+/* Whether it is closed, and has neither a visit nor anything left to do. */
+bool served_is_at_rest(const struct served *served);
+/* A file at rest may be freed unless it is held. */
+void served_hold(struct served *served);
+void served_release(struct served *served);
+bool served_is_held(const struct served *served);
 void served_free(struct served *served);
 
-/* Each of these does nothing if the file is in that state already. The first fails with ERROR_BUSY
- * while the store has a client. For the second, no h5py program may have the file open. */
-int served_lend(struct served *served, struct error *err);
-int served_take_back(struct served *served, struct error *err);
+void served_visit(struct served *served, struct visit *visit);
+/* Whether it is under a --root, and no client has or wants its store. */
+bool served_is_deserted(const struct served *served);
+/* Asks for a stop. The first reason is kept, and served_stopping gives it, or NULL. */
+void served_stop(struct served *served, const char *why);
+const char *served_stopping(const struct served *served);
+/* Asks for a stop, after which the connection's request `id` gets this reply, or the failure. */
+void served_stop_and_reply(struct served *served, const char *why, struct connection *connection,
+                           uint64_t id, json_t *reply);
+/* Why its last stop failed. The code is ERROR_NONE if it did not. */
+const struct error *served_failure(const struct served *served);
 
-struct store *served_store(const struct served *served); /* NULL while it is lent, or closed */
+enum store_phase served_phase(const struct served *served);
+struct store *served_store(const struct served *served); /* NULL unless it is open */
 const char *served_path(const struct served *served);
+const char *served_name(const struct served *served); /* under the root */
 struct claims *served_claims(const struct served *served);
 struct producers *served_producers(const struct served *served);
 struct upload_pool *served_upload_pool(const struct served *served);
 /* The list in which client.c keeps the file's open clients. */
 struct link *served_clients(struct served *served);
+size_t served_count_clients(const struct served *served);
+/* A new list of what its borrowers tell of themselves. */
+json_t *served_describe_borrowers(const struct served *served);
 
 /* The highest epoch that the store has reported. A higher one voids every claim. */
 uint64_t served_epoch(const struct served *served);
@@ -69,9 +91,16 @@ void served_ask(struct served *served, enum operation operation, void (*done)(st
 /* For a task that was never submitted. */
 void task_free(struct task *task);
 
+/* Asks the open store for a new report, unless it owes one. */
+void served_refresh(struct served *served);
+const struct store_report *served_report(const struct served *served);
+
 /* The loop calls these two on each turn. The first finishes the tasks that the store has answered,
- * and stops if the store has failed (I6). It is false if the store had no news. */
+ * and is false if the store had no news. The second answers visits, opens, closes, and looks up
+ * claims. */
 bool served_collect(struct served *served);
-void served_advance_claims(struct served *served);
+void served_advance(struct served *served);
+/* The loop calls this one several times a second. */
+void served_tick(struct served *served);
 
 #endif

@@ -2,6 +2,8 @@
 
 #include "base/log.h"
 #include "daemon/server/admission.h"
+#include "daemon/server/census.h"
+#include "daemon/server/custody.h"
 #include "daemon/server/intake.h"
 #include "daemon/server/scrape.h"
 #include "daemon/server/service.h"
@@ -27,8 +29,10 @@ struct server {
     struct listeners *listeners;
     struct connections *connections;
     struct supervision *supervision;
-    struct served *served; /* NULL with --root */
+    struct commons commons;
     struct folder *folder;
+    uint64_t failures;
+    const char *stopping; /* why, once the stop has begun */
     bool stopped;
     struct error failure;
 
@@ -36,6 +40,7 @@ struct server {
     uv_prepare_t before_sleep;
     uv_idle_t stay_awake;
     uv_timer_t tick;
+    uv_async_t wake;
     uv_signal_t signals[COUNT_OF(stop_signals)];
 };
 
@@ -46,10 +51,17 @@ static void on_accepted(void *context, enum listener_kind kind, int fd)
     assert(kind == LISTEN_UNIX || kind == LISTEN_METRICS || server->token != NULL);
     struct connection *connection = connection_new(server->connections, kind, fd);
     if (kind == LISTEN_METRICS)
-        scrape_start(connection, server->served);
+        scrape_start(connection, server->folder);
     else
-        intake_start(connection, server->folder, server->options,
-                     kind == LISTEN_UNIX ? NULL : server->token);
+        intake_start(connection, server->folder, kind == LISTEN_UNIX ? NULL : server->token, NULL);
+    admission_screen(server->connections, connection, fd);
+}
+
+static void on_accepted_for_store(void *context, const char *name, int fd)
+{
+    struct server *server = context;
+    struct connection *connection = connection_new(server->connections, LISTEN_UNIX, fd);
+    intake_start(connection, server->folder, NULL, name);
     admission_screen(server->connections, connection, fd);
 }
 
@@ -63,36 +75,37 @@ static const char *reason_to_stop(const struct server *server)
     return folder_stopping(server->folder);
 }
 
-static void shut_down(struct server *server, const char *why)
+static void begin_stop(struct server *server, const char *why)
 {
-    server->stopped = true;
+    server->stopping = why;
     service_notify("STOPPING=1");
     service_expect_delay(true);
     listeners_close(server->listeners);
+    folder_close(server->folder);
     connections_end(server->connections);
-    if (server->served != NULL)
-        served_close(server->served, &server->failure);
+}
+
+static void end_stop(struct server *server)
+{
+    server->stopped = true;
     connections_say_farewell(server->connections, &server->failure);
     if (server->failure.code == ERROR_NONE)
-        log_line("stopped cleanly: %s", why);
+        log_line("stopped cleanly: %s", server->stopping);
 }
 
 static void serve(struct server *server)
 {
-    struct served *served = server->served;
-    if (served != NULL && served_collect(served))
+    if (folder_collect(server->folder))
         connections_flush(server->connections); /* clients go on while we read */
     connections_take_turns(server->connections);
     connections_flush(server->connections);
-    if (served != NULL)
-        served_advance_claims(served);
     if (connections_deserted(server->connections))
         folder_stop(server->folder, connections_count(server->connections).admitted > 0
                                         ? "the last client has gone"
                                         : "no client came");
     const char *why = reason_to_stop(server);
     if (why != NULL)
-        shut_down(server, why);
+        begin_stop(server, why);
 }
 
 static void close_handle(uv_handle_t *handle, void *unused)
@@ -110,9 +123,15 @@ static void on_idle(uv_idle_t *idle)
 static void before_sleep(uv_prepare_t *prepare)
 {
     struct server *server = prepare->data;
-    if (!server->stopped)
+    if (server->stopping == NULL)
         serve(server);
-    file_clients_advance(server->folder); /* also after a stop, since they have files to close */
+    /* These go on during a stop, since they have files to close. */
+    file_clients_advance(server->folder);
+    folder_advance(server->folder);
+    censuses_advance(server->folder);
+    if (server->stopping != NULL && !server->stopped &&
+        folder_has_closed(server->folder, &server->failure))
+        end_stop(server);
     bool none_left = connections_flush(server->connections);
     if (none_left && server->stopped)
         uv_walk(&server->loop, close_handle, NULL);
@@ -126,8 +145,11 @@ static void on_tick(uv_timer_t *timer)
 {
     struct server *server = timer->data;
     connections_check_time(server->connections);
-    if (!server->stopped)
-        listeners_accept(server->listeners, &server->loop);
+    errands_tick(server->commons.errands);
+    if (server->stopping != NULL)
+        return;
+    listeners_accept(server->listeners, &server->loop);
+    folder_tick(server->folder);
 }
 
 static void on_signal(uv_signal_t *handle, int number)
@@ -158,11 +180,13 @@ static int start_loop(struct server *server, struct error *err)
     uv_prepare_init(&server->loop, &server->before_sleep);
     uv_idle_init(&server->loop, &server->stay_awake);
     uv_timer_init(&server->loop, &server->tick);
+    uv_async_init(&server->loop, &server->wake,
+                  NULL); /* it shares a descriptor that the loop has */
     server->before_sleep.data = server->tick.data = server;
     uv_prepare_start(&server->before_sleep, before_sleep);
     uv_timer_start(&server->tick, on_tick, 0, TICK_MILLISECONDS); /* the first starts accepting */
     catch_signals(server);
-    return 0;
+    return errands_new(&server->loop, &server->commons.errands, err);
 }
 
 static int check_security(const struct server *server, struct error *err)
@@ -215,38 +239,58 @@ static int open_doors(struct server *server, const struct runtime_entry *entry, 
         listeners_close(server->listeners);
         return -1;
     }
-    server->folder = folder_new(&server->loop, entry->store, server->served, server->options);
     server->connections =
         connections_new(&server->loop, server->options, server->budget, server->tls);
     return 0;
+}
+
+static void fill_commons(struct server *server, const char *path, bool is_file,
+                         struct store_opener opener)
+{
+    server->commons = (struct commons){
+        .options = server->options,
+        .root = {io_system(), path, .is_file = is_file, .confines = !server->options->private},
+        .opener = opener,
+        .addresses = listeners_addresses(server->listeners),
+        .loop = &server->loop,
+        .wake = &server->wake,
+        .budget = server->budget,
+        .connections = server->connections,
+        .errands = server->commons.errands,
+        .upload_pool = upload_pool_new(&server->loop, server->budget),
+        .failures = &server->failures,
+        .accept = on_accepted_for_store,
+        .accept_context = server,
+    };
 }
 
 int server_start(struct server *server, struct store *store, struct store_opener opener,
                  const struct runtime_entry *entry, struct error *err)
 {
     assert(loop_is_this_thread() && server->connections == NULL);
-    server->served = served_new(store, opener, entry);
     if (open_doors(server, entry, store != NULL, err) != 0) {
-        if (store != NULL)
-            served_close(server->served, &server->failure);
+        if (store != NULL) {
+            struct custody *custody = custody_new(&server->commons, entry->store, entry);
+            (void)custody_close(custody, store, NULL, &server->failure);
+            custody_free(custody);
+        }
         return -1;
     }
-    char *addresses = server_addresses(server);
-    served_start(server->served, &server->loop, server->budget, addresses);
-    free(addresses);
-    server->supervision = supervision_start(&server->loop, server->served, server->connections);
+    fill_commons(server, entry->store, true, opener);
+    server->folder = folder_new(&server->commons, served_new_only(&server->commons, entry, store));
+    server->supervision = supervision_start(server->folder);
     return 0;
 }
 
-int server_start_folder(struct server *server, const struct runtime_entry *entry, struct error *err)
+int server_start_folder(struct server *server, struct store_opener opener,
+                        const struct runtime_entry *entry, struct error *err)
 {
     assert(loop_is_this_thread() && server->connections == NULL);
-    if (server->options->metrics.name != NULL ||
-        listeners_include(server->listeners, LISTEN_METRICS))
-        return error_set(err, ERROR_USAGE, "only a daemon with --store has metrics");
     if (open_doors(server, entry, true, err) != 0)
         return -1;
-    server->supervision = supervision_start(&server->loop, NULL, server->connections);
+    fill_commons(server, entry->store, false, opener);
+    server->folder = folder_new(&server->commons, NULL);
+    server->supervision = supervision_start(server->folder);
     return 0;
 }
 
@@ -268,8 +312,10 @@ void server_free(struct server *server)
     assert(loop_is_this_thread());
     listeners_free(server->listeners);
     supervision_free(server->supervision);
-    served_free(server->served);
     folder_free(server->folder);
+    errands_free(server->commons.errands);
+    free(server->commons.upload_pool);
+    free(server->commons.addresses);
     free(server->connections);
     free(server->budget);
     SSL_CTX_free(server->tls);

@@ -1,24 +1,25 @@
-/* The daemon's side of docs/protocol.md: one thread, which is also the owner of the store.
+/* The daemon's side of docs/protocol.md: one thread, which is also the owner of the open stores.
  *
  * The process has one loop, one set of listeners and connections, and one memory budget. What
- * belongs to the file (its store, epoch, claims, producers and clients) hangs off a `struct
+ * belongs to a file (its store, epoch, claims, producers and clients) hangs off a `struct
  * served`. Each part calls only those on later lines:
  *
  *   server                  wiring, the turn of the loop, signals and the stop
  *   intake, scrape          the two owners of connections: frames, and HTTP for metrics
  *   greeting                from a peer to a client
  *   client, file_client     the requests of a store's client, and of a folder's
- *   supervision             reports to systemd
- *   folder                  what the clients of files share
- *   served                  the file of --store, and the only way to submit to its store
- *   claims, quota, uploads, producers, admission, metrics, payloads
+ *   supervision, census     reports to systemd, and of all the files
+ *   folder                  from the name of a file to the file
+ *   served                  one file, and the only way to submit to its store
+ *   custody                 opening and closing a store, off the loop
+ *   claims, quota, uploads, producers, admission, metrics, payloads, errands
  *   connection, listeners   sockets, with their phases and turns
  *   transport, tls, budget, service, loop
  *
  * A server is serving, then stopping, then stopped. Callbacks of libuv do little more than read and
- * take note. Just before the loop sleeps, server.c collects the store's answers, lets paused
+ * take note. Just before the loop sleeps, server.c collects the stores' answers, lets paused
  * connections go on, and sends each its replies in one write. A stop ends every connection, closes
- * the store, which answers all that was submitted, and then says farewell.
+ * each store, which answers all that was submitted, and then says farewell.
  *
  * The server never decides that a commit is durable: an acknowledgement is made in one place, in
  * client.c, from the store's answer. A connection's requests reach the store in the order in which
@@ -46,11 +47,11 @@ int server_listen(struct server *server, struct error *err);
 int server_start(struct server *server, struct store *store, struct store_opener opener,
                  const struct runtime_entry *entry, struct error *err);
 /* The same for the folder that `entry` names, in place of a store. */
-int server_start_folder(struct server *server, const struct runtime_entry *entry,
-                        struct error *err);
+int server_start_folder(struct server *server, struct store_opener opener,
+                        const struct runtime_entry *entry, struct error *err);
 /* Where it listens, separated by spaces. The caller frees it. */
 char *server_addresses(const struct server *server);
-/* Serves until it is stopped or the store fails, and closes the store. */
+/* Serves until it is stopped or the store of --store fails, and closes its files. */
 int server_run(struct server *server, struct error *err);
 
 #endif

@@ -1,4 +1,4 @@
-/* The uploads that clients have begun, and the sharing of a store's buffers among them.
+/* The uploads that clients have begun, and the sharing of the stores' buffers among them.
  *
  * An upload takes a buffer with its window, and keeps it while it is half filled. Once somebody
  * finds no buffer, those that have been held for long are written out and returned, so a slow
@@ -10,7 +10,8 @@
 #include "daemon/server/loop.h"
 #include "daemon/store/store.h"
 
-/* One for each served file. Release it with free(), once the loop has ended. */
+/* One for the process, whose stores share their buffers. Release it with free(), once the loop has
+ * ended. */
 struct upload_pool *upload_pool_new(uv_loop_t *loop, struct budget *budget);
 
 /* One for each client. Freeing discards what is open, and must come before the store closes. */

@@ -62,10 +62,37 @@ static void a_bad_address_is_refused_with_its_cause(void **state)
     }
 }
 
+static void a_target_may_name_a_file(void **state)
+{
+    (void)state;
+    static const char *const cases[][3] = {
+        {"tcp://host:1/run 1/x%3f.h5", "run 1/x?.h5", "tcp://host:1/run%201/x%3F.h5"},
+        {"tls://[::1]:1/a:2", "a:2", "tls://[::1]:1/a%3A2"},
+        {"UNIX:///a/b.sock?file=c/d.h5", "c/d.h5", "unix:///a/b.sock?file=c/d.h5"},
+        {"unix:///a%3Ffile=b", NULL, "unix:///a%3Ffile%3Db"},
+        {"tcp://host:1/", NULL, "tcp://host:1"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct address address;
+        char *file = NULL;
+        assert_int_equal(address_parse_target(cases[i][0], &address, &file, &(struct error){0}), 0);
+        assert_int_equal(file != NULL, cases[i][1] != NULL);
+        if (file != NULL)
+            assert_string_equal(file, cases[i][1]);
+        char *printed =
+            file != NULL ? address_format_target(&address, file) : address_format(&address);
+        assert_string_equal(printed, cases[i][2]);
+        free(printed);
+        free(file);
+        address_clear(&address);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(addresses_parse_and_print_as_one_word),
+        cmocka_unit_test(a_target_may_name_a_file),
         cmocka_unit_test(a_bad_address_is_refused_with_its_cause),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -39,7 +39,8 @@ def open(
 
     Args:
         target: A path, whose daemon is found or started, or the address of a running daemon:
-            `unix:///path`, `tcp://host:port` or `tls://host:port`.
+            `unix:///path`, `tcp://host:port` or `tls://host:port`. For a daemon with `--root`,
+            add the file, as in `tcp://host:port/run1/x.h5` or `unix:///path?file=run1/x.h5`.
         total: The number of chunks, if it does not follow from the shapes.
         fingerprint: Any JSON value. A later run with another one is refused.
         overwrite: Start afresh, whatever the file holds. Closes this process's stores of that

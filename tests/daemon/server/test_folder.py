@@ -297,7 +297,7 @@ def test_tcp_needs_the_token(start_daemon, file, tmp_path):
         assert wire.read(0, len(ONE)) == ONE
 
 
-def test_a_client_of_chunks_is_told_which_daemon_it_needs(daemon):
+def test_a_client_of_chunks_that_names_no_file_is_told_what_it_needs(daemon):
     with raw.Wire(daemon.address()) as wire:
         assert "--store FILE" in wire.greet()["message"]
 
@@ -315,7 +315,6 @@ def test_h5writerctl_stops_it(daemon, wire, file):
     [
         ["--store", "x.h5"],
         ["--overwrite"],
-        ["--metrics", "127.0.0.1:0"],
         ["--private", "--listen", "unix:///x.sock"],
     ],
 )

@@ -45,12 +45,13 @@ def manager(runtime_dir):
         yield manager
 
 
-def test_systemd_accepts_the_units(tmp_path):
+@pytest.mark.parametrize("unit", ["h5writerd", "h5writerd-root"])
+def test_systemd_accepts_the_units(tmp_path, unit):
     units = harness.ROOT / "systemd"
-    service = (units / "h5writerd@.service.in").read_text().replace("@bindir@", str(harness.BUILD))
-    (tmp_path / "h5writerd@.service").write_text(service)
-    (tmp_path / "h5writerd@.socket").write_text((units / "h5writerd@.socket").read_text())
-    instances = [tmp_path / f"h5writerd@logits.{kind}" for kind in ("service", "socket")]
+    service = (units / f"{unit}@.service.in").read_text().replace("@bindir@", str(harness.BUILD))
+    (tmp_path / f"{unit}@.service").write_text(service)
+    (tmp_path / f"{unit}@.socket").write_text((units / f"{unit}@.socket").read_text())
+    instances = [tmp_path / f"{unit}@logits.{kind}" for kind in ("service", "socket")]
     result = run("systemd-analyze", "verify", "--man=no", *instances)
     assert "h5writerd" not in result.stdout + result.stderr
 
@@ -64,6 +65,15 @@ def test_systemd_hears_of_the_start_the_progress_and_the_stop(start_daemon, path
     manager.until("^STATUS=.*store.h5: 1 of 4 chunks, 1 connected$")
     daemon.stop()
     manager.until("^STOPPING=1$")
+
+
+@needs_libsystemd
+def test_systemd_hears_how_many_files_of_a_root_are_open(start_daemon, tmp_path, manager):
+    daemon = start_daemon(tmp_path, env={**manager.env, "WATCHDOG_USEC": "4000000"})
+    manager.until("^READY=1$")
+    with h5writerd.open(f"{daemon.address()}?file=x.h5"):
+        manager.until("^STATUS=.*: 1 open file, 1 connected$")
+        manager.until("^WATCHDOG=1$")
 
 
 @needs_libsystemd

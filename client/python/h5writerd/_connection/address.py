@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import socket
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
 from h5writerd._connection import paths, runtime
@@ -26,18 +26,32 @@ class Target:
     tls: bool = False
     cafile: str | None = None
     token: str = field(default="", repr=False)
+    file: bytes = b""
+    """The name of a store under the daemon's root, if the address has one."""
 
 
 def parse(
     target: str | bytes | os.PathLike[str], token: str | None, cafile: str | os.PathLike[str] | None
 ) -> Target:
     text = os.fsdecode(target)
-    scheme, is_address, rest = text.partition("://")
-    if not is_address:
+    if "://" not in text:
         return _parse_path(text)
+    daemon, file = _split(text)
+    return replace(_parse_daemon(daemon, token, cafile), name=text, file=file)
+
+
+def _split(address: str) -> tuple[str, bytes]:
+    """The daemon's part of an address, and the name that follows it."""
+    scheme, _, rest = address.rstrip("\r\n").partition("://")
+    daemon, _, name = rest.partition("?file=" if scheme.strip().lower() == "unix" else "/")
+    return f"{scheme}://{daemon}", unquote_to_bytes(os.fsencode(name.rstrip()))
+
+
+def _parse_daemon(text: str, token: str | None, cafile: str | os.PathLike[str] | None) -> Target:
+    scheme, _, rest = text.partition("://")
     scheme = scheme.strip().lower()
     if scheme == "unix" and hasattr(socket, "AF_UNIX"):
-        path = os.fsdecode(unquote_to_bytes(os.fsencode(rest.rstrip("\r\n"))))
+        path = os.fsdecode(unquote_to_bytes(os.fsencode(rest)))
         return Target(text, socket_path=os.path.abspath(path))
     if scheme not in ("tcp", "tls"):
         raise Unsupported(f"{text}: cannot connect to that. Use a path, or {_ADDRESS_FORMS}")
@@ -70,9 +84,8 @@ def parse_file(
     """Splits the address of a file, or of a folder, into its daemon and its path under the root."""
     if not is_address(address):
         raise Rejected(f"{address!r} is not an address. That is {_ADDRESS_FORMS}")
-    scheme, _, rest = address.strip().partition("://")
-    daemon, _, path = rest.partition("?file=" if scheme.lower() == "unix" else "/")
-    return parse(f"{scheme}://{daemon}", token, cafile), unquote_to_bytes(os.fsencode(path))
+    daemon, path = _split(address.strip())
+    return _parse_daemon(daemon, token, cafile), path
 
 
 def _decode_host(host: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import math
 import os
 import socket
@@ -14,7 +15,7 @@ from h5writerd._connection import private_daemon
 from h5writerd._connection.address import Target
 from h5writerd._connection.dial import dial
 from h5writerd._connection.link import Link, Lost
-from h5writerd._errors import Unavailable
+from h5writerd._errors import Unavailable, Unsupported
 from h5writerd._log import report_notices
 from h5writerd._wire import Json
 
@@ -32,12 +33,14 @@ class Peer:
     """None until a daemon has welcomed us."""
     epoch: int = 0
     private: bool = True
+    """Nobody but a client would serve the store at its path again."""
     stopped: bool = False
     """The daemon said that it was told to stop, and none has answered since."""
     pid: int = 0
     message_limit: int = 32 * wire.MIB
     overwrite: bool = False
-    """Whether the first daemon that we start may replace whatever is not a sound store."""
+    """Whether the first daemon that we start, or ask to open the file, may replace whatever is not
+    a sound store."""
 
     def connect(self, client: str, serial: int, since: float, *, wait: bool = True) -> Link:
         """Returns a link to the daemon, or raises an Error.
@@ -85,6 +88,10 @@ class Peer:
         }
         if self.store_id is not None:
             hello |= {"store_id": self.store_id, "epoch": self.epoch}
+        if self.target.file:
+            hello["file"] = base64.b64encode(self.target.file).decode()
+            if self.store_id is None:
+                hello |= {"create": True, "overwrite": self.overwrite}
         timeout = max(self.timeout, 1.0)
         try:
             link, welcome = dial(self.target, serial, hello, timeout)
@@ -93,6 +100,12 @@ class Peer:
                 raise
             private_daemon.start(self.target.name, self.target.socket_path, *self._start_options())
             link, welcome = dial(self.target, serial, hello, timeout)
+        if welcome.get("file") != hello.get("file"):
+            link.socket.close()
+            raise Unsupported(
+                f"{self.target.name}: the daemon is of an earlier release, which takes no name of "
+                "a file. Upgrade it, or leave the name out to use its one store"
+            )
         self._learn(welcome)
         return link
 
@@ -107,7 +120,8 @@ class Peer:
             self.store_id = welcome["store_id"]
         if welcome["pid"] != self.pid:
             report_notices(welcome)
-        self.pid, self.private = welcome["pid"], welcome["private"]
+        # A daemon with --root does not open a store again for a client that knows only its path.
+        self.pid, self.private = welcome["pid"], welcome["private"] or "folder" in welcome
         self.message_limit = welcome["message_limit"]
         self.stopped = False
 
