@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import crowd, faults, journal, model, page, reading, scale, soak, speed
+from bench import crowd, faults, folder, journal, model, page, reading, scale, soak, speed
 from bench.measure import MIB, Bench, SkippedError, choose_volume
 from bench.report import Report
 from tests import harness
@@ -22,6 +22,7 @@ ROWS: dict[str, Callable[[Bench], Report]] = {
     "network": speed.network,
     "producers": crowd.producers,
     "connections": crowd.connections,
+    "many-files": folder.many_files,
     "live-reader": crowd.live_reader,
     "h5py-append": journal.append,
     "h5py-fill": journal.fill,
@@ -67,9 +68,9 @@ def run_row(name: str, volume: int, arguments: argparse.Namespace) -> Report:
     with contextlib.ExitStack() as cleanup:
         runtime = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="h5w-"))
         os.environ["H5WRITERD_RUNTIME_DIR"] = runtime
-        folder = cleanup.enter_context(tempfile.TemporaryDirectory("-bench", dir=arguments.dir))
+        place = cleanup.enter_context(tempfile.TemporaryDirectory("-bench", dir=arguments.dir))
         repeats = 1 if arguments.quick else arguments.repeats
-        return ROWS[name](Bench(Path(folder).resolve(), arguments.quick, repeats, volume))
+        return ROWS[name](Bench(Path(place).resolve(), arguments.quick, repeats, volume))
 
 
 def main() -> int:

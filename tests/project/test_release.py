@@ -133,3 +133,18 @@ def test_its_store_opens_whole_and_can_be_finished(release, path, old_ctl, state
         store.put(1, {name: made.values(name, 1) for name in made.DATASETS})
         store.finish()
     assert_h5py_finds(path, range(made.TOTAL), [])
+
+
+def test_its_daemon_never_passes_its_store_off_as_a_file_that_a_client_names(
+    release, path, start_daemon, monkeypatch
+):
+    monkeypatch.setattr(harness, "DAEMON", release / "h5writerd")
+    address = start_daemon(path).address()
+    with h5writerd.open(address) as store:
+        store.append(x=1)
+    with pytest.raises(h5writerd.Unsupported, match="earlier release"):
+        h5writerd.open(f"{address}?file=other.h5", overwrite=True)
+    for command in (["resume", "--from", 0], ["stop"]):
+        refused = ctl(*command, "--connect", f"{address}?file=other.h5", status=1)
+        assert "earlier release" in refused.stderr
+    assert ctl_json("status", "--connect", address)["committed"] == 1

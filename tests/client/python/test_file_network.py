@@ -1,5 +1,6 @@
 """h5writerd.File through `h5writerd --root`, over Unix, TCP and TLS on loopback."""
 
+import os
 import signal
 from urllib.parse import quote
 
@@ -10,8 +11,9 @@ import pytest
 import h5writerd
 import harness
 import raw
-from file_helpers import PROTECTED, names, private_daemons, script, wait_until_free
+from file_helpers import PROTECTED, names, private_daemons, script, started, wait_until_free
 from h5writerd import File
+from network import namespace
 
 
 def address_of(server, scheme, name):
@@ -26,9 +28,9 @@ def server(start_daemon, tmp_path, runtime_dir, monkeypatch):
     places = f"unix://{runtime_dir}/root.sock", "tcp://127.0.0.1:0", "tls://127.0.0.1:0"
     options = [word for place in places for word in ("--listen", place)]
     options += [*raw.token_option(tmp_path), "--tls-cert", cert, "--tls-key", key]
-    started = start_daemon(tmp_path / "root", *options)
-    started.cafile = cert
-    return started
+    daemon = start_daemon(tmp_path / "root", *options)
+    daemon.cafile = cert
+    return daemon
 
 
 @pytest.mark.parametrize("scheme", ["unix", "tcp", "tls"])
@@ -105,3 +107,46 @@ def test_the_certificate_of_a_remote_folder_serves_every_way_to_open_it(server, 
     options = "--remote", f"share={server.address('tls')}", "--cafile", server.cafile
     harness.run(*PROTECTED, *options, script(tmp_path, code), cwd=tmp_path)
     assert names(server.store / "linked.h5") == ["there"]
+
+
+RESUMABLE = """
+    import sys, h5py, numpy as np
+    with h5py.File("share/x.h5", "a") as file:
+        for number in range(6):
+            if str(number) not in file:
+                file[str(number)] = np.full(300_000, number)
+                print(number, flush=True)
+                sys.stdin.readline()
+                file.flush()
+"""
+
+
+def test_remote_through_a_cut_link_leaves_the_last_flush_and_a_rerun_finishes(
+    start_daemon, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("H5WRITERD_TOKEN", raw.TOKEN)
+    (root := tmp_path / "root").mkdir()
+    address = "tcp://192.0.2.1:7000"
+    with namespace() as (_, at_disk), namespace() as (gpu_pid, at_gpu):
+        link = "ip", "link", "add", "disk0", "type", "veth", "peer", "gpu0", "netns", gpu_pid
+        harness.run(*at_disk, *link)
+        for inside, device, host in [(at_disk, "disk0", 1), (at_gpu, "gpu0", 2)]:
+            harness.run(*inside, "ip", "address", "add", f"192.0.2.{host}/24", "dev", device)
+            harness.run(*inside, "ip", "link", "set", device, "up")
+        options = "--listen", address, "--peer-timeout", 1, *raw.token_option(tmp_path)
+        start_daemon(root, *options, prefix=at_disk)
+        job = *at_gpu, *PROTECTED, "--remote", f"share={address}", script(tmp_path, RESUMABLE)
+        with started(*job, cwd=tmp_path) as first:
+            print("\n\n", file=first.stdin, flush=True)
+            assert [first.stdout.readline() for _ in range(4)] == ["0\n", "1\n", "2\n", "3\n"]
+            harness.run(*at_disk, "ip", "link", "set", "disk0", "down")
+            print(file=first.stdin, flush=True)  # the flush of item 3 meets the cut
+            harness.wait_for(lambda: os.listdir(root) == ["x.h5"], "the daemon to give up")
+            wait_until_free(root / "x.h5")
+            assert names(root / "x.h5") == ["0", "1", "2"]
+            harness.run(*at_disk, "ip", "link", "set", "disk0", "up")
+            assert first.wait(harness.PATIENCE) == 1
+        assert harness.run(*job, cwd=tmp_path, input="").stdout.split() == ["3", "4", "5"]
+    with h5py.File(root / "x.h5") as file:
+        for number in range(6):
+            assert np.array_equal(file[str(number)], np.full(300_000, number))
