@@ -164,6 +164,7 @@ static int start_store(const struct options *options, const struct runtime_entry
 static int start_folder(const struct options *options, const struct runtime_entry *entry,
                         struct shared *shared, struct server *server, struct error *err)
 {
+    os_share_heaps();
     pool_ration(shared->pool);
     /* A private one opens no store. */
     if (!options->server.private && workers_start(shared->workers, err) != 0)

@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -61,6 +62,13 @@ double os_elapsed(void)
     struct timespec now;
     clock_gettime(CLOCK_BOOTTIME, &now);
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+void os_share_heaps(void)
+{
+#ifdef M_ARENA_MAX /* glibc keeps up to eight for each core */
+    (void)mallopt(M_ARENA_MAX, 2);
+#endif
 }
 
 void os_prefer_huge_pages(void *memory, size_t size)

@@ -18,6 +18,14 @@ const struct command trim_command = {
     .name = "trim",
     .summary = "Forget what undo could restore, and free dead space",
     .details = "Space that a reader may still be using is kept. Close the readers and trim again.",
+    .options =
+        (const struct command_option[]){
+            {"no-readers", NULL,
+             "Reclaim dead space on your word that no program has the file open, where that cannot "
+             "be detected",
+             false},
+            {0},
+        },
     .uses_daemon = true,
     .run = run,
 };

@@ -140,6 +140,21 @@ int room_take(struct room *room, uint64_t size, uint64_t *address, struct error 
     return result == 0 ? 0 : file_error(room->file->path, "grow", result, err);
 }
 
+bool room_take_at_once(struct room *room, uint64_t size, uint64_t *address)
+{
+    if (pthread_mutex_trylock(&room->lock) != 0) /* its holder may be at the disk */
+        return false;
+    uint64_t start = space_first_fit(space_free_blocks(room->space), block_ceil(size)).start;
+    struct range blocks = {start, start + block_ceil(size)};
+    bool is_reserved = !ranges_touch(&room->unreserved, blocks);
+    if (is_reserved) {
+        space_take(room->space, blocks);
+        *address = start;
+    }
+    pthread_mutex_unlock(&room->lock);
+    return is_reserved;
+}
+
 void room_return(struct room *room, uint64_t address, uint64_t size)
 {
     pthread_mutex_lock(&room->lock);

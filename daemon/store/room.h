@@ -27,6 +27,8 @@ void room_free(struct room *room);
 
 /* Gives whole blocks. */
 int room_take(struct room *room, uint64_t size, uint64_t *address, struct error *err);
+/* The same, unless that could wait for the disk. */
+bool room_take_at_once(struct room *room, uint64_t size, uint64_t *address);
 /* Takes back blocks that no record ever named. */
 void room_return(struct room *room, uint64_t address, uint64_t size);
 /* Takes the blocks that the catalog's last commit has released. */

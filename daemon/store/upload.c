@@ -29,6 +29,7 @@ struct upload {
     pthread_mutex_t lock; /* for the rest */
     unsigned jobs;        /* in flight */
     bool submitted, discarded;
+    bool seeks_room; /* a job is taking that for the last piece */
     struct error job_error;
 };
 
@@ -92,17 +93,6 @@ void upload_free(struct upload *upload)
     free(upload);
 }
 
-void upload_discard(struct upload *upload)
-{
-    pthread_mutex_lock(&upload->lock);
-    assert(!upload->submitted);
-    upload->discarded = true;
-    bool idle = upload->jobs == 0;
-    pthread_mutex_unlock(&upload->lock);
-    if (idle) /* or else its last job frees it */
-        upload_free(upload);
-}
-
 struct stored_piece *upload_piece(const struct upload *upload, size_t index)
 {
     return upload != NULL && index < upload->pieces.count ? &upload->pieces.items[index] : NULL;
@@ -158,6 +148,26 @@ static void end_job(struct upload_job *job, struct error *err)
         upload_free(upload);
     if (awaited)
         work_queue_nudge_commit(queue);
+}
+
+static void run_nothing(struct job *started)
+{
+    end_job((struct upload_job *)started, &(struct error){0});
+}
+
+/* Its last job frees it, since giving room back may wait for whoever is at the disk. */
+void upload_discard(struct upload *upload)
+{
+    struct upload_job last = {.job.run = run_nothing, .upload = upload};
+    if (upload->buffer != NULL)
+        pool_return_buffer(upload->resources->pool, upload->buffer);
+    upload->buffer = NULL;
+    pthread_mutex_lock(&upload->lock);
+    assert(!upload->submitted);
+    upload->discarded = true;
+    upload->jobs++;
+    pthread_mutex_unlock(&upload->lock);
+    work_queue_push(upload->resources->queue, WORKER_WRITE, memory_copy(&last, sizeof last));
 }
 
 static void run_write(struct job *started)
@@ -216,6 +226,34 @@ static bool await_writing(struct upload *upload)
     return refused;
 }
 
+static void run_take_room(struct job *started)
+{
+    struct upload_job *job = (struct upload_job *)started;
+    struct upload *upload = job->upload;
+    const struct resources *resources = upload->resources;
+    struct error err = {0};
+    uint64_t address = 0;
+    if (room_take(resources->room, job->size, &address, &err) == 0)
+        last_piece(upload)->address = address;
+    else
+        error_assign(&upload->error, &err);
+    error_clear(&err);
+    pthread_mutex_lock(&upload->lock);
+    upload->seeks_room = false;
+    pthread_mutex_unlock(&upload->lock);
+    end_job(job, &err);
+    waker_wake(resources->waker);
+}
+
+/* Meanwhile the last piece and the error are the job's. */
+static bool is_seeking_room(struct upload *upload)
+{
+    pthread_mutex_lock(&upload->lock);
+    bool seeks_room = upload->seeks_room;
+    pthread_mutex_unlock(&upload->lock);
+    return seeks_room;
+}
+
 /* Gives the piece its place: in memory if it is small rows and there is room, and else on the disk.
  * False if it has to wait. */
 static bool place_piece(struct upload *upload, struct stored_piece *piece)
@@ -229,11 +267,13 @@ static bool place_piece(struct upload *upload, struct stored_piece *piece)
     }
     if (hold == HOLD_LATER || !await_writing(upload))
         return false;
-    uint64_t address = 0;
-    if (upload->error.code == ERROR_NONE &&
-        room_take(upload->resources->room, piece->size, &address, &upload->error) == 0)
-        piece->address = address;
-    return true;
+    if (upload->error.code != ERROR_NONE ||
+        room_take_at_once(upload->resources->room, piece->size, &piece->address))
+        return true;
+    upload->seeks_room = true; /* the owner never waits for the disk */
+    start_job(WORKER_WRITE,
+              (struct upload_job){.job.run = run_take_room, .upload = upload, .size = piece->size});
+    return false;
 }
 
 static bool take_buffer(struct upload *upload)
@@ -271,6 +311,8 @@ static uint32_t buffer_end(const struct upload *upload)
 
 bool upload_window(struct upload *upload, void **bytes, size_t *size)
 {
+    if (is_seeking_room(upload))
+        return false;
     struct stored_piece *piece = upload->error.code == ERROR_NONE ? last_piece(upload) : NULL;
     if (piece != NULL && piece->memory == NULL && piece->address == 0 &&
         !place_piece(upload, piece))
