@@ -5,6 +5,8 @@
 #include "daemon/h5/edit.h"
 #include "rescue/report.h"
 
+#include <inttypes.h>
+
 /* An attribute in HDF5's default format is under 64 KiB. */
 #define RANGE_COUNT_LIMIT 4000
 
@@ -61,7 +63,8 @@ static int add_rows(const struct row_marks *marks, struct draft *draft, struct h
         struct range rest = {all.items[RANGE_COUNT_LIMIT - 1].start, ranges_end(&all)};
         ranges_add(&all, rest);
         report_add(report, "notes",
-                   "%s: %s has room for %d ranges, so it names everything from %ju to %ju.",
+                   "%s: %s has room for %d ranges, so it names everything from %" PRIu64
+                   " to %" PRIu64 ".",
                    marks->path, name, RANGE_COUNT_LIMIT, rest.start, rest.stop - 1);
     }
     struct buffer numbers = {0};

@@ -2,6 +2,8 @@
 
 #include "rescue/report.h"
 
+#include <inttypes.h>
+
 /* What is decided about one dataset. */
 struct verdict {
     const char *path;
@@ -26,16 +28,18 @@ static void report_breakage(json_t *report, const struct verdict *verdict)
     if (verdict->array->storage == STORAGE_CONTIGUOUS)
         report_add(report, "problems", "%s: its data runs past the end of the file.", path);
     if (index->bad_nodes > 0 && verdict->census->salvaged == 0)
-        report_add(report, "problems", "%s: its chunk index is broken, in %ju node%s.", path,
-                   index->bad_nodes, report_plural(index->bad_nodes));
+        report_add(report, "problems", "%s: its chunk index is broken, in %" PRIu64 " node%s.",
+                   path, index->bad_nodes, report_plural(index->bad_nodes));
     if (verdict->census->salvaged > 0)
         report_add(report, "problems",
-                   "%s: its chunk index is broken. Surviving nodes still list %ju tile%s that "
+                   "%s: its chunk index is broken. Surviving nodes still list %" PRIu64
+                   " tile%s that "
                    "libhdf5 cannot find.",
                    path, verdict->census->salvaged, report_plural(verdict->census->salvaged));
     if (index->cut_tiles > 0)
-        report_add(report, "problems", "%s: its index lists %ju tile%s past the end of the file.",
-                   path, index->cut_tiles, report_plural(index->cut_tiles));
+        report_add(report, "problems",
+                   "%s: its index lists %" PRIu64 " tile%s past the end of the file.", path,
+                   index->cut_tiles, report_plural(index->cut_tiles));
 }
 
 /* Adds to `lost` those of `rows` that the file does not name yet. Returns whether there are any. */
@@ -61,7 +65,8 @@ static void lose_absent_rows(json_t *report, struct verdict *verdict, bool was_s
         report_breakage(report, verdict);
     else if (ahead && verdict->census->undecodable == 0)
         report_add(report, "problems",
-                   "%s: its shape is ahead of its data. It has %ju row%s, but those from %ju on "
+                   "%s: its shape is ahead of its data. It has %" PRIu64
+                   " row%s, but those from %" PRIu64 " on "
                    "were never stored, and read as the fill value.",
                    verdict->path, verdict->array->rows, report_plural(verdict->array->rows),
                    verdict->census->stored_rows);
@@ -85,7 +90,8 @@ static void report_unwritten_rows(json_t *report, const struct verdict *verdict)
     else if (verdict->census->stored_rows > 0 &&
              ranges_contain(&unwritten, verdict->census->stored_rows))
         report_add(report, "notes",
-                   "%s: its rows from %ju on are not written yet, and read as the fill value.",
+                   "%s: its rows from %" PRIu64
+                   " on are not written yet, and read as the fill value.",
                    verdict->path, verdict->census->stored_rows);
     vec_free(&unwritten);
 }
@@ -96,7 +102,7 @@ static void lose_stored_rows(json_t *report, struct verdict *verdict)
     const char *path = verdict->path;
     lose(verdict, &verdict->census->dropped);
     if (verdict->census->undecodable > 0)
-        report_add(report, "problems", "%s: %ju tile%s cannot be decompressed.", path,
+        report_add(report, "problems", "%s: %" PRIu64 " tile%s cannot be decompressed.", path,
                    verdict->census->undecodable, report_plural(verdict->census->undecodable));
     if (lose(verdict, &verdict->census->stale))
         report_add(report, "problems",
@@ -117,7 +123,8 @@ static void lose_stored_rows(json_t *report, struct verdict *verdict)
     uint64_t count = ranges_size(&verdict->census->suspect.bad_values);
     if (count > 0)
         report_hopeless(report,
-                        "%s: %ju row%s cannot be read, since the heap that holds strings and other "
+                        "%s: %" PRIu64
+                        " row%s cannot be read, since the heap that holds strings and other "
                         "values of varying length is damaged.",
                         path, count, report_plural(count));
 }
@@ -205,7 +212,7 @@ static void mend(json_t *report, const struct verdicts *all, const struct verdic
     uint64_t rows = common_length(all, verdict);
     if (rows < array->rows) {
         array_set_rows(verdict->index->draft, array, rows);
-        report_add(report, "fixes", "Shorten %s to %ju row%s.", verdict->path, rows,
+        report_add(report, "fixes", "Shorten %s to %" PRIu64 " row%s.", verdict->path, rows,
                    report_plural(rows));
     }
     if (verdict->lost.count > 0)

@@ -3,6 +3,8 @@
 #include "daemon/format/zeros.h"
 #include "rescue/report.h"
 
+#include <inttypes.h>
+
 /* Fills in `data`, and returns the addresses at which more than one tile starts. */
 static struct ranges map_data(const struct inventory *inventory, struct ranges *data)
 {
@@ -52,12 +54,14 @@ static void guess_places(const struct found_dataset *broken, const struct ranges
     map->guess_fits = found == unlisted && array_can_grow(index->array);
     if (map->can_guess)
         report_add(report, "notes",
-                   "%s: %ju tile%s that the index no longer lists may still lie in order. repair "
+                   "%s: %" PRIu64
+                   " tile%s that the index no longer lists may still lie in order. repair "
                    "--guess infers where.",
                    broken->path, found, report_plural(found));
     else if (found > 0)
         report_add(report, "notes",
-                   "%s: the places of %ju tile%s were inferred from their order in the file. Check "
+                   "%s: the places of %" PRIu64
+                   " tile%s were inferred from their order in the file. Check "
                    "those rows, which the attribute " MARK_INFERRED " lists.",
                    broken->path, found, report_plural(found));
     report_rows(report, "inferred_rows", broken->path,

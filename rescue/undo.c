@@ -27,7 +27,8 @@ static int fail(struct error *err, const char *action, const char *path)
 static bool write_at(int fd, const char *bytes, size_t size, uint64_t offset)
 {
     for (size_t done = 0; done < size;) {
-        ssize_t written = pwrite(fd, bytes + done, size - done, (off_t)(offset + done));
+        ssize_t written =
+            pwrite(fd, bytes + done, MIN(size - done, OS_TRANSFER_LIMIT), (off_t)(offset + done));
         if (written < 0)
             return false;
         done += (size_t)written;

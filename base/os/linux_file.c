@@ -1,5 +1,6 @@
 /* Files, the page cache and locks on Linux. */
 #include "base/os/os.h"
+#include "base/os/unix.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -50,11 +51,6 @@ int os_file_system(int fd, struct os_file_system *found)
     return 0;
 }
 
-uint64_t os_modified(const struct stat *file)
-{
-    return (uint64_t)file->st_mtim.tv_sec * 1000000000 + (uint64_t)file->st_mtim.tv_nsec;
-}
-
 int os_descriptor_path(int fd, char path[PATH_MAX])
 {
     char link[32];
@@ -71,8 +67,8 @@ int os_rename_exclusive(const char *from, const char *to)
     int result = renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE);
     if (result == 0 || errno != EINVAL)
         return result;
-    /* NFS and older ZFS lack the flag. A link never replaces either. */
-    return link(from, to) == 0 ? unlink(from) : -1;
+    /* NFS and older ZFS lack the flag. */
+    return unix_rename_by_link(from, to);
 }
 
 int os_sync_data(int fd)
@@ -94,6 +90,16 @@ int os_punch(int fd, uint64_t offset, uint64_t size)
 {
     return OS_RETRY(
         fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size));
+}
+
+off_t os_next_data(int fd, uint64_t from)
+{
+    return lseek(fd, (off_t)from, SEEK_DATA);
+}
+
+off_t os_next_hole(int fd, uint64_t from)
+{
+    return lseek(fd, (off_t)from, SEEK_HOLE);
 }
 
 int os_bypass_cache(int fd, bool bypass)

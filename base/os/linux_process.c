@@ -1,5 +1,6 @@
 /* This process and its threads on Linux, and what /proc tells of other processes. */
 #include "base/os/os.h"
+#include "base/os/unix.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -14,14 +15,33 @@
 #include <time.h>
 #include <unistd.h>
 
+/* A build for an old glibc lacks these numbers, though the kernel that runs it may know them. */
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434
+#endif
+#ifndef SYS_close_range
+#define SYS_close_range 436
+#endif
+
 int os_pipe(int ends[2])
 {
     return pipe2(ends, O_CLOEXEC);
 }
 
+/* Above every open descriptor. The limit is too, but it can be a billion. */
+static int descriptor_bound(void)
+{
+    static const char field[] = "\nFDSize:";
+    char status[1024];
+    unix_read_text("/proc/self/status", status, sizeof status);
+    const char *size = strstr(status, field);
+    return size != NULL ? (int)strtol(size + strlen(field), NULL, 10) : getdtablesize();
+}
+
 void os_close_from(int first)
 {
-    closefrom(first);
+    if (syscall(SYS_close_range, first, UINT_MAX, 0) != 0) /* before Linux 5.9 */
+        unix_close_between(first, descriptor_bound());
 }
 
 int os_die_with_parent(pid_t parent)
@@ -32,17 +52,6 @@ int os_die_with_parent(pid_t parent)
 int os_watch_process(pid_t pid)
 {
     return (int)syscall(SYS_pidfd_open, pid, 0);
-}
-
-const char *os_program_name(void)
-{
-    return program_invocation_short_name;
-}
-
-void os_program_path(char path[PATH_MAX])
-{
-    ssize_t length = readlink("/proc/self/exe", path, PATH_MAX - 1);
-    path[length > 0 ? length : 0] = '\0';
 }
 
 void os_name_thread(const char *name)
@@ -57,13 +66,6 @@ double os_coarse_now(void)
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
-double os_elapsed(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_BOOTTIME, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
-
 void os_share_heaps(void)
 {
 #ifdef M_ARENA_MAX /* glibc keeps up to eight for each core */
@@ -74,21 +76,6 @@ void os_share_heaps(void)
 void os_prefer_huge_pages(void *memory, size_t size)
 {
     (void)madvise(memory, size, MADV_HUGEPAGE);
-}
-
-/* Gives "" if the file cannot be read. */
-static void read_first_line(const char *path, char *line, int size)
-{
-    FILE *file = fopen(path, "re");
-    bool read = file != NULL && fgets(line, size, file) != NULL;
-    line[read ? strcspn(line, "\n") : 0] = '\0';
-    if (file != NULL)
-        (void)fclose(file);
-}
-
-void os_boot_id(char id[OS_BOOT_ID_SIZE])
-{
-    read_first_line("/proc/sys/kernel/random/boot_id", id, OS_BOOT_ID_SIZE);
 }
 
 typedef bool link_test(const char *link, const void *sought);
@@ -149,7 +136,8 @@ bool os_find_writer(int fd, struct os_process *writer)
     closedir(processes);
     if (found) {
         (void)snprintf(path, sizeof path, "/proc/%d/comm", writer->pid);
-        read_first_line(path, writer->name, sizeof writer->name);
+        unix_read_text(path, writer->name, sizeof writer->name);
+        writer->name[strcspn(writer->name, "\n")] = '\0';
     }
     return found;
 }

@@ -1,5 +1,6 @@
 /* Sockets on Linux. */
 #include "base/os/os.h"
+#include "base/os/unix.h"
 
 #include <fcntl.h>
 #include <netinet/in.h>
@@ -35,18 +36,6 @@ ssize_t os_send(int fd, const void *bytes, size_t size, bool more)
     return send(fd, bytes, size, MSG_NOSIGNAL | (more ? MSG_MORE : 0));
 }
 
-static int reach(int fd, const char *path, bool listening)
-{
-    struct sockaddr_un name = {.sun_family = AF_UNIX};
-    if (strlen(path) >= sizeof name.sun_path) {
-        errno = ENAMETOOLONG;
-        return -1;
-    }
-    memcpy(name.sun_path, path, strlen(path));
-    return listening ? bind(fd, (struct sockaddr *)&name, sizeof name)
-                     : connect(fd, (struct sockaddr *)&name, sizeof name);
-}
-
 /* A descriptor of the socket's folder gives it a short name under /proc. */
 static int reach_at_any_length(int fd, const char *path, bool listening)
 {
@@ -54,12 +43,12 @@ static int reach_at_any_length(int fd, const char *path, bool listening)
     char name[PATH_MAX];
     if (strlen(path) < sizeof((struct sockaddr_un){0}.sun_path) || slash == NULL ||
         snprintf(name, sizeof name, "%.*s/", (int)(slash - path), path) >= PATH_MAX)
-        return reach(fd, path, listening);
+        return unix_reach(fd, path, listening);
     int folder = open(name, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0)
         return -1;
     (void)snprintf(name, sizeof name, "/proc/self/fd/%d%s", folder, slash);
-    int result = reach(fd, name, listening);
+    int result = unix_reach(fd, name, listening);
     int cause = errno;
     close(folder);
     errno = cause;
@@ -68,24 +57,13 @@ static int reach_at_any_length(int fd, const char *path, bool listening)
 
 int os_bind_unix(int fd, const char *path)
 {
-    return reach_at_any_length(fd, path, true);
+    /* The file takes the mode of the socket. */
+    return fchmod(fd, 0600) == 0 ? reach_at_any_length(fd, path, true) : -1;
 }
 
 int os_connect_unix(int fd, const char *path)
 {
     return reach_at_any_length(fd, path, false);
-}
-
-int os_peer(int fd, pid_t *pid, uid_t *user)
-{
-    struct ucred peer;
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) != 0)
-        return -1;
-    if (pid != NULL)
-        *pid = peer.pid;
-    if (user != NULL)
-        *user = peer.uid;
-    return 0;
 }
 
 /* Others connect through the descriptor's link in /proc: see os_find_held_socket. */
@@ -94,28 +72,23 @@ int os_hold_socket(const char *path)
     return open(path, O_PATH | O_CLOEXEC);
 }
 
-static void set_option(int fd, int level, int name, int value)
-{
-    (void)setsockopt(fd, level, name, &value, sizeof value);
-}
-
 void os_tcp_keep_alive(int fd, int idle, int interval, int tries)
 {
-    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, idle);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, interval);
+    unix_set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    unix_set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, idle);
+    unix_set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, interval);
     if (tries > 0)
-        set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, tries);
+        unix_set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, tries);
 }
 
 void os_tcp_limit_wait(int fd, double seconds)
 {
-    set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, (int)(seconds * 1000));
+    unix_set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, (int)(seconds * 1000));
 }
 
 void os_tcp_limit_backoff(int fd, double seconds)
 {
-    set_option(fd, IPPROTO_TCP, TCP_RTO_MAX_MS, (int)(seconds * 1000));
+    unix_set_option(fd, IPPROTO_TCP, TCP_RTO_MAX_MS, (int)(seconds * 1000));
 }
 
 bool os_tcp_is_silent(int fd, int tries, double seconds)

@@ -1,11 +1,11 @@
 /* Every call that differs between systems, each under a name for what it means to us. The rest of
  * the product is POSIX, as scripts/lint checks, so a port to another system is a port of this
- * folder.
+ * folder. sources.am says which files make up the layer of each system.
  *
  * The functions are thin: they allocate nothing, word no messages and use nothing else of ours. Any
  * thread may call them. One that returns an integer fails as a system call does, with -1 and errno.
- * One that returns nothing is a hint, which a system may ignore. Every new descriptor is closed on
- * exec. */
+ * What a system or a disk cannot do fails with EOPNOTSUPP, which on macOS is not ENOTSUP. One that
+ * returns nothing is a hint, which a system may ignore. Every new descriptor is closed on exec. */
 #ifndef BASE_OS_OS_H
 #define BASE_OS_OS_H
 
@@ -26,11 +26,11 @@
         os_result;                                                                                 \
     })
 
-/* A folder in memory, in which every user may make files. */
+/* A folder in memory, in which every user may make files. Only Linux has it. */
 #define OS_MEMORY_FOLDER "/dev/shm"
 
-/* A path that runs this very program, even after its file was replaced or removed. */
-#define OS_OWN_PROGRAM "/proc/self/exe"
+/* The most to ask of one read or write. macOS refuses 2 GiB, where Linux does a part. */
+#define OS_TRANSFER_LIMIT ((size_t)1 << 30)
 
 /* Files */
 
@@ -54,7 +54,8 @@ int os_descriptor_path(int fd, char path[PATH_MAX]);
 int os_rename_exclusive(const char *from, const char *to);
 
 /* Both outlast a power cut, which fsync does not on every system. The first is for a file's bytes
- * and length. The second is for all of a file, or for the entries of a folder. */
+ * and length. The second is for all of a file, or for the entries of a folder. On a share
+ * they ask the server for that. They fail on a local disk that cannot be made to do it. */
 int os_sync_data(int fd);
 int os_sync(int fd);
 
@@ -69,14 +70,15 @@ off_t os_next_hole(int fd, uint64_t from);
 /* The page cache */
 
 /* While a descriptor bypasses the cache, its reads and writes must be aligned to the disk's
- * sectors, or they fail with EINVAL. */
+ * sectors, or they may fail with EINVAL. */
 int os_bypass_cache(int fd, bool bypass);
+/* False also where the system does not say. */
 bool os_bypasses_cache(int fd);
 /* Drops the clean pages of a range. A size of 0 reaches to the end of the file. */
 void os_drop_cache(int fd, uint64_t offset, uint64_t size);
 void os_disable_read_ahead(int fd);
 /* Waits until the pages of a range are clean. That does not make them durable, and a sync may not
- * report again an error that this has reported. */
+ * report again an error that this has reported. Where no pages can be dropped it does nothing. */
 int os_write_back(int fd, uint64_t offset, uint64_t size);
 
 /* Locks, and who has a file open. A lock lasts until its open file is closed, whichever other
@@ -89,7 +91,8 @@ void os_unlock(int fd);
  * where the two kinds are one. */
 int os_lock_range(int fd, bool exclusive);
 /* An exclusive lock of that kind on one byte far past any file's end, so that it stands in the way
- * of no read or write, even where locks are mandatory. */
+ * of no read or write, even where locks are mandatory. EOPNOTSUPP on a system that has only one
+ * kind, where it would keep libhdf5's readers out. */
 int os_lock_past_end(int fd);
 /* The process that holds an os_lock_range on the file, or 0. */
 pid_t os_range_lock_holder(int fd);
@@ -119,7 +122,8 @@ int os_accept(int listener);
 /* send(2) without SIGPIPE. `more` hints that further bytes follow at once. */
 ssize_t os_send(int fd, const void *bytes, size_t size, bool more);
 
-/* bind(2) and connect(2) for a Unix socket whose path may be too long for sockaddr_un. */
+/* bind(2) and connect(2) for a Unix socket whose path may be too long for sockaddr_un, which
+ * only Linux overcomes. Only our user can connect to a socket that is bound in this way. */
 int os_bind_unix(int fd, const char *path);
 int os_connect_unix(int fd, const char *path);
 /* The process at the other end of a Unix socket. Either pointer may be NULL. */
@@ -145,7 +149,8 @@ bool os_tcp_is_silent(int fd, int tries, double seconds);
 int os_pipe(int ends[2]);
 /* Closes every descriptor from `first` on. It is safe between fork and exec. */
 void os_close_from(int first);
-/* Has this process killed when the thread that started it ends. Fails if `parent` has ended. */
+/* Has this process killed when its parent ends, and on Linux when the thread that started it does.
+ * Fails if `parent` has ended. */
 int os_die_with_parent(pid_t parent);
 /* A descriptor that becomes readable when the process ends. */
 int os_watch_process(pid_t pid);
@@ -153,6 +158,8 @@ int os_watch_process(pid_t pid);
 const char *os_program_name(void);
 /* The absolute path of this program's file, or "". */
 void os_program_path(char path[PATH_MAX]);
+/* A path that runs this program. On Linux it does even after the file was replaced or removed. */
+void os_own_program(char path[PATH_MAX]);
 /* Names the calling thread for ps and debuggers, in at most 15 bytes. */
 void os_name_thread(const char *name);
 

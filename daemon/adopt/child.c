@@ -18,6 +18,8 @@
 #define CONNECTION_FD 3
 #define PROGRESS_INTERVAL 0.05
 
+extern char **environ; /* NOLINT(readability-redundant-declaration): only glibc declares it */
+
 enum packet_kind {
     PACKET_PROGRESS,
     PACKET_MESSAGE,
@@ -162,7 +164,9 @@ static int spawn(const struct child_job *job, const char *const *arguments, int 
         (file >= 0 && posix_spawn_file_actions_adddup2(&actions, file, STDIN_FILENO) != 0) ||
         posix_spawn_file_actions_adddup2(&actions, connection, CONNECTION_FD) != 0)
         abort(); /* out of memory */
-    int cause = posix_spawn(pid, OS_OWN_PROGRAM, &actions, NULL, argv, environ);
+    char program[PATH_MAX];
+    os_own_program(program);
+    int cause = posix_spawn(pid, program, &actions, NULL, argv, environ);
     posix_spawn_file_actions_destroy(&actions);
     free(argv);
     free(own_pid);

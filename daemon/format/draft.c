@@ -156,8 +156,8 @@ static int read_disk(const struct draft *draft, uint64_t address, uint8_t *bytes
     size_t done = 0;
     int failure = 0;
     while (done < size && address < draft->stored_end) {
-        ssize_t got =
-            pread(draft->fd, bytes + done, size - done, (off_t)(draft->base + address + done));
+        ssize_t got = pread(draft->fd, bytes + done, MIN(size - done, OS_TRANSFER_LIMIT),
+                            (off_t)(draft->base + address + done));
         failure = got < 0 ? errno : 0;
         if (got <= 0 && failure != EINTR)
             break;

@@ -3,7 +3,7 @@
 #include "base/endian.h"
 
 #include <libdeflate.h>
-#include <liblzf/lzf.h>
+#include <lzf.h>
 #include <zstd.h>
 
 #define FAST_LEVEL 1

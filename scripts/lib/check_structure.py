@@ -102,10 +102,10 @@ def read_objects(root: Path, build: Path, tree: Tree) -> list[str]:
         plain = (build / path).with_suffix(".o")
         found = [each for each in (plain, plain.parent / ".libs" / plain.name) if each.exists()]
         newest = max(found, key=lambda each: each.stat().st_mtime, default=None)
-        if newest is None or newest.stat().st_mtime < (root / path).stat().st_mtime:
-            unbuilt.append(path)
-        else:
+        if newest is not None and newest.stat().st_mtime >= (root / path).stat().st_mtime:
             objects[str(newest)] = source
+        elif source.layer != SYSTEM_LAYER:  # where some files are for other systems
+            unbuilt.append(path)
     if objects:
         for line in subprocess.check_output(["nm", "-APg", *objects], text=True).splitlines():
             name, entry = line.rsplit(": ", 1)

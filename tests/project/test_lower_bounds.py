@@ -21,8 +21,12 @@ def test_configure_refuses_an_old_jansson(tmp_path):
 
 def test_configure_refuses_an_old_glibc(tmp_path):
     header = tmp_path / "old.h"
-    header.write_text("#include <features.h>\n#undef __GLIBC_MINOR__\n#define __GLIBC_MINOR__ 33\n")
-    assert "glibc must be 2.34" in refusal(tmp_path, f"CPPFLAGS=-include {header}")
+    header.write_text("#include <features.h>\n#undef __GLIBC_MINOR__\n#define __GLIBC_MINOR__ 27\n")
+    assert "glibc must be 2.28" in refusal(tmp_path, f"CPPFLAGS=-include {header}")
+
+
+def test_configure_refuses_a_system_that_has_no_layer(tmp_path):
+    assert "no native layer for freebsd" in refusal(tmp_path, "--host=x86_64-unknown-freebsd")
 
 
 def test_the_sink_refuses_an_old_ray(monkeypatch):
