@@ -51,14 +51,18 @@ install_packages() {
         apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# build FOLDER [CONFIGURE-ARGUMENT]...: configures a build folder if need be, and makes it.
-build() {
-    local folder=$1
-    shift
+prepare_configure() {
     if [ ! configure -nt configure.ac ]; then
         mkdir -p m4
         LIBTOOLIZE_OPTIONS=--quiet autoreconf --install --force 2> >(sed '/: installing /d' >&2)
     fi
+}
+
+# build FOLDER [CONFIGURE-ARGUMENT]...: configures a build folder if need be, and makes it.
+build() {
+    local folder=$1
+    shift
+    prepare_configure
     mkdir -p "$folder"
     if [ "$(cat "$folder/.arguments" 2>/dev/null)" != "$*" ]; then
         find "$folder" \( -name '*.o' -o -name '*.lo' \) -delete
@@ -98,6 +102,11 @@ make_scratch() {
 quietly() {
     local output
     output=$("$@" 2>&1) || die "$* failed:"$'\n'"$output"
+}
+
+# from_conda FOLDER [OPTION]... PACKAGE...: makes an environment of conda-forge's packages.
+from_conda() {
+    quietly micromamba create --yes --override-channels --channel conda-forge --prefix "$@"
 }
 
 # deliver FILE: moves a package to dist/, and prints its new path.
