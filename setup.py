@@ -1,8 +1,10 @@
 """Adds h5writerd and h5writerctl to the Python package, by running the Autotools build.
 
-The client is installed alone on systems other than Linux, or if $H5WRITERD_CLIENT_ONLY is 1.
+The client is installed alone if $H5WRITERD_CLIENT_ONLY is 1, on a Mac that lacks what the build
+needs from Homebrew, and on systems other than Linux and macOS.
 """
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -15,17 +17,70 @@ from setuptools.command.bdist_wheel import bdist_wheel
 
 SOURCE = Path(__file__).resolve().parent
 PROGRAMS = ["h5writerd", "h5writerctl"]
-TOOLS = ["autoreconf", "automake", "libtoolize", "pkg-config", "make", os.environ.get("CC", "cc")]
+ON_MACOS = sys.platform == "darwin"
+LIBTOOLIZE = "glibtoolize" if ON_MACOS else "libtoolize"
+TOOLS = ["autoreconf", "automake", LIBTOOLIZE, "pkg-config", "make", os.environ.get("CC", "cc")]
+
+
+def packages(group: str) -> list[str]:
+    lines = (SOURCE / "scripts/lib/packages.txt").read_text().splitlines()
+    return [name for line in lines if line.startswith(f"{group} ") for name in line.split()[1:]]
 
 
 def give_up(cause: str) -> SystemExit:
-    lines = (SOURCE / "scripts/lib/packages.txt").read_text().splitlines()
-    packages = [name for line in lines if line.startswith("build ") for name in line.split()[1:]]
+    systems, command, group = (
+        ("macOS", "brew install", "homebrew")
+        if ON_MACOS
+        else ("Debian or Ubuntu", "sudo apt-get install", "build")
+    )
     return SystemExit(
-        f"h5writerd: {cause}.\nOn Debian or Ubuntu, this installs all that the build needs:\n"
-        f"  sudo apt-get install {' '.join(packages)}\n"
+        f"h5writerd: {cause}.\nOn {systems}, this installs all that the build needs:\n"
+        f"  {command} {' '.join(packages(group))}\n"
         "To install only the client, for a daemon on another machine, set H5WRITERD_CLIENT_ONLY=1."
     )
+
+
+def homebrew_prefix() -> Path | None:
+    if not shutil.which("brew"):
+        return None
+    return Path(subprocess.check_output(["brew", "--prefix"], text=True).strip())
+
+
+def use_homebrew(prefix: Path) -> None:
+    """Apple's compiler looks there only on Intel Macs, and liblzf has no pkg-config file."""
+    found = [str(prefix / "opt" / name / "lib/pkgconfig") for name in packages("homebrew")]
+    for name, separator, ours in [
+        ("PKG_CONFIG_PATH", ":", found),
+        ("CPPFLAGS", " ", [f"-I{prefix}/opt/liblzf/include"]),
+        ("LDFLAGS", " ", [f"-L{prefix}/opt/liblzf/lib"]),
+    ]:
+        os.environ[name] = separator.join(filter(None, [os.environ.get(name), *ours]))
+
+
+def why_client_only() -> str | None:
+    if os.environ.get("H5WRITERD_CLIENT_ONLY") == "1":
+        return "H5WRITERD_CLIENT_ONLY is 1"
+    if not ON_MACOS:
+        return None if sys.platform == "linux" else "they run only on Linux and macOS"
+    prefix = homebrew_prefix()
+    absent = [
+        name for name in packages("homebrew") if not (prefix and (prefix / "opt" / name).exists())
+    ]
+    if not absent:
+        return None
+    return (
+        f"{'Homebrew lacks some of what they need' if prefix else 'they need Homebrew'}.\n"
+        f"To write files on this Mac, run this and install h5writerd again:\n"
+        f"  brew install {' '.join(absent)}"
+    )
+
+
+def tell(news: str) -> None:
+    """pip shows what a build prints only with -v, so this goes to the terminal as well."""
+    print(news, file=sys.stderr)
+    if not sys.stderr.isatty():
+        with contextlib.suppress(OSError), open(os.open("/dev/tty", os.O_WRONLY), "w") as terminal:
+            print(f"\n{news}", file=terminal)
 
 
 def run(*command: str | Path, folder: str | Path) -> None:
@@ -49,6 +104,8 @@ class BuildPrograms(Command):  # type: ignore[misc]
     def run(self) -> None:
         if absent := [tool for tool in TOOLS if not shutil.which(tool.split()[0])]:
             raise give_up(f"cannot build without {', '.join(absent)}")
+        if ON_MACOS and (prefix := homebrew_prefix()):
+            use_homebrew(prefix)
         if not (SOURCE / "configure").exists():
             (SOURCE / "m4").mkdir(exist_ok=True)
             run("autoreconf", "--install", folder=SOURCE)
@@ -72,8 +129,10 @@ class AnyPythonWheel(bdist_wheel):  # type: ignore[misc]
 
 
 options = {"build": {"build_base": "build-python"}}
-if sys.platform == "linux" and os.environ.get("H5WRITERD_CLIENT_ONLY") != "1":
+if (cause := why_client_only()) is None:
     commands = {"build_scripts": BuildPrograms, "bdist_wheel": AnyPythonWheel}
     setup(scripts=PROGRAMS, distclass=WithPrograms, cmdclass=commands, options=options)
 else:
+    if "bdist_wheel" in sys.argv:  # pip runs this file several times
+        tell(f"h5writerd: installing only the client, and not the programs, since {cause}")
     setup(options=options)
