@@ -1,6 +1,7 @@
 """usage: installed_job.py H5WRITERCTL FILE
 
-The main job, for scripts/check-install: write, kill producer and daemon, resume, and read.
+The main job, for scripts/check-install: write, kill producer and daemon, resume, and read. It
+runs in both ways of writing.
 """
 
 import multiprocessing
@@ -33,11 +34,36 @@ def die_in_mid_chunk(path):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-def main(ctl, path):
-    producer = multiprocessing.Process(target=die_in_mid_chunk, args=(path,))
+def die_between_flushes(path):
+    file = h5writerd.File(path, "w")
+    for index in range(BEFORE_THE_KILL):
+        file[str(index)] = chunk(index)
+        file.flush()
+    file[str(BEFORE_THE_KILL)] = chunk(0)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def run_until_killed(job, path):
+    producer = multiprocessing.Process(target=job, args=(path,))
     producer.start()
     producer.join()
     assert producer.exitcode == -signal.SIGKILL
+
+
+def write_with_h5py(path):
+    run_until_killed(die_between_flushes, path)
+    with h5writerd.File(path, "a") as file:
+        assert len(file) == BEFORE_THE_KILL
+        for index in range(BEFORE_THE_KILL, TOTAL):
+            file[str(index)] = chunk(index)
+
+    with h5py.File(path) as file:
+        for index in range(TOTAL):
+            np.testing.assert_array_equal(file[str(index)], chunk(index))
+
+
+def write_chunks(ctl, path):
+    run_until_killed(die_in_mid_chunk, path)
     h5py.File(path).close()  # before any recovery
 
     assert int(subprocess.check_output([ctl, "resume", "--store", path])) == BEFORE_THE_KILL
@@ -51,6 +77,11 @@ def main(ctl, path):
     with h5py.File(path) as file:
         assert file.attrs["h5writerd_complete"]
         np.testing.assert_array_equal(file["x"], [chunk(index) for index in range(TOTAL)])
+
+
+def main(ctl, path):
+    write_chunks(ctl, path)
+    write_with_h5py(f"{path}.plain")
 
 
 if __name__ == "__main__":
