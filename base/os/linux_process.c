@@ -12,6 +12,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -112,13 +113,17 @@ bool os_find_held_socket(pid_t holder, const char *name, char path[PATH_MAX])
     return find_descriptor(holder, leads_to_name, name, path);
 }
 
-/* The mode of a descriptor's link is that in which the file was opened. */
+/* The mode of a descriptor's link is that in which the file was opened. Its file may be on any
+ * mount, and stat would wait for one whose server is away. */
 static bool writes_file(const char *link, const void *sought)
 {
     const struct stat *file = sought;
-    struct stat found;
-    return lstat(link, &found) == 0 && (found.st_mode & S_IWUSR) != 0 && stat(link, &found) == 0 &&
-           found.st_dev == file->st_dev && found.st_ino == file->st_ino;
+    struct stat mode;
+    struct statx found;
+    return lstat(link, &mode) == 0 && (mode.st_mode & S_IWUSR) != 0 &&
+           statx(AT_FDCWD, link, AT_STATX_DONT_SYNC, STATX_INO, &found) == 0 &&
+           makedev(found.stx_dev_major, found.stx_dev_minor) == file->st_dev &&
+           found.stx_ino == file->st_ino;
 }
 
 bool os_find_writer(int fd, struct os_process *writer)
