@@ -1,4 +1,4 @@
-"""usage: installed_job.py H5WRITERCTL FILE
+"""usage: installed_job.py H5WRITERCTL FILE [--chunks-only]
 
 The main job, for scripts/check-install: write, kill producer and daemon, resume, and read. It
 runs in both ways of writing.
@@ -79,9 +79,10 @@ def write_chunks(ctl, path):
         np.testing.assert_array_equal(file["x"], [chunk(index) for index in range(TOTAL)])
 
 
-def main(ctl, path):
+def main(ctl, path, *options):
     write_chunks(ctl, path)
-    write_with_h5py(f"{path}.plain")
+    if "--chunks-only" not in options:
+        write_with_h5py(f"{path}.plain")
 
 
 if __name__ == "__main__":
