@@ -362,6 +362,7 @@ MOSTLYCLEANFILES = h5writer.pc $(unit_DATA) $(nodist_man1_MANS) $(nodist_complet
 ## Tests
 
 TESTS = \
+	tests/base/os/test_os \
 	tests/base/test_io_system \
 	tests/client/c/test_dial \
 	tests/daemon/adopt/test_child \
@@ -424,6 +425,8 @@ tests_daemon_journal_test_journal_SOURCES = tests/daemon/journal/test_journal.c 
 tests_client_c_test_dial_LDADD = libclient.la $(PROTO_LIBS) $(CMOCKA_LIBS)
 tests_daemon_h5_test_header_LDADD = libh5.la libformat.la libcatalog.la libworkers.la \
 	$(PROTO_LIBS) $(CMOCKA_LIBS)
+tests_base_os_test_os_LDADD = libbase.la $(CMOCKA_LIBS)
+tests_base_os_test_os_LDFLAGS = -Wl,--wrap=syscall
 tests_base_test_io_system_LDADD = $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_base_test_io_system_LDFLAGS = -Wl,--wrap=fcntl,--wrap=pwrite,--wrap=pread,--wrap=sync_file_range
 tests_daemon_store_test_manifest_damage_LDADD = libsim.la $(STORE_LIBS) $(CMOCKA_LIBS)
@@ -466,7 +469,7 @@ print-cppflags:
 EXTRA_DIST = CONTRIBUTING.md LICENSE MANIFEST.in pyproject.toml setup.py \
 	client/c/h5writer.pc.in client/ctl/h5writerctl.bash client/python docs scripts \
 	systemd/h5writerd@.service.in systemd/h5writerd-root@.service.in tests/fuzz \
-	tests/rescue/bad_sector.c tests/rescue/kill_before_write.c
+	tests/base/os/one_kind_of_lock.c tests/rescue/bad_sector.c tests/rescue/kill_before_write.c
 
 # Not in EXTRA_DIST, which would also take the build's own folders of these names.
 dist-hook:

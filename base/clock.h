@@ -24,7 +24,7 @@ static inline short clock_poll(int fd, short events, double seconds)
     return watched.revents;
 }
 
-static inline void clock_sleep(double seconds)
+static inline void clock_pause(double seconds)
 {
     clock_poll(-1, 0, seconds);
 }

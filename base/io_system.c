@@ -57,9 +57,9 @@ static int convert_stat(int result, const struct stat *from, struct io_stat *to)
 {
     if (result != 0)
         return -errno;
-    *to = (struct io_stat){from->st_dev,      from->st_ino,  (uint64_t)from->st_size,
-                           os_modified(from), from->st_mode, (uint64_t)from->st_blocks * 512,
-                           from->st_uid,      from->st_gid};
+    *to = (struct io_stat){(uint64_t)from->st_dev, from->st_ino,  (uint64_t)from->st_size,
+                           os_modified(from),      from->st_mode, (uint64_t)from->st_blocks * 512,
+                           from->st_uid,           from->st_gid};
     return 0;
 }
 
@@ -100,7 +100,7 @@ static int system_stat_disk(UNUSED struct io *io, int fd, struct io_disk *disk)
 
 static int system_set_mode(UNUSED struct io *io, const char *path, uint32_t mode)
 {
-    return checked(chmod(path, mode));
+    return checked(chmod(path, (mode_t)mode));
 }
 
 static int system_set_owner(UNUSED struct io *io, int fd, uint32_t user, uint32_t group)
@@ -176,6 +176,7 @@ static bool fell_back_to_cache(int fd)
 
 static ssize_t system_read(UNUSED struct io *io, int fd, void *bytes, size_t size, uint64_t offset)
 {
+    size = MIN(size, OS_TRANSFER_LIMIT);
     ssize_t done = OS_RETRY(pread(real(fd), bytes, size, (off_t)offset));
     if (done < 0 && fell_back_to_cache(fd))
         done = OS_RETRY(pread(real(fd), bytes, size, (off_t)offset));
@@ -189,6 +190,7 @@ static ssize_t system_read(UNUSED struct io *io, int fd, void *bytes, size_t siz
 static ssize_t system_write(UNUSED struct io *io, int fd, const void *bytes, size_t size,
                             uint64_t offset)
 {
+    size = MIN(size, OS_TRANSFER_LIMIT);
     ssize_t done = OS_RETRY(pwrite(real(fd), bytes, size, (off_t)offset));
     if (done < 0 && fell_back_to_cache(fd))
         done = OS_RETRY(pwrite(real(fd), bytes, size, (off_t)offset));

@@ -143,7 +143,7 @@ static int reconnect(h5writer *store, struct error *err)
             return -1;
         if (stalled > store->timeout)
             return error_advise(err, "Gave up after %g s", store->timeout);
-        clock_sleep(MIN(0.005 + stalled / 4, LONGEST_PAUSE));
+        clock_pause(MIN(0.005 + stalled / 4, LONGEST_PAUSE));
         result = peer_connect(store->peer, &store->channel, err);
     }
     error_clear(err);

@@ -250,7 +250,7 @@ static int reach_or_launch(struct peer *peer, enum launch_mode mode, struct chan
             marked = clock_now();
         if (err->code != ERROR_BUSY || clock_now() - marked > UNMARKED_SECONDS)
             return -1;
-        clock_sleep(MIN(0.01 + (clock_now() - began) / 4, 1));
+        clock_pause(MIN(0.01 + (clock_now() - began) / 4, 1));
     }
     error_clear(err);
     return 0;

@@ -65,7 +65,7 @@ static unsigned measure(const char *text, unsigned most, size_t *size)
     unsigned width = 0;
     for (*size = 0; text[*size] != '\0';) {
         wchar_t character = L'?';
-        int length = mbtowc(&character, text + *size, MB_CUR_MAX);
+        int length = mbtowc(&character, text + *size, (size_t)MB_CUR_MAX);
         unsigned columns = (unsigned)abs(wcwidth(character)); /* -1 if it is not known */
         if (width + columns > most)
             break;

@@ -36,7 +36,7 @@ static int read_exactly(const struct source *source, uint64_t offset, char *to, 
                         struct error *err)
 {
     while (size > 0) {
-        ssize_t got = OS_RETRY(pread(source->fd, to, size, (off_t)offset));
+        ssize_t got = OS_RETRY(pread(source->fd, to, MIN(size, OS_TRANSFER_LIMIT), (off_t)offset));
         if (got <= 0)
             return error_set(err, ERROR_STORAGE, "cannot read %s: %s", source->array.path,
                              got == 0 ? "it became shorter" : strerror(errno));

@@ -144,7 +144,7 @@ static int run(const struct invocation *call, struct error *err)
     if (result == 0)
         result = look(&watch, SESSION_START, err);
     while (result == 0 && !watch.stopped && !is_complete(&watch)) {
-        clock_sleep(INTERVAL_SECONDS);
+        clock_pause(INTERVAL_SECONDS);
         result = look_again(&watch, err);
     }
     if (result == 0 && !is_complete(&watch))

@@ -200,10 +200,8 @@ static int bind_unix(struct listeners *listeners, const struct address *address,
 {
     if (is_left_over(address->name))
         (void)unlink(address->name);
-    /* On Linux the file takes the mode of the socket, so it is never open to others. */
     int fd = os_socket(AF_UNIX, true);
-    if (fd < 0 || fchmod(fd, 0600) != 0 || os_bind_unix(fd, address->name) != 0 ||
-        listen(fd, BACKLOG) != 0)
+    if (fd < 0 || os_bind_unix(fd, address->name) != 0 || listen(fd, BACKLOG) != 0)
         return error_set(err, ERROR_REFUSED, "%s", strerror(-give_up(fd)));
     add(listeners, LISTEN_UNIX, fd, address)->file = memory_string(address->name);
     return 0;
@@ -246,7 +244,7 @@ int listeners_bind_runtime(struct listeners *listeners, char *path, bool owner, 
     /* Clients can connect through this descriptor, also once the file has been removed. */
     struct listener *listener = listeners->all.items[listeners->all.count - 1];
     listener->held = os_hold_socket(path);
-    if (listener->held < 0)
+    if (listener->held < 0 && errno != EOPNOTSUPP)
         return error_set(err, ERROR_REFUSED, "cannot open %s: %s", path, strerror(errno));
     return 0;
 }

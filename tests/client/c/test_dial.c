@@ -46,7 +46,7 @@ static void vanish_and_be_noticed(struct pair pair)
     assert_int_equal(setsockopt(pair.peer, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter),
                      0);
     (void)send(pair.client, "x", 1, 0);
-    for (double began = clock_now(); !dial_has_vanished(pair.client, SILENCE); clock_sleep(0.05))
+    for (double began = clock_now(); !dial_has_vanished(pair.client, SILENCE); clock_pause(0.05))
         assert_true(clock_now() - began < PATIENCE);
     assert_false(dial_has_vanished(pair.client, 2 * PATIENCE));
     close(pair.client);
@@ -64,7 +64,7 @@ static void test_a_peer_without_room_is_waited_for_until_it_vanishes(void **stat
     fill(pair.client);
     for (int look = 0; look < 10; look++) {
         assert_false(dial_has_vanished(pair.client, SILENCE));
-        clock_sleep(SILENCE / 2);
+        clock_pause(SILENCE / 2);
     }
     vanish_and_be_noticed(pair);
 }

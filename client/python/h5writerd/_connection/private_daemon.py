@@ -44,7 +44,8 @@ def _program() -> str:
     if program is None:
         raise Unavailable(
             "the h5writerd program is not beside this package, beside Python or on PATH. "
-            "Install it, set H5WRITERD_DAEMON, or open the address of a running daemon"
+            "Install it (on macOS, pip builds it only with Homebrew's libraries: see "
+            "docs/install.md), set H5WRITERD_DAEMON, or open the address of a running daemon"
         )
     return os.path.abspath(program)
 
