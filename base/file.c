@@ -25,8 +25,9 @@ static const char *cure_for_lack_of_room(int result)
 
 static const char *cause_of(int result)
 {
-    return result == -OWNERSHIP_LOST ? "another process took it over while this one was held up"
-                                     : strerror(-result);
+    return result == -OWNERSHIP_LOST
+               ? "another process may have taken it over while this one was held up"
+               : strerror(-result);
 }
 
 int file_error(const char *path, const char *action, int result, struct error *err)
@@ -270,6 +271,13 @@ bool file_follow(struct file *file)
     if (found)
         file->path = path;
     return found;
+}
+
+int file_check_reach(const struct file *file, struct error *err)
+{
+    int result = file->io->stat_path(file->io, file->path, &(struct io_stat){0});
+    bool is_reached = result == 0 || result == -ENOENT || result == -ENOTDIR || result == -EACCES;
+    return is_reached ? 0 : file_error(file->path, "find it", result, err);
 }
 
 int file_remove(const struct file *file)

@@ -57,6 +57,8 @@ int file_check(struct file *file, uint64_t size, struct io_stat *now, struct err
 /* Whether its path still leads to it. The second first renews the path of a file that was moved. */
 bool file_has_its_name(const struct file *file);
 bool file_follow(struct file *file);
+/* After either has said no: fails if the cause is the disk or its ownership, and not a move. */
+int file_check_reach(const struct file *file, struct error *err);
 /* Removes it, unless its path has become another file's. Returns a negative errno. */
 int file_remove(const struct file *file);
 /* The first of PATH.SUFFIX-1, PATH.SUFFIX-2, ... that does not exist. The caller frees it. */

@@ -28,7 +28,7 @@ struct io_disk {
     const char *name;    /* of the file system, for people */
     uint64_t free_bytes; /* UINT64_MAX if the file system does not say */
     bool shared;         /* others may reach its files by a way that we cannot see */
-    bool remote;         /* NFS or SMB */
+    bool remote;         /* over a network */
     /* SMB, where a lock keeps out the readers that lock, and no open file can be renamed over. */
     bool mandatory_locks;
     bool in_memory;
@@ -52,7 +52,7 @@ struct io {
     /* I10: makes this process the one owner of a resolved path among all hosts, or fails with
      * ERROR_BUSY. That may take most of a minute: see ownership.h. Reach the file and its sidecars
      * through `*owned`, which changes nothing once another has taken over. Close them before
-     * `disown`. */
+     * `disown`. The thread that has `*owned` may own the path again through it, at no cost. */
     int (*own)(struct io *io, const char *path, struct io **owned, struct error *err);
     void (*disown)(struct io *owned);
 

@@ -145,11 +145,15 @@ static int system_open(UNUSED struct io *io, const char *path, unsigned flags)
 {
     int mode = ((flags & IO_WRITE) != 0 ? O_RDWR : O_RDONLY) |
                ((flags & IO_CREATE) != 0 ? O_CREAT : 0) | O_CLOEXEC;
+    struct os_file_system disk = path_file_system(path);
     /* I6: an SMB client reconnects to a server that has crashed, and a sync then succeeds without
      * the writes that were in the server's memory. So each write goes through to its disk. */
-    if ((flags & IO_WRITE) != 0 && path_file_system(path).mandatory_locks)
+    if ((flags & IO_WRITE) != 0 && disk.mandatory_locks)
         mode |= O_SYNC;
     int fd = checked(open(path, mode, 0666));
+    /* A length from before another host's last write would hide that write from a recovery. */
+    if (fd >= 0 && !disk.local)
+        os_refresh(fd);
     if (fd < 0 || (flags & IO_DIRECT) == 0)
         return fd;
     (void)os_bypass_cache(fd, true);

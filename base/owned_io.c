@@ -11,6 +11,8 @@ struct owned_io {
     struct io io;
     struct io *inner;
     struct ownership *ownership;
+    char *path;
+    unsigned depth; /* how often `own` has given it */
 };
 
 static struct io *inner(struct io *io)
@@ -25,7 +27,8 @@ static struct ownership *ownership_of(struct io *io)
 
 static int permit(struct io *io)
 {
-    return ownership_permit_change(ownership_of(io));
+    ownership_note_change(ownership_of(io));
+    return ownership_permit(ownership_of(io));
 }
 
 /* Or the next owner's changes would pass for damage, with advice to undo them. */
@@ -33,6 +36,15 @@ static int owned_stat_path(struct io *io, const char *path, struct io_stat *stat
 {
     int result = ownership_confirm(ownership_of(io));
     return result != 0 ? result : inner(io)->stat_path(inner(io), path, stat);
+}
+
+/* A file that is there is opened also if none may be made. */
+static int owned_open(struct io *io, const char *path, unsigned flags)
+{
+    int refusal = (flags & IO_CREATE) != 0 ? ownership_permit(ownership_of(io)) : 0;
+    int result =
+        inner(io)->open(inner(io), path, refusal != 0 ? flags & ~(unsigned)IO_CREATE : flags);
+    return result == -ENOENT && refusal != 0 ? refusal : result;
 }
 
 static int owned_set_mode(struct io *io, const char *path, uint32_t mode)
@@ -104,11 +116,24 @@ static int owned_probe(struct io *io, int fd)
     return result == 0 && ownership_has_displaced(ownership_of(io)) ? -EOPNOTSUPP : result;
 }
 
+static int owned_own(struct io *io, const char *path, struct io **again, struct error *err)
+{
+    struct owned_io *owned = (struct owned_io *)io;
+    if (strcmp(path, owned->path) != 0)
+        return inner(io)->own(inner(io), path, again, err);
+    owned->depth++;
+    *again = io;
+    return 0;
+}
+
 int owned_io_new(struct io *system, const char *path, struct io **made, struct error *err)
 {
-    struct owned_io owned = {.io = *system, .inner = system};
+    struct owned_io owned = {.io = *system, .inner = system, .depth = 1};
     if (ownership_take(path, true, &owned.ownership, err) != 0)
         return -1;
+    owned.path = memory_string(path);
+    owned.io.own = owned_own;
+    owned.io.open = owned_open;
     owned.io.stat_path = owned_stat_path;
     owned.io.set_mode = owned_set_mode;
     owned.io.rename = owned_rename;
@@ -125,8 +150,12 @@ int owned_io_new(struct io *system, const char *path, struct io **made, struct e
     return 0;
 }
 
-void owned_io_free(struct io *owned)
+void owned_io_free(struct io *io)
 {
-    ownership_release(ownership_of(owned));
+    struct owned_io *owned = (struct owned_io *)io;
+    if (--owned->depth > 0)
+        return;
+    ownership_release(owned->ownership);
+    free(owned->path);
     free(owned);
 }

@@ -36,8 +36,10 @@ static int read_text(const char *path, bool afresh, struct buffer *text)
     int error = fstat(fd, &file) == 0 ? 0 : errno;
     if (error == 0 && !S_ISREG(file.st_mode))
         error = EEXIST;
-    if (afresh)
+    if (afresh) {
+        os_refresh(fd);
         os_drop_cache(fd, 0, 0);
+    }
     buffer_add(text, "", 0);
     for (ssize_t size = 1; error == 0 && size > 0 && text->count < RECORD_LIMIT;) {
         char bytes[BLOCK];
@@ -58,12 +60,15 @@ static bool parse_lease(json_t *json, struct lease *lease)
     const char *device = NULL;
     int local = 0;
     int settled = 0;
-    if (json_unpack(json, "{ss ss ss sF sb sb}", "id", &id, "beat", &beat, "device", &device,
-                    "seconds", &lease->seconds, "local", &local, "settled", &settled) != 0)
+    int displaced = 0;
+    if (json_unpack(json, "{ss ss ss sF sb sb sb}", "id", &id, "beat", &beat, "device", &device,
+                    "seconds", &lease->seconds, "local", &local, "settled", &settled, "displaced",
+                    &displaced) != 0)
         return false;
     lease->seconds = MIN(lease->seconds, LONGEST_LEASE_SECONDS);
     lease->local = local;
     lease->settled = settled;
+    lease->displaced = displaced;
     return text_parse_hex(id, &lease->id) && text_parse_hex(beat, &lease->beat) &&
            text_parse_hex(device, &lease->device);
 }
@@ -171,10 +176,11 @@ static char *format_record(const struct lease *lease, const json_t *facts)
     json_object_update_new(record, json_deep_copy(facts));
     if (lease != NULL)
         json_object_set_new(record, "lease",
-                            json_pack("{ss ss ss sf sb sb}", "id", text_hex(lease->id).text, "beat",
-                                      text_hex(lease->beat).text, "device",
+                            json_pack("{ss ss ss sf sb sb sb}", "id", text_hex(lease->id).text,
+                                      "beat", text_hex(lease->beat).text, "device",
                                       text_hex(lease->device).text, "seconds", lease->seconds,
-                                      "local", lease->local, "settled", lease->settled));
+                                      "local", lease->local, "settled", lease->settled, "displaced",
+                                      lease->displaced));
     else
         json_object_del(record, "lease");
     char *text = json_dumps(record, JSON_COMPACT);

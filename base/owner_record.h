@@ -1,4 +1,4 @@
-/* FILE.owner, the record of who has a file: see "One owner" in docs/shares.md for its form.
+/* FILE.owner, the record of who has a file: see "One owner" in docs/service.md for its form.
  *
  * It is a JSON object. While its owner has it, it holds a *lease*, which ownership.h renews. */
 #ifndef BASE_OWNER_RECORD_H
@@ -16,6 +16,7 @@ struct lease {
     double seconds;  /* for which one look at the record lets its owner write */
     bool local;      /* the owner has the file on a local disk */
     bool settled;    /* every earlier owner's time has run out */
+    bool displaced;  /* but one of them may be alive, with a change under way */
 };
 
 /* What was found under the record's name. */

@@ -1,7 +1,7 @@
 #include "base/ownership.h"
 
+#include "base/clock.h"
 #include "base/list.h"
-#include "base/log.h"
 #include "base/os/os.h"
 #include "base/path.h"
 #include "base/takeover.h"
@@ -13,10 +13,14 @@
 #include <unistd.h>
 
 #define LEASE_SECONDS 10.0
+/* A lack of descriptors is no fault of the disk, so a change waits a minute for one. */
+#define DESCRIPTOR_TRIES 600
+#define DESCRIPTOR_PAUSE_SECONDS 0.1
 #define KEEPER_STACK (256 * KIB)
 
 struct ownership {
     struct link link; /* in `everyone` */
+    unsigned users;   /* these two are under the process mutex */
     char *file;
     char *path; /* the record's */
     bool local;
@@ -75,6 +79,14 @@ static bool follow_folder(const struct ownership *ownership, int fd, char path[P
     return name != NULL && strcmp(name, strrchr(ownership->path, '/')) == 0;
 }
 
+/* On a local disk this needs no descriptor, since a newcomer from elsewhere replaces the file. */
+static bool has_its_name(int fd, const char *path)
+{
+    struct stat held;
+    struct stat named;
+    return fstat(fd, &held) == 0 && stat(path, &named) == 0 && held.st_ino == named.st_ino;
+}
+
 /* Returns a negative errno if it cannot tell. `path` gets that of a record which is ours. */
 static int look(struct ownership *ownership, enum sight *sight, char path[PATH_MAX])
 {
@@ -92,8 +104,12 @@ static int look(struct ownership *ownership, enum sight *sight, char path[PATH_M
         (void)snprintf(path, PATH_MAX, "%s", ownership->path);
     }
     bool is_absent = found.error == ENOENT || found.error == ESTALE;
-    int result = ownership->local || is_absent ? 0 : -found.error;
-    if (owner_record_has(&found, id))
+    bool is_unread = found.error != 0 && found.error != EEXIST && !is_absent;
+    bool is_ours =
+        owner_record_has(&found, id) || (is_unread && ownership->local && has_its_name(fd, path));
+    bool is_needed = !ownership->local || fd >= 0;
+    int result = is_unread && !is_ours && is_needed ? -found.error : 0;
+    if (is_ours)
         *sight = SIGHT_OURS;
     else if (ownership->local)
         *sight = found.has_lease && !found.lease.local ? SIGHT_ANOTHER : SIGHT_NONE;
@@ -132,15 +148,26 @@ int ownership_confirm(struct ownership *ownership)
 {
     int result = ownership->lost ? -OWNERSHIP_LOST : 0;
     enum sight sight;
-    while (result == 0 && ownership->cannot_record == 0 && os_elapsed() >= ownership->valid_until)
+    for (int tries = 1;
+         result == 0 && ownership->cannot_record == 0 && os_elapsed() >= ownership->valid_until;
+         tries++) {
         result = renew_right(ownership, &sight);
+        if ((result == -EMFILE || result == -ENFILE) && tries < DESCRIPTOR_TRIES) {
+            clock_pause(DESCRIPTOR_PAUSE_SECONDS);
+            result = 0;
+        }
+    }
     return result;
 }
 
-int ownership_permit_change(struct ownership *ownership)
+int ownership_permit(struct ownership *ownership)
+{
+    return ownership->cannot_record != 0 ? ownership->cannot_record : ownership_confirm(ownership);
+}
+
+void ownership_note_change(struct ownership *ownership)
 {
     ownership->has_changed = true;
-    return ownership->cannot_record != 0 ? ownership->cannot_record : ownership_confirm(ownership);
 }
 
 bool ownership_has_displaced(const struct ownership *ownership)
@@ -191,6 +218,8 @@ static int renew(struct ownership *ownership)
     struct takeover takeover = {0};
     result = make_record(ownership, &takeover);
     owner_record_clear(&takeover.earlier);
+    if (result != 0 && ownership->local)
+        ownership->had_record = false;
     return result;
 }
 
@@ -236,6 +265,7 @@ static struct ownership *ownership_new(const char *file)
     ownership->file = memory_string(file);
     ownership->path = text_format("%s" OWNER_SUFFIX, file);
     ownership->local = path_file_system(file).local;
+    ownership->users = 1;
     ownership->fd = -1;
     ownership->lease = (struct lease){.seconds = lease_seconds(), .local = ownership->local};
     if (os_random(&ownership->lease.id, sizeof ownership->lease.id) != 0)
@@ -292,14 +322,15 @@ static int explain(const struct ownership *ownership, int result, struct error *
 
 /* Decides what becomes of a taker that has got no record. */
 static int do_without_record(struct ownership *ownership, int result,
-                             const struct owner_record *earlier, struct error *err)
+                             const struct takeover *takeover, struct error *err)
 {
+    const struct owner_record *earlier = &takeover->earlier;
     if (result == -EBUSY)
         return refuse_busy(ownership->file, earlier, err);
     bool is_forbidden = result == -EACCES || result == -EPERM || result == -EROFS ||
                         result == -ENAMETOOLONG || result == -ENOENT;
     /* We cannot tell whether an owner elsewhere has ended, or may not replace its record. */
-    bool is_elsewhere = earlier->has_lease && !earlier->lease.local;
+    bool is_elsewhere = takeover->is_hidden || (earlier->has_lease && !earlier->lease.local);
     if (ownership->local && !is_elsewhere)
         extend(ownership, os_elapsed());
     else if (is_forbidden)
@@ -314,13 +345,13 @@ int ownership_take(const char *file, bool may_wait, struct ownership **taken, st
     struct ownership *ownership = ownership_new(file);
     struct takeover takeover = {.may_wait = may_wait};
     int result = make_record(ownership, &takeover);
-    if (result == 0 && !takeover.displaced) {
+    if (result == 0 && !takeover.waited) {
         ownership->inherited = takeover.earlier;
         takeover.earlier = (struct owner_record){0};
     }
-    ownership->displaced = takeover.displaced;
+    ownership->displaced = ownership->lease.displaced;
     if (result != 0)
-        result = do_without_record(ownership, result, &takeover.earlier, err);
+        result = do_without_record(ownership, result, &takeover, err);
     owner_record_clear(&takeover.earlier);
     if (result != 0) {
         ownership_free(ownership);
@@ -343,7 +374,10 @@ static void leave_record(struct ownership *ownership)
     if (ownership->fd < 0 || ownership->lost || look(ownership, &sight, path) != 0 ||
         sight != SIGHT_OURS)
         return;
-    if (!ownership->retracted && !ownership->has_changed && inherited->json != NULL)
+    bool was_of_use = ownership->retracted || ownership->has_changed;
+    if (!was_of_use && ownership->displaced) /* the next owner must take the care that we did not */
+        return;
+    if (!was_of_use && inherited->json != NULL)
         (void)owner_record_write(ownership->fd, inherited->has_lease ? &inherited->lease : NULL,
                                  inherited->json);
     else if (!ownership->retracted && is_lent(ownership->facts))
@@ -355,8 +389,12 @@ static void leave_record(struct ownership *ownership)
 void ownership_release(struct ownership *ownership)
 {
     pthread_mutex_lock(&process_mutex);
-    list_leave(&ownership->link);
+    bool is_last = --ownership->users == 0;
+    if (is_last)
+        list_leave(&ownership->link);
     pthread_mutex_unlock(&process_mutex);
+    if (!is_last)
+        return;
     pthread_mutex_lock(&ownership->write_mutex);
     ownership->ending = true;
     pthread_cond_signal(&ownership->ends);
@@ -377,23 +415,26 @@ void ownership_set_addresses(const char *addresses)
     pthread_mutex_unlock(&process_mutex);
 }
 
-/* The caller keeps it from being released meanwhile, since only a file's server speaks for it. */
-static struct ownership *find(const char *file)
+/* This process's hold on the file, or else one that is taken for the moment, or NULL. */
+static struct ownership *borrow(const char *file, struct error *err)
 {
     struct ownership *found = NULL;
     pthread_mutex_lock(&process_mutex);
-    for (struct link *at = everyone.next; at != &everyone && found == NULL; at = at->next)
-        if (strcmp(((struct ownership *)at)->file, file) == 0)
-            found = (struct ownership *)at;
+    for (struct link *at = everyone.next; at != &everyone; at = at->next) {
+        struct ownership *each = MEMBER_OF(at, struct ownership, link);
+        if (strcmp(each->file, file) == 0 && (found == NULL || each->had_record))
+            found = each;
+    }
+    if (found != NULL)
+        found->users++;
     pthread_mutex_unlock(&process_mutex);
-    return found;
+    return found != NULL || ownership_take(file, false, &found, err) == 0 ? found : NULL;
 }
 
 int ownership_announce(const char *file, const char *addresses, bool lent, struct error *err)
 {
-    struct ownership *held = find(file);
-    struct ownership *ownership = held;
-    if (held == NULL && ownership_take(file, false, &ownership, err) != 0)
+    struct ownership *ownership = borrow(file, err);
+    if (ownership == NULL)
         return -1;
     pthread_mutex_lock(&ownership->write_mutex);
     json_decref(ownership->facts);
@@ -406,22 +447,19 @@ int ownership_announce(const char *file, const char *addresses, bool lent, struc
     pthread_mutex_unlock(&ownership->write_mutex);
     if (result != 0)
         explain(ownership, result, err);
-    if (held == NULL)
-        ownership_release(ownership);
+    ownership_release(ownership);
     return result == 0 ? 0 : -1;
 }
 
 void ownership_retract(const char *file)
 {
     struct error ignored = {0};
-    struct ownership *held = find(file);
-    struct ownership *ownership = held;
-    if (held != NULL || ownership_take(file, false, &ownership, &ignored) == 0) {
+    struct ownership *ownership = borrow(file, &ignored);
+    if (ownership != NULL) {
         pthread_mutex_lock(&ownership->write_mutex);
         ownership->retracted = true;
         pthread_mutex_unlock(&ownership->write_mutex);
-        if (held == NULL)
-            ownership_release(ownership);
+        ownership_release(ownership);
     }
     error_clear(&ignored);
 }

@@ -28,14 +28,15 @@ struct ownership;
 /* `file` is resolved, and need not exist. With `may_wait` this takes up to three and a half leases.
  * It fails with ERROR_BUSY, naming the owner, if that is alive. */
 int ownership_take(const char *file, bool may_wait, struct ownership **taken, struct error *err);
-/* Removes the record. If nothing was written, it puts back that of an owner who was cut off. */
+/* Removes the record. If no change was noted, it leaves that of an owner who was cut off. */
 void ownership_release(struct ownership *ownership);
 
 /* Call these before a change, and after a sync on which an acknowledgement rests. They return 0, or
  * a negative errno. */
-int ownership_permit_change(struct ownership *ownership);
+int ownership_permit(struct ownership *ownership);
 int ownership_confirm(struct ownership *ownership);
-/* Whether the owner before us may be alive, with a write under way. */
+void ownership_note_change(struct ownership *ownership);
+/* Whether an owner before us may be alive, with a change under way. */
 bool ownership_has_displaced(const struct ownership *ownership);
 
 /* Where this process listens, separated by spaces, for the records that it makes from now on. */

@@ -35,7 +35,13 @@ static bool is_locked(int fd)
 
 static enum lock lock_record(int fd)
 {
-    if (os_lock_past_end(fd) == 0)
+    struct os_file_system disk;
+    int result = os_lock_past_end(fd);
+    /* A lock on all of the record will do, unless it keeps others from reading it. */
+    if (result != 0 && errno == EOPNOTSUPP && os_file_system(fd, &disk) == 0 &&
+        !disk.mandatory_locks)
+        result = os_lock(fd, true);
+    if (result == 0)
         return LOCK_IS_OURS;
     bool taken = errno == EWOULDBLOCK || (errno == EBADF && is_locked(fd));
     return taken ? LOCK_IS_TAKEN : LOCK_IS_UNKNOWN;
@@ -80,12 +86,12 @@ static int settle(struct takeover *takeover)
 {
     double seconds = takeover->lease.seconds;
     for (double end = os_elapsed() + SETTLING_LEASES * seconds; os_elapsed() < end;) {
-        clock_sleep(seconds / LOOKS_IN_A_LEASE);
+        clock_pause(seconds / LOOKS_IN_A_LEASE);
         if (check_it_is_ours(takeover) != 0)
             return -EAGAIN;
         (void)write_ours(takeover, false);
     }
-    takeover->displaced = true;
+    takeover->waited = takeover->lease.displaced = true;
     int result = write_ours(takeover, true);
     return result == 0 ? check_it_is_ours(takeover) : result;
 }
@@ -96,11 +102,12 @@ static int create(struct takeover *takeover, const char *path, bool settled)
     takeover->fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (takeover->fd < 0)
         return -errno;
+    (void)fchmod(takeover->fd, 0644); /* whoever may write the file must be able to heed it */
     /* Another taker holds the lock only while it waits for us to write. */
     for (int tries = 0; lock_record(takeover->fd) == LOCK_IS_TAKEN; tries++) {
         if (tries == TRIES * LOOKS_IN_A_LEASE)
             return -EAGAIN;
-        clock_sleep(PAUSE_SECONDS / LOOKS_IN_A_LEASE);
+        clock_pause(PAUSE_SECONDS / LOOKS_IN_A_LEASE);
     }
     int result = write_ours(takeover, settled);
     if (result != 0)
@@ -112,7 +119,9 @@ static int create(struct takeover *takeover, const char *path, bool settled)
  * then seen by nobody. */
 static int displace(struct takeover *takeover)
 {
-    char *draft = text_format("%s-%s", takeover->path, text_hex(takeover->lease.id).text);
+    char *draft = text_format("%.*s/h5writerd" OWNER_SUFFIX "-%s",
+                              (int)(strrchr(takeover->path, '/') - takeover->path), takeover->path,
+                              text_hex(takeover->lease.id).text);
     int result = create(takeover, draft, false);
     if (result == 0 && rename(draft, takeover->path) != 0)
         result = -errno;
@@ -133,7 +142,7 @@ static int watch(struct takeover *takeover, double seconds)
 {
     struct owner_record *earlier = &takeover->earlier;
     for (double end = os_elapsed() + seconds; os_elapsed() < end;) {
-        clock_sleep(seconds / STILL_LEASES / LOOKS_IN_A_LEASE);
+        clock_pause(seconds / STILL_LEASES / LOOKS_IN_A_LEASE);
         struct owner_record found = owner_record_read(takeover->path, true);
         bool same = is_same(earlier, &found);
         bool renewed = earlier->has_lease && found.has_lease && found.lease.id == earlier->lease.id;
@@ -170,6 +179,7 @@ static int succeed(struct takeover *takeover)
 {
     if ((fcntl(takeover->fd, F_GETFL) & O_ACCMODE) == O_RDONLY) /* it is another user's */
         return unlink(takeover->path) == 0 || errno == ENOENT ? -EAGAIN : -errno;
+    takeover->lease.displaced |= takeover->earlier.has_lease && takeover->earlier.lease.displaced;
     int result = write_ours(takeover, true);
     return result == 0 ? check_it_is_ours(takeover) : result;
 }
@@ -210,7 +220,15 @@ static int open_existing(struct takeover *takeover)
         takeover->fd = path_open(takeover->path, O_RDONLY | O_NOFOLLOW);
     if (takeover->fd >= 0)
         return 0;
-    return errno == ELOOP ? -EEXIST : -errno;
+    return errno == ELOOP || errno == ENXIO ? -EEXIST : -errno; /* a link, or a socket */
+}
+
+static int fail_to_read(struct takeover *takeover, int result)
+{
+    if (result == -ENOENT || result == -ESTALE)
+        return -EAGAIN;
+    takeover->is_hidden = result != -EEXIST;
+    return result;
 }
 
 static int meet_existing(struct takeover *takeover)
@@ -218,11 +236,11 @@ static int meet_existing(struct takeover *takeover)
     struct owner_record *earlier = &takeover->earlier;
     int result = open_existing(takeover);
     if (result != 0)
-        return result == -ENOENT || result == -ESTALE ? -EAGAIN : result;
+        return fail_to_read(takeover, result);
     enum lock lock = lock_record(takeover->fd);
     *earlier = owner_record_read(takeover->path, !takeover->lease.local);
     if (earlier->error != 0)
-        return earlier->error == ENOENT || earlier->error == ESTALE ? -EAGAIN : -earlier->error;
+        return fail_to_read(takeover, -earlier->error);
     if (lock == LOCK_IS_TAKEN) {
         bool is_elsewhere = earlier->has_lease && !(earlier->lease.local && earlier->lease.settled);
         return takeover->lease.local && !is_elsewhere ? -EALREADY : -EBUSY;
@@ -254,12 +272,12 @@ int takeover_run(struct takeover *takeover)
         if (result != -EAGAIN)
             return result;
         if (tries > 0)
-            clock_sleep(PAUSE_SECONDS);
+            clock_pause(PAUSE_SECONDS);
     }
     return -EBUSY;
 }
 
-json_t *takeover_find_live_owner(const char *path)
+bool takeover_finds_live_owner(const char *path, struct owner_record *record)
 {
     struct takeover onlooker = {.path = path, .earlier = owner_record_read(path, true)};
     const struct lease *lease = &onlooker.earlier.lease;
@@ -269,7 +287,6 @@ json_t *takeover_find_live_owner(const char *path)
         close(fd);
     if (fd >= 0 && !lives && !(lease->local && path_file_system(path).local))
         lives = watch(&onlooker, LIVELY_LEASES * lease->seconds) == -EBUSY;
-    json_t *record = lives ? json_incref(onlooker.earlier.json) : NULL;
-    owner_record_clear(&onlooker.earlier);
-    return record;
+    *record = onlooker.earlier;
+    return lives;
 }

@@ -16,7 +16,8 @@ struct takeover {
 
     int fd;          /* the record, open and locked */
     double taken_at; /* by os_elapsed: the record was ours at some later moment */
-    bool displaced;  /* the owner before us may be alive */
+    bool waited;     /* and replaced the record of an owner who may be alive */
+    bool is_hidden;  /* there is a record, but we cannot read it */
     /* The record that we found. If we are refused, it tells who has the file. */
     struct owner_record earlier;
 };
@@ -28,9 +29,9 @@ struct takeover {
  *     -EEXIST    some other file has the record's name */
 int takeover_run(struct takeover *takeover);
 
-/* The record at `path`, if its owner is alive, or NULL. It changes nothing, but may watch for some
- * seconds. The caller drops the reference. */
-json_t *takeover_find_live_owner(const char *path);
+/* Reads the record at `path`, which the caller clears, and says whether its owner is alive. It
+ * changes nothing, but may watch for some seconds. */
+bool takeover_finds_live_owner(const char *path, struct owner_record *record);
 
 /* Writes the record so that other hosts see it. Returns a negative errno. */
 int takeover_write(int fd, const struct lease *lease, const json_t *facts);

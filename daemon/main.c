@@ -1,6 +1,7 @@
 /* h5writerd: serves a store, or a folder. */
 #include "base/log.h"
 #include "base/os/os.h"
+#include "base/ownership.h"
 #include "config.h"
 #include "daemon/adopt/adopt.h"
 #include "daemon/api/names.h"
@@ -57,7 +58,7 @@ static int leave_parent(const struct runtime_entry *entry, struct error *err)
 static void name_owner(const char *store, struct error *err)
 {
     char *owner = owner_describe(store);
-    if (owner != NULL)
+    if (owner != NULL && strstr(err->message, owner) == NULL)
         error_suffix(err, "%s", owner);
     free(owner);
 }
@@ -131,6 +132,7 @@ static bool starts_out_lent(const struct options *options, const char *path)
 static void announce(const struct server *server, const char *store, bool private)
 {
     char *addresses = server_addresses(server);
+    ownership_set_addresses(addresses);
     log_line("serving %s as pid %d on %s", store, getpid(), addresses);
     printf("ready %s\n", addresses);
     fflush(stdout);

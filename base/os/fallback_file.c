@@ -22,6 +22,10 @@ off_t os_next_hole(UNUSED int fd, UNUSED uint64_t from)
     return unix_unsupported();
 }
 
+void os_refresh(UNUSED int fd)
+{
+}
+
 bool os_bypasses_cache(UNUSED int fd)
 {
     return false;

@@ -55,3 +55,7 @@ double os_coarse_now(void)
 void os_prefer_huge_pages(UNUSED void *memory, UNUSED size_t size)
 {
 }
+
+void os_share_heaps(void)
+{
+}

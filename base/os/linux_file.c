@@ -30,12 +30,12 @@ static const struct {
     {0x517b, {"SMB", .remote = true, .mandatory_locks = true}},
     {0xff534d42, {"SMB", .remote = true, .mandatory_locks = true}},
     {0xfe534d42, {"SMB", .remote = true, .mandatory_locks = true}},
-    {0x01021997, {.name = "9p"}},
+    {0x01021997, {"9p", .remote = true}},
     {0x65735546, {.name = "FUSE"}},
     {0x794c7630, {.name = "an overlay"}},
-    {0x0bd00bd0, {.name = "Lustre"}},
-    {0x47504653, {.name = "GPFS"}},
-    {0x00c36400, {.name = "CephFS"}},
+    {0x0bd00bd0, {"Lustre", .remote = true}},
+    {0x47504653, {"GPFS", .remote = true}},
+    {0x00c36400, {"CephFS", .remote = true}},
 };
 
 int os_file_system(int fd, struct os_file_system *found)
@@ -49,6 +49,11 @@ int os_file_system(int fd, struct os_file_system *found)
             *found = file_systems[i].traits;
     found->free_bytes = disk.f_blocks > 0 ? disk.f_bavail * (uint64_t)disk.f_frsize : UINT64_MAX;
     return 0;
+}
+
+void os_refresh(int fd)
+{
+    (void)statx(fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &(struct statx){0});
 }
 
 int os_descriptor_path(int fd, char path[PATH_MAX])

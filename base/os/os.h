@@ -39,7 +39,7 @@ struct os_file_system {
     uint64_t free_bytes; /* UINT64_MAX if it does not say */
     /* It is known that this kernel sees every open and every lock of its files. */
     bool local;
-    bool remote;          /* NFS or SMB, where the two kinds of lock are one */
+    bool remote;          /* over a network, where the two kinds of lock may be one */
     bool mandatory_locks; /* a lock fails the reads or writes of its range, as on SMB */
     bool in_memory;       /* so that nothing on it outlasts a restart */
     bool copies_on_write; /* so that a write to reserved blocks may still lack room */
@@ -48,6 +48,8 @@ struct os_file_system {
 int os_file_system(int fd, struct os_file_system *found);
 /* When a file was last written, in nanoseconds. */
 uint64_t os_modified(const struct stat *file);
+/* Has a shared file system ask again for the length and the times of an open file. */
+void os_refresh(int fd);
 /* The path that an open file has now, which is stale if it has none. */
 int os_descriptor_path(int fd, char path[PATH_MAX]);
 /* rename(2), but EEXIST if `to` exists. */

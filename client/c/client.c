@@ -18,6 +18,9 @@
 /* A put uses its request's id as its upload's. Other uploads count from here. */
 #define FIRST_UPLOAD (UINT64_C(1) << 52)
 
+/* Daemons in a row whose share may fail them, before we take it to be broken. */
+#define STORAGE_TRIES 5
+
 struct h5writer {
     struct peer *peer;
     double timeout;
@@ -27,6 +30,7 @@ struct h5writer {
     bool stopped;         /* the daemon said that it was told to stop */
     bool gave_up;         /* requests were failed for want of a daemon, which has not come back */
     double stalled_since; /* the first loss since the last reply, or 0 */
+    unsigned storage_failures; /* daemons that ended with one since the last reply */
     double polled_at;
 
     struct client_request *window[WINDOW_REQUESTS]; /* those without a reply, by id */
@@ -139,7 +143,8 @@ static int reconnect(h5writer *store, struct error *err)
                            peer_label(store->peer));
     while (result != 0) {
         double stalled = clock_now() - store->stalled_since;
-        if (!is_transient(err->code))
+        bool share_is_away = err->code == ERROR_STORAGE && peer_outlasts_storage(store->peer);
+        if (!is_transient(err->code) && !share_is_away)
             return -1;
         if (stalled > store->timeout)
             return error_advise(err, "Gave up after %g s", store->timeout);
@@ -183,14 +188,32 @@ static int handle_farewell(h5writer *store, const json_t *message, struct error 
     return error_set(err, ERROR_UNAVAILABLE, "the daemon was stopped");
 }
 
+/* A share may come back. Its daemon's end is then like a kill, and `err` says so. */
+static bool is_worth_a_new_daemon(h5writer *store, const json_t *message, struct error *err)
+{
+    if (message == NULL || !store->reconnects || !peer_outlasts_storage(store->peer) ||
+        store->storage_failures == STORAGE_TRIES || error_from_json(message, err) == 0)
+        return false;
+    if (err->code != ERROR_STORAGE) {
+        error_clear(err);
+        return false;
+    }
+    store->storage_failures++;
+    err->code = ERROR_UNAVAILABLE;
+    return true;
+}
+
 static int handle_reply(h5writer *store, const struct reply *reply, struct error *err)
 {
+    if (is_worth_a_new_daemon(store, reply->message, err))
+        return -1;
     if (reply->id == 0)
         return handle_farewell(store, reply->message, err);
     struct client_request *request = *slot_of(store, reply->id);
     if (request == NULL || request->id != reply->id)
         return error_set(err, ERROR_PROTOCOL, "the daemon answered a request that is not open");
     store->stalled_since = 0;
+    store->storage_failures = 0;
     if (reply->message == NULL) {
         request->chunk = reply->chunk;
         if (store->callbacks.on_commit != NULL)

@@ -5,6 +5,7 @@
 #include "proto/token.h"
 
 #include <limits.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define GREETING_SECONDS 30.0
@@ -18,6 +19,7 @@ struct peer {
     struct runtime_entry entry; /* zeroed unless the target is a path */
     enum launch_mode launch;
     bool launched; /* we started the daemon */
+    dev_t device;  /* of a store that we reach by its path, when it was last there */
     char *token;
     char *cafile;
     double timeout;
@@ -142,6 +144,17 @@ bool peer_is_shared(const struct peer *peer)
     return json_object_get(peer->welcome, "folder") != NULL;
 }
 
+static bool has_shared_disk(const struct peer *peer)
+{
+    return json_is_true(json_object_get(peer->welcome, "shared_disk"));
+}
+
+bool peer_outlasts_storage(const struct peer *peer)
+{
+    return peer->entry.store != NULL && peer->launch != LAUNCH_NEVER && has_shared_disk(peer) &&
+           (peer_is_private(peer) || peer_is_shared(peer));
+}
+
 static bool names_file(const struct peer *peer)
 {
     return json_object_get(peer->hello, "file") != NULL;
@@ -231,6 +244,9 @@ static int reach(struct peer *peer, struct channel **channel, struct error *err)
         return error_wrap(err, "%s", peer->label);
     }
     channel_set_timeout(*channel, peer->timeout);
+    struct stat store;
+    if (peer->entry.store != NULL && stat(peer->entry.store, &store) == 0)
+        peer->device = store.st_dev;
     return 0;
 }
 
@@ -256,15 +272,40 @@ static int reach_or_launch(struct peer *peer, enum launch_mode mode, struct chan
     return 0;
 }
 
+/* Whether the nearest folder that is left of the store's path is on the store's file system. */
+static bool has_its_file_system(const struct peer *peer)
+{
+    struct stat folder = {0};
+    char *path = memory_string(peer->entry.store);
+    for (char *slash; stat(*path != '\0' ? path : "/", &folder) != 0 && errno == ENOENT &&
+                      (slash = strrchr(path, '/')) != NULL;)
+        *slash = '\0';
+    free(path);
+    return folder.st_dev == peer->device;
+}
+
+static int check_store_is_there(const struct peer *peer, struct error *err)
+{
+    if (access(peer->entry.store, F_OK) == 0)
+        return 0;
+    bool is_absent = errno == ENOENT;
+    if (has_shared_disk(peer) && !(is_absent && has_its_file_system(peer)))
+        return error_set(err, ERROR_UNAVAILABLE, "%s: its file system is out of reach",
+                         peer->label);
+    if (is_absent)
+        return error_set(err, ERROR_MISMATCH, "%s was deleted or moved while it was open",
+                         peer->label);
+    return 0;
+}
+
 int peer_connect(struct peer *peer, struct channel **channel, struct error *err)
 {
     if (peer->launch == LAUNCH_NEVER)
         return reach(peer, channel, err);
     if (peer->welcome == NULL)
         return reach_or_launch(peer, peer->launch, channel, err);
-    if (access(peer->entry.store, F_OK) != 0 && errno == ENOENT)
-        return error_set(err, ERROR_MISMATCH, "%s was deleted or moved while it was open",
-                         peer->label);
+    if (check_store_is_there(peer, err) != 0)
+        return -1;
     /* A private daemon would take the store from one that its owner is about to restart. One
      * with --root does not open the store again for a client that knows only its path. */
     return peer_is_private(peer) || peer_is_shared(peer)

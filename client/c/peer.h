@@ -35,6 +35,8 @@ const json_t *peer_welcome(const struct peer *peer);
 bool peer_is_private(const struct peer *peer);
 /* Whether it serves the store as one of the files under its --root. */
 bool peer_is_shared(const struct peer *peer);
+/* Whether we would start a new one for a store on a shared file system, which may come back. */
+bool peer_outlasts_storage(const struct peer *peer);
 /* Whether it is reached through a Unix socket, and whether we started it. */
 bool peer_is_local(const struct peer *peer);
 bool peer_was_launched(const struct peer *peer);

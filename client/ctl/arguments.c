@@ -143,7 +143,6 @@ static int parse(int argc, char **argv, struct invocation *call, struct error *e
 {
     int result = split_words(argc, argv, call, err);
     call->json = option_given(call, "json");
-    call->no_readers = option_given(call, "no-readers");
     if (result != 0 || take_command(call, err) != 0)
         return -1;
     if (option_given(call, "help") || option_given(call, "version"))

@@ -17,7 +17,6 @@ struct invocation {
     const struct command *command; /* see command.h */
     char *const *words;            /* as typed, after the program's name and up to a NULL */
     bool json;
-    bool no_readers;            /* trim --no-readers */
     VEC(const char *) operands; /* as many as the command asks for */
     VEC(struct argument) arguments;
 };

@@ -1,11 +1,15 @@
 #include "client/ctl/journaled.h"
 
+#include "base/file.h"
 #include "base/os/os.h"
 #include "base/path.h"
+#include "base/takeover.h"
 #include "base/text.h"
 #include "client/ctl/open_files.h"
 #include "client/ctl/output.h"
 #include "client/ctl/reply.h"
+#include "client/ctl/summary.h"
+#include "daemon/api/reductions.h"
 #include "daemon/journal/recovery.h"
 #include "proto/owner.h"
 #include "rescue/stores.h"
@@ -93,8 +97,11 @@ static const char *text_of(const json_t *object, const char *key)
 static void print_open_file(const json_t *file)
 {
     if (text_of(file, "writer") == NULL) {
-        output_line("%s   written through the daemon with pid %" PRIu64 ", which is out of reach",
-                    text_of(file, "path"), reply_count(file, "pid"));
+        const char *host = text_of(file, "host");
+        output_line("%s   written through the daemon with pid %" PRIu64
+                    "%s%s, which is out of reach",
+                    text_of(file, "path"), reply_count(file, "pid"), host != NULL ? " on " : "",
+                    host != NULL ? host : "");
         return;
     }
     bool reads = json_is_true(json_object_get(file, "readonly"));
@@ -110,15 +117,53 @@ static void print_open_file(const json_t *file)
         output_line("no commit since it was opened %.0f s ago", idle);
 }
 
-static void show_open_file(const struct invocation *call, const char *resolved, pid_t pid)
+static void print_status(const json_t *status)
 {
-    json_t *status = json_pack("{so si sn}", "path", text_json(resolved), "pid", pid, "writer");
-    json_t *told = ask_daemon(call, pid, resolved);
+    print_open_file(status);
+    summary_print_reductions(status);
+}
+
+static void add_reductions(const char *resolved, json_t *status)
+{
+    struct file file = {0};
+    if (file_open(&file, io_system(), resolved, 0) != 0)
+        return;
+    struct io_disk disk = file_disk(&file);
+    reductions_of_journal(&disk, status);
+    file_close(&file);
+}
+
+/* `host` is NULL for a daemon of this machine. */
+static void show_open_file(const struct invocation *call, const char *resolved, pid_t pid,
+                           const char *host)
+{
+    json_t *status = json_pack("{so si sn ss*}", "path", text_json(resolved), "pid", pid, "writer",
+                               "host", host);
+    json_t *told = host == NULL ? ask_daemon(call, pid, resolved) : NULL;
     if (told != NULL)
         json_object_update(status, told);
-    output_result(status, call->json, print_open_file);
+    add_reductions(resolved, status);
+    output_result(status, call->json, print_status);
     json_decref(told);
     json_decref(status);
+}
+
+/* False if no daemon has the file. On a share only its record tells. */
+static bool show_if_open(const struct invocation *call, const char *resolved)
+{
+    pid_t pid = find_daemon(resolved);
+    char *path = text_format("%s" OWNER_SUFFIX, resolved);
+    struct owner_record record = {0};
+    const char *host = NULL;
+    if (pid == 0 && takeover_finds_live_owner(path, &record)) {
+        pid = (pid_t)reply_count(record.json, "pid");
+        host = owner_record_is_of_this_boot(&record) ? NULL : text_of(record.json, "host");
+    }
+    if (pid > 0)
+        show_open_file(call, resolved, pid, host);
+    owner_record_clear(&record);
+    free(path);
+    return pid > 0;
 }
 
 static void print_left_journal(const json_t *status)
@@ -155,11 +200,9 @@ int journaled_show_file(const struct invocation *call, const char *target, bool 
     char *resolved = address_has_scheme(target) ? NULL : path_resolve(target);
     int result = 0;
     if (resolved != NULL && has_any_sidecar(resolved) && !owner_is_alive(resolved)) {
-        pid_t pid = find_daemon(resolved);
-        *shown = pid > 0 || has_sidecar(resolved, JOURNAL_SUFFIX);
-        if (pid > 0)
-            show_open_file(call, resolved, pid);
-        else if (*shown)
+        bool is_open = show_if_open(call, resolved);
+        *shown = is_open || has_sidecar(resolved, JOURNAL_SUFFIX);
+        if (*shown && !is_open)
             result = show_left_journal(call, resolved, err);
     }
     free(resolved);

@@ -11,7 +11,9 @@ static void print_freed(const json_t *status)
 
 static int run(const struct invocation *call, struct error *err)
 {
-    return session_run(call, json_pack("{ss}", "op", "trim"), print_freed, err);
+    json_t *request =
+        json_pack("{ss sb}", "op", "trim", "no_readers", option_given(call, "no-readers"));
+    return session_run(call, request, print_freed, err);
 }
 
 const struct command trim_command = {

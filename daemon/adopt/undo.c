@@ -213,6 +213,10 @@ int adopt_undo(const char *path, json_t *notices, struct error *err)
     int result = undoing.io->resolve(undoing.io, path, &undoing.path);
     if (result != 0)
         return file_error(path, "find it", result, err);
+    if (undoing.io->own(undoing.io, undoing.path, &undoing.io, err) != 0) {
+        free(undoing.path);
+        return -1;
+    }
     undoing.undoing_path = text_format("%s" UNDOING_SUFFIX, undoing.path);
     undoing.manifest = manifest_new();
     bool done = lock_manifest(&undoing, err) == 0 &&
@@ -222,6 +226,7 @@ int adopt_undo(const char *path, json_t *notices, struct error *err)
                 put_back(&undoing, err) == 0;
     file_close(&undoing.data);
     manifest_free(undoing.manifest);
+    undoing.io->disown(undoing.io);
     history_free(&undoing.history);
     vec_free(&undoing.old_superblock);
     free(undoing.undoing_path);

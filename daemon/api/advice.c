@@ -26,7 +26,8 @@ static const char *const wordings[REMEDY_COUNT] = {
     [REMEDY_USE_OWNER] = "Use that daemon, or end it with `h5writerctl stop`",
     [REMEDY_USE_OTHER_NAME] = "Use that name, or end its daemon with `h5writerctl stop`",
     [REMEDY_UPGRADE] = "Upgrade h5writerd; nothing was changed",
-    [REMEDY_SEE_STATUS] = "`h5writerctl status` says what is reduced there",
+    [REMEDY_RESUME_AT_THE_DISK] = "Run `h5writerctl resume` on it where the disk is",
+    [REMEDY_SEE_STATUS] = "`h5writerctl status` says what else is reduced there",
 };
 
 static bool is_adoptable(const char *path, adoption_check *would_adopt)

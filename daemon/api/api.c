@@ -56,6 +56,19 @@ static int finish_journal(const struct store_options *options, const char *path,
     return recovery_clear(io, path, exists ? options->overwrite : options->create, err);
 }
 
+/* The store goes on owning the path by itself. */
+static int own_and_open(struct store_options *options, const char *path, struct store **store,
+                        struct error *err)
+{
+    if (options->io->own(options->io, path, &options->io, err) != 0)
+        return -1;
+    int result = finish_journal(options, path, err);
+    if (result == 0)
+        result = store_open(options, store, err);
+    options->io->disown(options->io);
+    return result;
+}
+
 int api_open(const struct store_options *options, adoption_check *would_adopt, struct store **store,
              struct error *err)
 {
@@ -65,9 +78,7 @@ int api_open(const struct store_options *options, adoption_check *would_adopt, s
     heard.notice = hear;
     heard.notice_context = &audience;
     heard.log = log_with_advice;
-    int result = finish_journal(options, path, err);
-    if (result == 0)
-        result = store_open(&heard, store, err);
+    int result = own_and_open(&heard, path, store, err);
     if (result == 0)
         store_set_context(*store, notes_new(audience.notices));
     advice_add(err, path, would_adopt);

@@ -19,6 +19,7 @@ struct file_session {
     struct page_budget *budget;
     uint64_t pages;          /* its part of that */
     struct journal *journal; /* NULL while no file is open */
+    struct io *owned;        /* while a file is open for writing */
     char *path;
     enum journal_mode mode;
     uint64_t commits;
@@ -83,12 +84,21 @@ json_t *file_session_describe(const struct file_session *session)
                      (json_int_t)journal_length(session->journal));
 }
 
+static void disown(struct file_session *session)
+{
+    if (session->owned != NULL)
+        session->owned->disown(session->owned);
+    session->owned = NULL;
+}
+
 int file_session_close(struct file_session *session, struct error *err)
 {
     struct journal *journal = session->journal;
     session->journal = NULL;
     share_pages(session);
-    if (journal == NULL || journal_close(journal, err) == 0)
+    int result = journal != NULL ? journal_close(journal, err) : 0;
+    disown(session);
+    if (result == 0)
         return 0;
     char *word = text_shell_word(session->path);
     error_suffix(err,
@@ -130,20 +140,35 @@ static int parse_mode(const json_t *message, enum journal_mode *mode, struct err
     return error_set(err, ERROR_USAGE, "file_open needs 'mode': r, r+, a, w or x");
 }
 
+/* I10: what is known of a store under this name counts only once the name is ours. */
+static int open_journal(struct file_session *session, struct error *err)
+{
+    struct root root = *session->root;
+    if (session->mode != JOURNAL_READ) {
+        if (root.io->own(root.io, session->path, &session->owned, err) != 0)
+            return -1;
+        root.io = session->owned;
+        if (root.is_file && session->mode != JOURNAL_UPDATE)
+            names_remove_blank_store(root.io, session->path);
+        if (names_check_writable(&root, session->path, session->mode, err) != 0)
+            return -1;
+    }
+    struct journal_options options = {root.io, session->path, session->mode, JOURNAL_LIMITS};
+    return journal_open(&options, &session->journal, err);
+}
+
 static int serve_open(struct file_session *session, struct file_request *request, struct error *err)
 {
     if (parse_mode(request->message, &session->mode, err) != 0)
         return -1;
     free(session->path);
     session->path = memory_string(request->path);
-    if (session->root->is_file && session->mode != JOURNAL_READ && session->mode != JOURNAL_UPDATE)
-        names_remove_blank_store(session->root->io, session->path);
     if (names_check_writable(session->root, session->path, session->mode, err) != 0)
         return -1;
-    struct journal_options options = {session->root->io, session->path, session->mode,
-                                      JOURNAL_LIMITS};
-    if (journal_open(&options, &session->journal, err) != 0)
+    if (open_journal(session, err) != 0) {
+        disown(session);
         return -1;
+    }
     session->commits = 0;
     session->commit_time = now(session);
     request->reply =
@@ -189,7 +214,7 @@ static int commit(struct file_session *session, bool last, struct error *err)
     if (journal_commit(session->journal, last, err) != 0)
         return -1;
     if (replaces)
-        names_set_manifest_aside(session->root->io, session->path);
+        names_set_manifest_aside(session->owned, session->path);
     session->commits++;
     session->commit_time = now(session);
     return 0;

@@ -22,7 +22,7 @@ int reply_hello(struct store *store, struct request *request, struct error *err)
     return json_object_update_new(
         request->reply,
         json_pack("{so so sb}", "epoch", number_json(catalog_of(store)->epoch), "notices",
-                  notes_notices(store_context(store)), "shared", disk_of(store).shared));
+                  notes_notices(store_context(store)), "shared_disk", disk_of(store).shared));
 }
 
 json_t *status_shape(const struct dataset *dataset, uint64_t total)

@@ -182,7 +182,10 @@ int sidecar_follow(struct sidecar *sidecar, struct error *err)
 
 int sidecar_append(struct sidecar *sidecar, const struct delta *delta, struct error *err)
 {
-    if (!file_has_its_name(&sidecar->file))
+    bool found = file_has_its_name(&sidecar->file);
+    if (!found && file_check_reach(&sidecar->file, err) != 0)
+        return -1;
+    if (!found)
         return error_set(err, ERROR_REFUSED,
                          "%s was moved or deleted while it was in use, so nothing more can be "
                          "committed. Open the file again",

@@ -164,7 +164,10 @@ int target_follow(struct target *target, struct error *err)
 {
     /* The name of a new file is that of the one that it is to replace. */
     struct file *named = target->is_new ? &target->held : &target->file;
-    if (!file_follow(&target->file) || (named->path != NULL && !file_follow(named)))
+    bool found = file_follow(&target->file) && (named->path == NULL || file_follow(named));
+    if (!found && file_check_reach(&target->file, err) != 0)
+        return -1;
+    if (!found)
         return error_set(err, ERROR_REFUSED,
                          "%s was deleted or replaced while it was open, so nothing more can be "
                          "committed. Close a file before you delete it",
@@ -205,7 +208,8 @@ int target_reopen_protected(struct target *target, uint32_t mode, struct error *
     target_protect(target, mode);
     if (result != 0) {
         target_refuse(target, "open it for writing, to finish its journal", result, err);
-        return error_advise(err, "Have its owner run `h5writerctl resume --store` on it");
+        return error_advise(err, "Have its owner run `h5writerctl resume --store` on it%s",
+                            file_disk(&target->file).remote ? " where the disk is" : "");
     }
     target->held = target->file;
     target->file = writable;

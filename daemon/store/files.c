@@ -61,10 +61,17 @@ int files_open_data(struct store_files *files, uint32_t mode, struct error *err)
 {
     if (open_and_lock_data(files, err) != 0)
         return -1;
-    if (!files->data.writable && (mode & S_IWUSR) != 0 &&
-        files->io->set_mode(files->io, files->path, mode) == 0)
-        return open_and_lock_data(files, err);
-    return 0;
+    if (files->data.writable || (mode & S_IWUSR) == 0 ||
+        files->io->set_mode(files->io, files->path, mode) != 0)
+        return 0;
+    if (open_and_lock_data(files, err) != 0)
+        return -1;
+    if (files->data.writable || !manifest_file(files->manifest)->writable)
+        return 0;
+    error_format(err, ERROR_REFUSED,
+                 "%s was left read-only by a daemon that was cut off, and %s cannot undo that",
+                 files->path, file_disk(&files->data).name);
+    return remedy_set(err, REMEDY_RESUME_AT_THE_DISK);
 }
 
 bool files_are_writable(const struct store_files *files)

@@ -5,6 +5,10 @@
 #define STORE_LENGTH_H
 
 #include "base/file.h"
+#include "base/memory.h"
+
+/* On a shared file system, no one call reaches further than this past the end of the file. */
+#define LENGTH_SHARED_STEP (32 * MIB)
 
 struct length *length_new(struct file *file);
 

@@ -376,11 +376,7 @@ int manifest_replace_by_copy(struct manifest *manifest, struct error *err)
         draft.modified = modified_now(&draft);
         return install_draft(manifest, &draft, err);
     }
-    discard_draft(&draft);
-    if (err->code != ERROR_NO_SPACE)
-        return -1;
-    error_clear(err);
-    return 0;
+    return discard_draft(&draft);
 }
 
 int manifest_cut_tail(struct manifest *manifest, char **saved, struct error *err)

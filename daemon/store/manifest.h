@@ -44,7 +44,7 @@ int manifest_append(struct manifest *manifest, uint64_t commit, const struct buf
  */
 int manifest_rewrite(struct manifest *manifest, const struct catalog *catalog, uint64_t shown,
                      const struct record *last, size_t last_count, struct error *err);
-/* Replaces it with a file of the same bytes, or else keeps it if the disk has no room for that. */
+/* The same with a file of the same bytes. */
 int manifest_replace_by_copy(struct manifest *manifest, struct error *err);
 
 #endif

@@ -54,6 +54,8 @@ struct room *room_new(struct file *file, const struct catalog *catalog, const st
     ranges_add(&used, room->live.blocks);
     if (live == NULL || !nobody_reads(room))
         top = MAX(top, block_ceil(length_now(room->length)));
+    if (file_disk(file).displaced_owner) /* I10: which may be about to make the file longer */
+        top = MAX(top, block_ceil(length_now(room->length)) + LENGTH_SHARED_STEP);
     room->space = space_new(floor, top, room->live.commit);
 
     /* Which gap an old tile left is not recorded, only when the last one was released. */

@@ -171,11 +171,30 @@ static void give_notices(const struct store_options *options, const struct diagn
 }
 
 /* I10: a line that the displaced owner had under way then goes to a file that has lost its name. */
-static int shut_out_displaced_owner(struct store_files *files, struct error *err)
+static int shut_out_displaced_owner(const struct store_options *options, struct store_files *files,
+                                    struct error *err)
 {
     if (!file_disk(&files->data).displaced_owner || !files_are_writable(files))
         return 0;
-    return manifest_replace_by_copy(files->manifest, err);
+    if (manifest_replace_by_copy(files->manifest, err) == 0)
+        return 0;
+    if (err->code != ERROR_NO_SPACE) /* a full disk must not keep a user from dropping chunks */
+        return -1;
+    error_clear(err);
+    files_notice(options, REMEDY_NONE,
+                 "%s: the disk has no room for a new manifest, so the owner before this one could "
+                 "still harm it. Make sure that it has ended",
+                 files->path);
+    return 0;
+}
+
+/* It would pass for the manifest if that were ever moved away. */
+static void remove_stale_draft(const struct store_files *files)
+{
+    char *path = text_format("%s" MANIFEST_DRAFT_SUFFIX, files->manifest_path);
+    if (files->io->stat_path(files->io, path, &(struct io_stat){0}) == 0)
+        (void)files->io->remove(files->io, path);
+    free(path);
 }
 
 static void warn_of_disk(const struct store_options *options, const struct store_files *files)
@@ -185,8 +204,8 @@ static void warn_of_disk(const struct store_options *options, const struct store
         files_notice(options, REMEDY_NONE, "%s is on %s, which keeps nothing over a restart",
                      files->path, disk.name);
     else if (disk.shared)
-        files_notice(options, REMEDY_SEE_STATUS, "%s is on %s, which is not a local disk",
-                     files->path, disk.name);
+        files_notice(options, REMEDY_SEE_STATUS,
+                     "%s is on %s, where its readers cannot be detected", files->path, disk.name);
 }
 
 /* A refusal leaves no file behind. */
@@ -221,10 +240,12 @@ int start_load(const struct store_options *options, struct store_files *files,
                      "%s: cannot reach its folder: %s", options->path, strerror(-result));
     if (result != 0 || files_own(files, err) != 0 ||
         claim_and_load(options, files, history, diagnosis, err) != 0 ||
-        cut_torn_tail(options, files, err) != 0 || shut_out_displaced_owner(files, err) != 0) {
+        cut_torn_tail(options, files, err) != 0 ||
+        shut_out_displaced_owner(options, files, err) != 0) {
         files_close(files);
         return -1;
     }
+    remove_stale_draft(files);
     give_notices(options, diagnosis);
     warn_of_disk(options, files);
     return 0;

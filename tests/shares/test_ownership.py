@@ -1,5 +1,6 @@
 """I10: one owner at a time, also when it stalls, when several come at once, and when locks lie."""
 
+import fcntl
 import json
 import os
 import shutil
@@ -14,8 +15,10 @@ import numpy as np
 import pytest
 from share_mounts import NoShareError, mounted_share
 
+import c_calls
 import h5writerd
 import harness
+import ledger
 from harness import DAEMON, ctl, ctl_json, run, wait_for
 from ledger import manifest_of
 
@@ -80,9 +83,48 @@ def test_a_displaced_owner_writes_and_acknowledges_nothing(
     with pytest.raises((h5writerd.OutcomeUnknown, h5writerd.Unavailable)):
         stale.put(1, x=row(-1))
     assert first.wait() == 5
-    assert "took it over" in first.log
+    assert "taken it over" in first.log
     assert contents(share.server) == before
     assert firsts(share.server / "run.h5") == [0, 1]
+
+
+@ledger.needs_strace
+def test_what_a_displaced_owner_had_begun_harms_nothing(share, start_daemon, tmp_path):
+    calls = tmp_path / "calls"
+    tracer = "strace", "-f", "-e", "trace=ftruncate", "-o", calls
+    first = start_daemon(share.here / "run.h5", prefix=tracer)
+    with h5writerd.open(first.address()) as store:
+        for chunk in range(30):  # past the length that it begins with
+            store.put(chunk, x=row(chunk))
+        pid = store.status()["pid"]
+    harness.kill(pid)
+    first.wait()
+    assert "ftruncate" not in calls.read_text()  # one that came late would cut the file
+
+    path = share.server / "run.h5"
+    length = path.stat().st_size
+    with h5writerd.open(share.other / "run.h5") as store:
+        for chunk in range(30, 60):
+            store.put(chunk, x=row(chunk))
+    with open(path, "r+b") as file:  # wherever it could have been making the file longer
+        file.seek(length)
+        file.write(bytes(32 << 20))
+    assert firsts(path) == list(range(60))
+
+
+def test_a_takeover_whose_start_fails_is_finished_by_the_next(share, start_daemon):
+    stall(start_daemon(share.here / "run.h5"))
+    with manifest_of(share.server / "run.h5").open() as old_manifest:
+        with open(share.other / "run.h5", "rb") as writer:
+            fcntl.flock(writer, fcntl.LOCK_EX)
+            assert "h5py" in run(DAEMON, "--store", share.other / "run.h5", status=3).stderr
+        start_daemon(share.other / "run.h5")
+        assert os.fstat(old_manifest.fileno()).st_nlink == 0
+
+
+def test_every_user_can_read_the_record(share, start_daemon):
+    start_daemon(share.here / "run.h5", umask=0o077)
+    assert record(share.server).stat().st_mode & 0o777 == 0o644
 
 
 def test_a_displaced_writer_of_h5py_commits_nothing(share, start_daemon):
@@ -96,7 +138,7 @@ def test_a_displaced_writer_of_h5py_commits_nothing(share, start_daemon):
     before = contents(share.server)
 
     os.kill(first.pid, signal.SIGCONT)
-    with pytest.raises(OSError, match="took it over|moved or deleted"):
+    with pytest.raises(OSError, match="taken it over"):
         stale["y"] = [row(-1)] * 8
         stale.flush()
     first.kill()
@@ -201,6 +243,40 @@ def test_a_manifest_that_was_cut_off_in_mid_rename_is_found(path):
         store.put(0, x=row(0))
     manifest_of(path).rename(f"{manifest_of(path)}.new")
     assert ctl_json("status", "--store", path)["committed"] == 1
+
+
+def test_a_draft_that_a_kill_has_left_does_not_outlast_the_next_start(path):
+    h5writerd.open(path).close()
+    draft = Path(shutil.copy(manifest_of(path), f"{manifest_of(path)}.new"))
+    h5writerd.open(path).close()
+    assert not draft.exists()
+
+
+def test_a_c_program_outlasts_a_share_that_goes_away(share, c):
+    x = c.start(share.here / "run.h5", [2, 2])
+    c("put", {x: [0, 0]}, chunk=0)
+    share.stop()
+    c.send("put", {x: [1, 1]}, chunk=1)
+    wait_for(lambda: not harness.daemon_pid(share.here / "run.h5"), "its daemon to fail")
+    assert os.listdir(share.here) == []
+    share.start()
+    c.receive()
+    c("close")
+    assert firsts(share.server / "run.h5") == [0, 1]
+
+
+def test_a_store_that_is_deleted_from_a_share_is_not_waited_for(share, c):
+    (share.here / "run").mkdir()
+    path = share.here / "run/run.h5"
+    x = c.start(path, [2, 2])
+    with h5writerd.open(path) as store:
+        harness.kill_daemon(path)
+        shutil.rmtree(share.server / "run")
+        wait_for(lambda: not path.parent.exists())
+        with pytest.raises(h5writerd.Unavailable, match="folder does not exist"):
+            store.put(0, x=[0, 0])
+    with pytest.raises(c_calls.CallError, match="deleted or moved"):
+        c("put", {x: [1, 1]}, chunk=1)
 
 
 def test_a_store_in_memory_gets_a_warning():

@@ -8,19 +8,37 @@ import os
 import socket
 import time
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from h5writerd import _wire as wire
-from h5writerd._concurrency.signals import from_signal_handler
+from h5writerd._concurrency.signals import from_signal_handler, ignoring_system_errors
 from h5writerd._connection import private_daemon
 from h5writerd._connection.address import Target
 from h5writerd._connection.dial import dial
 from h5writerd._connection.link import Link, Lost
-from h5writerd._errors import Unavailable, Unsupported
+from h5writerd._errors import Error, Unavailable, Unsupported
 from h5writerd._log import report_notices
 from h5writerd._wire import Json
 
 _GRACE_SECONDS = 3.0  # for a daemon that was not private to come back by itself
 _BUSY_SECONDS = 10.0  # for a daemon that is starting or stopping while we open its store
+
+
+def _is_deleted(path: str, device: int) -> bool:
+    """Whether the file is missing from a file system that is itself in its place."""
+    for each in (path, *PurePath(path).parents):
+        try:
+            return os.stat(each).st_dev == device and each != path
+        except OSError as error:
+            if from_signal_handler(error):
+                raise
+            if not isinstance(error, FileNotFoundError):
+                break
+    return False
+
+
+def _is_away(path: str, device: int) -> bool:
+    return not os.path.exists(path) and not _is_deleted(path, device)
 
 
 @dataclass
@@ -41,6 +59,12 @@ class Peer:
     overwrite: bool = False
     """Whether the first daemon that we start, or ask to open the file, may replace whatever is not
     a sound store."""
+    share: int | None = None
+    """The device of a store that we opened by path on a shared file system, which may go away."""
+
+    def outlasts(self, error: Error) -> bool:
+        """Whether an error may only mean that the share is away, so that a new daemon is due."""
+        return self.share is not None and self.private and error.code in ("storage", "unavailable")
 
     def connect(self, client: str, serial: int, since: float, *, wait: bool = True) -> Link:
         """Returns a link to the daemon, or raises an Error.
@@ -52,7 +76,7 @@ class Peer:
         pause = 0.01
         while True:
             try:
-                return self._attempt(client, serial, start=time.monotonic() >= starts_at)
+                return self._attempt_on_share(client, serial, start=time.monotonic() >= starts_at)
             except OSError as error:
                 if not isinstance(error, Lost) and from_signal_handler(error):
                     raise
@@ -78,6 +102,17 @@ class Peer:
         if self.stopped or not self.target.is_path:
             return never, deadline
         return since + min(_GRACE_SECONDS, self.timeout / 2), deadline
+
+    def _attempt_on_share(self, client: str, serial: int, *, start: bool) -> Link:
+        if self.share is not None and _is_away(self.target.name, self.share):
+            raise Lost("its file system is out of reach")
+        try:
+            return self._attempt(client, serial, start=start)
+        except Error as error:
+            deleted = self.share is not None and _is_deleted(self.target.name, self.share)
+            if self.outlasts(error) and not deleted:
+                raise Lost(str(error)) from None
+            raise
 
     def _attempt(self, client: str, serial: int, *, start: bool) -> Link:
         hello: Json = {
@@ -122,6 +157,9 @@ class Peer:
             report_notices(welcome)
         # A daemon with --root does not open a store again for a client that knows only its path.
         self.pid, self.private = welcome["pid"], welcome["private"] or "folder" in welcome
+        if self.target.is_path and welcome.get("shared_disk"):
+            with ignoring_system_errors():
+                self.share = os.stat(self.target.name).st_dev
         self.message_limit = welcome["message_limit"]
         self.stopped = False
 

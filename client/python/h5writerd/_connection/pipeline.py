@@ -29,6 +29,7 @@ PING_SECONDS = 1.0
 _BATCH_BYTES = 256 << 10
 _IDLE_SECONDS = 0.01  # after this long, look whether the link has died before trusting it
 _STABLE_SECONDS = 10.0  # a link that lasted this long restarts the timeout, even with no reply
+_STORAGE_TRIES = 5  # daemons in a row whose share may fail them, before we take it to be broken
 _WORTH_RESENDING = (*TRANSIENT, "no_space")  # the next daemon may find room
 
 _Result = TypeVar("_Result")
@@ -56,6 +57,8 @@ class Pipeline:
         self._connected_at = 0.0  # stays 0 until the first connection
         self._failing_since: float | None = None  # since when no link has brought a reply
         self._fatal_error: Error | None = None  # why the link ended, if a resend would not help
+        self._storage_error: Error | None = None  # with which this link's daemon is ending
+        self._storage_failures = 0  # links that ended so since the last reply
 
     # Queries, which need no turn
 
@@ -241,8 +244,10 @@ class Pipeline:
         replies = link.receive(wait=False)
         for serial, reply, payload in replies:
             error = from_reply(reply) if type(reply) is dict and "error" in reply else None
-            if (request := self._pending.get(serial)) is not None:
-                self._failing_since = None
+            if error is not None and self._is_worth_a_new_daemon(error):
+                self._storage_error = error  # the request stays pending, as after a kill
+            elif (request := self._pending.get(serial)) is not None:
+                self._failing_since, self._storage_failures = None, 0
                 request.reply, request.payload = reply, payload
                 self._complete(request, error)
             elif serial == 0 and error is None:  # an event, which answers no request
@@ -251,6 +256,10 @@ class Pipeline:
             elif serial == 0 and reply["error"] not in _WORTH_RESENDING:
                 self._fatal_error = error
         return bool(replies)
+
+    def _is_worth_a_new_daemon(self, error: Error) -> bool:
+        has_tries = self._storage_failures < _STORAGE_TRIES
+        return error.code == "storage" and has_tries and self._peer.outlasts(error)
 
     def _complete(self, request: Request, error: BaseException | None) -> None:
         """The request leaves `_pending` last, so _drop_link() can redo this after an interrupt."""
@@ -304,6 +313,10 @@ class Pipeline:
                     self._receive(link)
             link.socket.close()
             self.link = None
+            if self._storage_error is not None:
+                cause, self._storage_error = self._storage_error, None
+                self._storage_failures += 1
+                log.warning("a new daemon will take over from one that failed: %s", cause)
             if time.monotonic() - self._connected_at > _STABLE_SECONDS:
                 self._failing_since = None
         for request in self.pending():
