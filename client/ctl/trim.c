@@ -19,7 +19,8 @@ static int run(const struct invocation *call, struct error *err)
 const struct command trim_command = {
     .name = "trim",
     .summary = "Forget what undo could restore, and free dead space",
-    .details = "Space that a reader may still be using is kept. Close the readers and trim again.",
+    .details = "Space that a reader may still be using is kept. Close the readers and trim again. "
+               "What the file system cannot take back is used for later chunks.",
     .options =
         (const struct command_option[]){
             {"no-readers", NULL,

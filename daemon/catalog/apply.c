@@ -225,6 +225,7 @@ int catalog_apply(struct catalog *catalog, const struct record *record, struct e
     case RECORD_HEADER:
     case RECORD_OPEN:
     case RECORD_STOP:
+    case RECORD_FREE:
     case RECORD_CUT:
     case RECORD_KINDS:
         break;

@@ -98,6 +98,7 @@ static const struct operation {
                         FIELD(HASH, header.hash), FIELD(SUPERBLOCK, header.superblock)}},
     [RECORD_OPEN] = {"open", FORM_PLAIN, {FIELD(NUMBER, file.mode), FIELD(HASH, file.inode)}},
     [RECORD_STOP] = {"stop", FORM_PLAIN, {FIELD(NUMBER, file.size), FIELD(HASH, file.modified)}},
+    [RECORD_FREE] = {"free", FORM_OPTIONAL, {FIELD(RANGES, ranges)}},
     [RECORD_CUT] = {.name = "doubt"},
 };
 

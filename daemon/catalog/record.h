@@ -52,6 +52,7 @@ enum record_kind {
     RECORD_HEADER, /* header: which is about to go live */
     RECORD_OPEN,   /* file.mode, file.inode: a daemon's first write */
     RECORD_STOP,   /* file.size, file.modified: its clean stop */
+    RECORD_FREE,   /* ranges: bytes that no reader can reach, at that stop */
     RECORD_CUT,    /* the file was cut short while it was served */
 
     RECORD_KINDS,

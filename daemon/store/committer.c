@@ -347,6 +347,11 @@ int committer_stop(struct committer *committer, struct error *err)
         return file_error(data->path, "find it", result, err);
     if (committer_prepare(committer, HISTORY_RECORD_SIZE_LIMIT, URGENT, err) != 0)
         return -1;
+    struct ranges unused = room_free_to_record(committer->resources->room);
+    if (unused.count > 0 && committer_try_prepare(committer, unused.count * RECORD_SIZE_LIMIT +
+                                                                 HISTORY_RECORD_SIZE_LIMIT))
+        committer_add(committer, (struct record){RECORD_FREE, .ranges = unused});
+    vec_free(&unused);
     committer_add(committer, (struct record){RECORD_STOP,
                                              .file = {.size = now.size, .modified = now.modified}});
     committer_sync_data_first(committer, 0); /* the record names the length, which a trim has cut */

@@ -31,6 +31,15 @@ static int read_header(struct reading *reading, const struct header *header, str
     return 0;
 }
 
+static int read_free_space(struct history *history, const struct ranges *blocks, struct error *err)
+{
+    vec_foreach (run, blocks)
+        if (run->start % BLOCK != 0 || run->stop % BLOCK != 0)
+            return error_set(err, ERROR_CORRUPT, "its arguments are malformed");
+    ranges_add_all(&history->free_at_stop, blocks);
+    return 0;
+}
+
 static int read_record(void *context, const struct record *record, struct error *err)
 {
     struct reading *reading = context;
@@ -42,6 +51,7 @@ static int read_record(void *context, const struct record *record, struct error 
         history->mode = (uint32_t)(record->file.mode & 07777);
         history->inode = record->file.inode;
         history->stopped = false;
+        history->free_at_stop.count = 0;
         reading->has_own_header = false;
         return 0;
     case RECORD_STOP:
@@ -50,6 +60,8 @@ static int read_record(void *context, const struct record *record, struct error 
         history->stop_size = record->file.size;
         history->stop_time = record->file.modified;
         return 0;
+    case RECORD_FREE:
+        return read_free_space(history, &record->ranges, err);
     case RECORD_CUT:
         history->cut_while_served = true;
         return 0;
@@ -92,5 +104,6 @@ void history_free(struct history *history)
 {
     catalog_free(history->catalog);
     vec_free(&history->headers);
+    vec_free(&history->free_at_stop);
     *history = (struct history){0};
 }

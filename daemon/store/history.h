@@ -12,8 +12,9 @@ struct history {
     bool cut_while_served;      /* and the file has not been checked since */
     bool stopped;               /* cleanly, with this size and time */
     uint64_t stop_size, stop_time;
-    uint32_t mode;  /* or else the file's permissions from before the daemon wrote */
-    uint64_t inode; /* and which file it wrote to */
+    struct ranges free_at_stop; /* where that was worth recording */
+    uint32_t mode;              /* or else the file's permissions from before the daemon wrote */
+    uint64_t inode;             /* and which file it wrote to */
 };
 
 /* The caller frees the history, also after a failure. */

@@ -11,6 +11,7 @@
 /* With this much free disk, the answer is trusted for a moment: on a share, asking is slow. */
 #define AMPLE_DISK GIB
 #define AMPLE_SECONDS 0.05
+#define MOST_RECORDED_RUNS 65536
 
 struct room {
     struct file *file;
@@ -40,7 +41,8 @@ static bool nobody_reads(struct room *room)
            (room->readers == READERS_UNKNOWN && room->no_readers_vouched);
 }
 
-struct room *room_new(struct file *file, const struct catalog *catalog, const struct header *live)
+struct room *room_new(struct file *file, const struct catalog *catalog, const struct header *live,
+                      const struct ranges *known_free)
 {
     struct room *room = memory_zeroed(sizeof *room);
     pthread_mutex_init(&room->lock, NULL);
@@ -60,8 +62,16 @@ struct room *room_new(struct file *file, const struct catalog *catalog, const st
 
     /* Which gap an old tile left is not recorded, only when the last one was released. */
     room->unreserved = ranges_gaps(&used, (struct range){floor, top});
-    vec_foreach (gap, &room->unreserved)
+    struct ranges reusable = {0};
+    if (live != NULL && !file_disk(file).displaced_owner)
+        reusable = ranges_intersect(&room->unreserved, known_free);
+    struct ranges released = ranges_without(&room->unreserved, &reusable);
+    vec_foreach (gap, &reusable)
+        space_return(room->space, *gap);
+    vec_foreach (gap, &released)
         space_release(room->space, live != NULL ? catalog->last_release : catalog->commit, *gap);
+    vec_free(&reusable);
+    vec_free(&released);
     ranges_add_all(&room->unreserved, space_free_blocks(room->space));
     vec_free(&used);
     return room;
@@ -339,6 +349,18 @@ int room_trim(struct room *room, uint64_t *freed, struct error *err)
     uint64_t after = disk_in_use(room->file);
     *freed = before - MIN(before, after);
     return 0;
+}
+
+struct ranges room_free_to_record(struct room *room)
+{
+    struct ranges found = {0};
+    pthread_mutex_lock(&room->lock);
+    struct range file = {0, block_floor(length_now(room->length))};
+    vec_foreach (run, space_free_blocks(room->space))
+        if (room->readers == READERS_UNKNOWN && found.count < MOST_RECORDED_RUNS)
+            ranges_add(&found, range_overlap(*run, file));
+    pthread_mutex_unlock(&room->lock);
+    return found;
 }
 
 uint64_t room_length(struct room *room)

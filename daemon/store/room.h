@@ -21,8 +21,10 @@ struct room_report {
     bool readers_undetectable; /* so dead space stays dead */
 };
 
-/* `live` is the header that the file shows, or NULL if it may show anything. */
-struct room *room_new(struct file *file, const struct catalog *catalog, const struct header *live);
+/* `live` is the header that the file shows, or NULL if it may show anything. `known_free` is what
+ * room_free_to_record gave at the last stop, if nothing was written since. */
+struct room *room_new(struct file *file, const struct catalog *catalog, const struct header *live,
+                      const struct ranges *known_free);
 void room_free(struct room *room);
 
 /* Gives whole blocks. */
@@ -65,6 +67,10 @@ int room_trim(struct room *room, uint64_t *freed, struct error *err);
 
 /* Takes the user's word, until the next room_trim, where readers cannot be detected. */
 void room_vouch_for_no_readers(struct room *room);
+
+/* Where readers cannot be detected, the next start would take free space for dead. This gives the
+ * free blocks within the file there, or the first of them. The caller frees the list. */
+struct ranges room_free_to_record(struct room *room);
 
 /* How long the file must be. */
 uint64_t room_length(struct room *room);

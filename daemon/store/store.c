@@ -29,7 +29,7 @@ static void assemble(struct store *store, const struct store_options *options,
     store->own_pool = options->pool == NULL ? pool_new(MINIMUM_MEMORY) : NULL;
     store->resources = (struct resources){
         .data = &store->files.data,
-        .room = room_new(&store->files.data, history->catalog, live),
+        .room = room_new(&store->files.data, history->catalog, live, &history->free_at_stop),
         .queue = work_queue_new(options->workers != NULL ? options->workers : store->own_workers),
         .pool = pool_join(options->pool != NULL ? options->pool : store->own_pool, waker),
         .failure = failure_new(waker),

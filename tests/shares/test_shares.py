@@ -14,6 +14,7 @@ from subprocess import PIPE, Popen
 import pytest
 from share_hosts import ProgramError
 from share_job import (
+    RAMP,
     TOTAL,
     ChunkWriter,
     FileWriter,
@@ -207,7 +208,16 @@ def test_a_second_owner_is_refused_until_the_first_is_killed(scene, way, owner, 
     first.take_last_words()
     second = Producer(newcomer, way, after=first)
     yield
-    assert second.call("opened_at") - killed_at < TAKEOVER_LIMIT
+    if scene.share.kind.startswith("smb") and owner is scene.server:
+        # The owner had made the file read-only, and no SMB client can change a file's Unix mode.
+        with pytest.raises(ProgramError, match="resume.* where the disk is"):
+            second.wait()
+        newcomer.crash()
+        owner.ctl("resume")
+        owner.stop_daemons()
+        second = Producer(newcomer, way, after=first)
+    else:
+        assert second.call("opened_at") - killed_at < TAKEOVER_LIMIT
     yield
     finish(newcomer, way, second)
 
@@ -290,9 +300,15 @@ def test_dead_space_is_blamed_on_no_reader_and_is_trimmed_on_request(scene):
     assert "reader that keeps" not in host.ctl("status")
     close(host, producer)
 
-    before = host.path.stat().st_size
+    assert json.loads(host.ctl("status", "--json"))["dead_bytes"] > 9 * RAMP.nbytes
     host.ctl("trim", "--no-readers")
     host.stop_daemons()
-    wait_for(lambda: host.path.stat().st_size < before, "the file to get shorter", timeout=LEASE)
+
+    # Few of these file systems have holes, so the space must serve the next daemon.
+    before = host.path.stat().st_size
+    producer = Producer(host, ChunkWriter, after=producer)
+    producer.write(range(3, 7))
+    close(host, producer)
+    assert host.path.stat().st_size < before + 2 * RAMP.nbytes
     assert judge(host) == producer.acknowledged
     host.ctl("verify")

@@ -71,6 +71,7 @@ static void every_operation_is_encoded_as_it_was_decoded(void **state)
         "[\"header\",3,4096,8192,12288," HASH "," SUPERBLOCK "]",
         "[\"open\",420," HASH "]",
         "[\"stop\",8192," HASH "]",
+        "[\"set\",{},[\"free\",[[4096,8191]]]]",
         "[\"doubt\"]",
     };
     struct seen seen = {.kinds[RECORD_DEFINE] = true}; /* a schema gains keys when it is parsed */
