@@ -24,7 +24,7 @@ static const char *const sidecar_patterns[] = {
 /* Those of them that are opened as they are found. Any other is removed before it is made. */
 static const char *const opened_suffixes[] = {
     MANIFEST_SUFFIX,         JOURNAL_SUFFIX, JOURNAL_DRAFT_SUFFIX,
-    JOURNAL_NEW_FILE_SUFFIX, OWNER_SUFFIX,   MANIFEST_SUFFIX MANIFEST_DRAFT_SUFFIX};
+    JOURNAL_NEW_FILE_SUFFIX, OWNER_SUFFIX,   (MANIFEST_SUFFIX MANIFEST_DRAFT_SUFFIX)};
 
 /* In either case, which some file systems do not tell apart. */
 static bool is_sidecar(const char *path)

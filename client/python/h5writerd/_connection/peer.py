@@ -26,7 +26,7 @@ _BUSY_SECONDS = 10.0  # for a daemon that is starting or stopping while we open 
 
 def _is_deleted(path: str, device: int) -> bool:
     """Whether the file is missing from a file system that is itself in its place."""
-    for each in (path, *PurePath(path).parents):
+    for each in [path, *map(str, PurePath(path).parents)]:
         try:
             return os.stat(each).st_dev == device and each != path
         except OSError as error:
