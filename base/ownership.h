@@ -41,7 +41,8 @@ bool ownership_has_displaced(const struct ownership *ownership);
 
 /* Where this process listens, separated by spaces, for the records that it makes from now on. */
 void ownership_set_addresses(const char *addresses);
-/* Gives a file's record these addresses. A record that says `lent` outlasts its owner. Both take
+/* Gives a file's record these addresses. `lent` says that h5py programs write the file through the
+ * daemon, so that it may be no store; such a record outlasts its owner. This call and the next take
  * the file for a moment, unless this process has it. */
 int ownership_announce(const char *file, const char *addresses, bool lent, struct error *err);
 /* Lets the record go with its owner, whatever it says. */

@@ -2,7 +2,6 @@
 
 #include "base/os/os.h"
 #include "base/owner_record.h"
-#include "base/ownership.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "proto/address.h"
@@ -37,16 +36,6 @@ bool owner_has_lent(const char *store)
     bool lent = json_is_true(json_object_get(record.json, "lent"));
     owner_record_clear(&record);
     return lent;
-}
-
-int owner_record(const char *store, const char *addresses, bool lent, struct error *err)
-{
-    return ownership_announce(store, addresses, lent, err);
-}
-
-void owner_erase(const char *store)
-{
-    ownership_retract(store);
 }
 
 /* The lock that someone has on the manifest. Its type is F_UNLCK if there is none. Its pid is not

@@ -1,23 +1,17 @@
 /* Who serves a store, and where: see "Finding a daemon" in docs/protocol.md.
  *
- * A store tells this in two ways. FILE.owner is a record for people and programs, which a kill
- * leaves stale and a full disk prevents. The lock on the manifest gives only a pid, but it is never
- * stale and takes no space. Neither is trusted: owner_is_peer judges whoever answers.
+ * A store tells this in two ways. FILE.owner is the record of base/ownership.h, which a kill leaves
+ * stale and a full disk prevents. The lock on the manifest gives only a pid, but it is never stale
+ * and takes no space. Neither is trusted: owner_is_peer judges whoever answers.
  *
  * Closing any descriptor of a file ends a process's POSIX locks on it. So a process that has the
- * store open calls only owner_record and owner_erase. */
+ * store open asks nothing about that lock. */
 #ifndef PROTO_OWNER_H
 #define PROTO_OWNER_H
 
 #include "proto/runtime.h"
 
 #include <stdbool.h>
-
-/* For the daemon that holds the store's lock. `addresses` are separated by spaces. `lent` says that
- * h5py programs write the file through the daemon, so that it may be no store. Neither call touches
- * a file of that name which is not a record. */
-int owner_record(const char *store, const char *addresses, bool lent, struct error *err);
-void owner_erase(const char *store);
 
 /* Whether a daemon serves the store or died while it did. */
 bool owner_is_recorded(const char *store);

@@ -1,9 +1,9 @@
 #include "daemon/adopt/undo.h"
 
 #include "base/hash.h"
+#include "base/ownership.h"
 #include "base/text.h"
 #include "daemon/store/history.h"
-#include "proto/owner.h"
 
 #include <errno.h>
 #include <sys/stat.h>
@@ -201,7 +201,7 @@ static int put_back(struct undoing *undoing, struct error *err)
         file_sync(data, err) != 0 || file_set_length(data, undoing->old_length, err) != 0 ||
         file_sync(data, err) != 0)
         return error_advise(err, "The data is safe. Mend the cause, and run this command again");
-    owner_erase(undoing->path); /* of a daemon that was killed */
+    ownership_retract(undoing->path); /* of a daemon that was killed */
     int result = undoing->io->remove(undoing->io, undoing->undoing_path);
     return result == 0 ? file_sync_folder(manifest, err)
                        : file_error(undoing->undoing_path, "remove it", result, err);

@@ -1,6 +1,7 @@
 #include "daemon/server/custody.h"
 
 #include "base/log.h"
+#include "base/ownership.h"
 #include "base/text.h"
 #include "daemon/api/api.h"
 #include "daemon/server/listeners.h"
@@ -98,7 +99,7 @@ void custody_announce(struct custody *custody, bool lent)
     struct error err = {0};
     if (custody->entry != NULL && runtime_register(custody->entry, &err) != 0)
         log_line("%s. h5writerctl will need --store to find this daemon", err.message);
-    if (owner_record(custody->path, addresses, lent, &err) != 0)
+    if (ownership_announce(custody->path, addresses, lent, &err) != 0)
         log_line("%s. The store is served without a record of its owner", err.message);
     error_clear(&err);
     free(addresses);
@@ -151,7 +152,7 @@ static void close_lent(const struct custody *custody)
     if (owner_is_alive(custody->path))
         return;
     if (!names_was_lent(io_system(), custody->path)) /* or else the record tells the next start */
-        owner_erase(custody->path);
+        ownership_retract(custody->path);
     runtime_unregister(custody->entry);
 }
 
@@ -165,7 +166,7 @@ int custody_close(struct custody *custody, struct store *store, struct link *fin
     /* Our record and our names in the runtime folder go while we still hold the lock. Afterwards
      * they could be the next daemon's. The marker is the same for both, so it is safe to put back.
      */
-    owner_erase(custody->path);
+    ownership_retract(custody->path);
     if (custody->entry != NULL)
         runtime_unregister(custody->entry);
     if (close_store(custody, store, finished, err) == 0)
