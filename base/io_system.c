@@ -253,6 +253,8 @@ static void system_drop_cache(UNUSED struct io *io, int fd)
  * the end still meets every lock of libhdf5's, whose readers would fail our writes too. */
 static int take_lock(int fd, bool exclusive, const struct os_file_system *disk)
 {
+    if (disk->remote && is_read_only(fd)) /* NFS would refuse an exclusive one */
+        exclusive = false;
     int result = checked(disk->mandatory_locks && !is_read_only(fd) ? os_lock_past_end(real(fd))
                                                                     : os_lock(real(fd), exclusive));
     if (disk->mandatory_locks && result == -EACCES)
