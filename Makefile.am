@@ -473,7 +473,7 @@ EXTRA_DIST = CONTRIBUTING.md LICENSE MANIFEST.in pyproject.toml setup.py \
 
 # Not in EXTRA_DIST, which would also take the build's own folders of these names.
 dist-hook:
-	(cd $(srcdir) && find bench examples tests -name '*.py' -o -name '*.txt' \
+	(cd $(srcdir) && find bench examples tests -name '*.py' -o -name '*.txt' -o -name '*.sbatch' \
 		-o -path 'tests/fixtures/*' -type f | tar -c -T -) | tar -x -C $(distdir)
 	chmod -R u+w $(distdir)
 	find $(distdir) -depth \( -name __pycache__ -o -name '*.egg-info' \) -exec rm -r {} +

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/list.h"
+#include "base/log.h"
 #include "base/os/os.h"
 #include "base/path.h"
 #include "base/takeover.h"
@@ -167,7 +168,9 @@ int ownership_permit(struct ownership *ownership)
 
 void ownership_note_change(struct ownership *ownership)
 {
-    ownership->has_changed = true;
+    if (!atomic_exchange(&ownership->has_changed, true) && ownership->cannot_record != 0)
+        log_line("%s cannot be changed without its record, %s: %s. Mend the permissions",
+                 ownership->file, ownership->path, strerror(-ownership->cannot_record));
 }
 
 bool ownership_has_displaced(const struct ownership *ownership)
@@ -191,6 +194,7 @@ static void replace_descriptor(struct ownership *ownership, int fd)
 static int make_record(struct ownership *ownership, struct takeover *takeover)
 {
     replace_descriptor(ownership, -1); /* to FUSE, its lock is on any file of that name */
+    takeover->file = ownership->file;
     takeover->path = ownership->path;
     takeover->facts = ownership->facts;
     takeover->lease = ownership->lease;

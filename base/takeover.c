@@ -96,13 +96,23 @@ static int settle(struct takeover *takeover)
     return result == 0 ? check_it_is_ours(takeover) : result;
 }
 
+/* Whoever may write the file must be able to heed its record, whatever our umask is. */
+static void let_users_of_file_read(const struct takeover *takeover)
+{
+    struct stat file;
+    struct stat record;
+    if (stat(takeover->file, &file) == 0 && fstat(takeover->fd, &record) == 0 &&
+        (file.st_mode & ~record.st_mode & 0444) != 0)
+        (void)fchmod(takeover->fd, (record.st_mode & 0777) | (file.st_mode & 0444));
+}
+
 /* Makes a record at `path`, where there must be none. */
 static int create(struct takeover *takeover, const char *path, bool settled)
 {
     takeover->fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (takeover->fd < 0)
         return -errno;
-    (void)fchmod(takeover->fd, 0644); /* whoever may write the file must be able to heed it */
+    let_users_of_file_read(takeover);
     /* Another taker holds the lock only while it waits for us to write. */
     for (int tries = 0; lock_record(takeover->fd) == LOCK_IS_TAKEN; tries++) {
         if (tries == TRIES * LOOKS_IN_A_LEASE)

@@ -9,7 +9,8 @@
 
 /* What a taker brings, and what it gets. */
 struct takeover {
-    const char *path; /* the record's */
+    const char *file;
+    const char *path; /* its record's */
     const json_t *facts;
     struct lease lease; /* its `id`, `seconds` and `local` are given */
     bool may_wait;      /* for an owner on another host to show life, or for its time to run out */

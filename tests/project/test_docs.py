@@ -62,6 +62,12 @@ def test_code_blocks_run(page, tmp_path):
             assert result.returncode == 0, f"{page_name(page)}:{line} failed:\n{output.read()}"
 
 
+def test_the_slurm_page_shows_the_batch_scripts_as_they_are():
+    shown = re.findall(r"(?s)```bash\n(.*?)```", (harness.ROOT / "docs/slurm.md").read_text())
+    scripts = (harness.ROOT / "examples/slurm").glob("*.sbatch")
+    assert sorted(shown) == sorted(script.read_text() for script in scripts) != []
+
+
 @pytest.mark.parametrize("page", PAGES, ids=page_name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text())

@@ -122,9 +122,10 @@ def test_a_takeover_whose_start_fails_is_finished_by_the_next(share, start_daemo
         assert os.fstat(old_manifest.fileno()).st_nlink == 0
 
 
-def test_every_user_can_read_the_record(share, start_daemon):
+def test_whoever_can_read_the_file_can_read_its_record(share, start_daemon):
+    start_daemon(share.here / "run.h5", umask=0o026).stop()
     start_daemon(share.here / "run.h5", umask=0o077)
-    assert record(share.server).stat().st_mode & 0o777 == 0o644
+    assert record(share.server).stat().st_mode & 0o777 == 0o640
 
 
 def test_a_displaced_writer_of_h5py_commits_nothing(share, start_daemon):

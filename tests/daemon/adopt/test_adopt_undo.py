@@ -4,6 +4,7 @@ import itertools
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import h5py
 import pytest
@@ -137,6 +138,8 @@ def test_a_kill_at_any_step_leaves_a_readable_file_that_undo_restores(path, vict
             if not victim and not (manifest(path).exists() and manifest(path).stat().st_size):
                 ctl("adopt", path)  # it had not begun, but for zeros up to the end of a block
                 before = None
+            if killed and not manifest(path).exists():
+                Path(f"{path}.owner").unlink(missing_ok=True)  # which every kill may leave
             if state(path) != before:
                 ctl("adopt", path, "--undo")
             assert before is None or state(path) == before, (call, nth)

@@ -274,7 +274,7 @@ def test_no_address_reaches_outside_a_sidecar_or_another_kind_of_file(daemon, ro
 
 
 @pytest.mark.parametrize(
-    "suffix", ["manifest", "owner", "journal", "journal-draft", "journal-file"]
+    "suffix", ["manifest", "owner", "journal", "journal-draft", "journal-file", "manifest.new"]
 )
 def test_a_link_at_the_name_of_a_sidecar_is_not_followed(daemon, root, tmp_path, suffix):
     (tmp_path / "victim").write_text("mine")
@@ -292,8 +292,7 @@ def test_a_link_at_the_name_of_a_sidecar_is_not_followed(daemon, root, tmp_path,
 
 def test_a_link_at_a_temporary_name_is_replaced_and_not_followed(daemon, root, tmp_path):
     (tmp_path / "victim").write_text("mine")
-    for suffix in ("creating", "manifest.new"):
-        (root / f"x.h5.{suffix}").symlink_to(tmp_path / "victim")
+    (root / "x.h5.creating").symlink_to(tmp_path / "victim")
     write(at(daemon, "x.h5"), 1)
     assert ((tmp_path / "victim").read_text(), stored(root / "x.h5")) == ("mine", [1])
 
