@@ -115,6 +115,21 @@ static int apply_remnants(struct dataset *dataset, const struct record *record, 
     return 0;
 }
 
+static int apply_seal(struct dataset *dataset, const struct record *record, struct error *err)
+{
+    if (!dataset->schema->shared)
+        return malformed(err);
+    vec_foreach (numbers, &record->seal.tiles) {
+        struct tile *tile;
+        table_foreach (tile, number, &dataset->tiles, numbers->start, numbers->stop) {
+            tile->flags = (uint16_t)((tile->flags | TILE_SEALED) & ~TILE_TIDY);
+            if (ranges_contain(&record->seal.tidy, number))
+                tile->flags |= TILE_TIDY;
+        }
+    }
+    return 0;
+}
+
 static int apply_to_dataset(struct catalog *catalog, const struct record *record, struct error *err)
 {
     struct dataset *dataset = catalog_dataset(catalog, record->dataset);
@@ -129,6 +144,8 @@ static int apply_to_dataset(struct catalog *catalog, const struct record *record
         return apply_reshape(dataset, record->number, err);
     case RECORD_REMNANTS:
         return apply_remnants(dataset, record, err);
+    case RECORD_SEAL:
+        return apply_seal(dataset, record, err);
     case RECORD_PROTECT:
         ranges_add_all(&dataset->once_complete, &record->ranges);
         return 0;
@@ -172,6 +189,7 @@ int catalog_apply(struct catalog *catalog, const struct record *record, struct e
     case RECORD_TILE:
     case RECORD_RESHAPE:
     case RECORD_REMNANTS:
+    case RECORD_SEAL:
     case RECORD_PROTECT:
         return apply_to_dataset(catalog, record, err);
     case RECORD_DROP:
@@ -227,6 +245,8 @@ int catalog_apply(struct catalog *catalog, const struct record *record, struct e
     case RECORD_STOP:
     case RECORD_FREE:
     case RECORD_CUT:
+    case RECORD_CARRY:
+    case RECORD_SYNCED:
     case RECORD_KINDS:
         break;
     }

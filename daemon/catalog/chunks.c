@@ -20,7 +20,7 @@ static void release_or_seal(struct catalog *catalog, struct dataset *dataset, st
             release(catalog, dataset, tile);
             table_remove(&dataset->tiles, number);
         } else if (dataset->schema->shared) {
-            tile->flags |= TILE_SEALED;
+            tile->flags = (uint16_t)((tile->flags | TILE_SEALED) & ~TILE_TIDY);
         }
     }
 }

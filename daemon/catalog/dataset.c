@@ -103,6 +103,16 @@ struct slot dataset_place(const struct dataset *dataset, uint64_t chunk, uint64_
                          .rows = rows};
 }
 
+bool dataset_shelves_any(const struct dataset *dataset, struct range rows)
+{
+    struct ranges gaps = ranges_gaps(&dataset->live_rows, rows);
+    bool any = false;
+    vec_foreach (gap, &gaps)
+        any = any || ranges_touch(&dataset->kept_rows, *gap);
+    vec_free(&gaps);
+    return any;
+}
+
 struct ranges dataset_chunks_in(const struct dataset *dataset, const struct ranges *rows)
 {
     struct ranges chunks = {0};

@@ -8,6 +8,7 @@
 enum tile_flag {
     TILE_UNCHECKED = 1, /* an own tile without a hash, until `verify` supplies one */
     TILE_SEALED = 2,    /* I1: a shared tile that may be changed only in a copy */
+    TILE_TIDY = 4,      /* I4: a sealed tile that holds fill in every row that is not kept */
 };
 
 struct tile {
@@ -86,6 +87,8 @@ int dataset_check_rows(const struct dataset *dataset, uint64_t chunk, uint64_t r
                        struct error *err);
 /* The slot, without a digest, that such a chunk gets. */
 struct slot dataset_place(const struct dataset *dataset, uint64_t chunk, uint64_t rows);
+/* Whether a rollback hides any of `rows`. */
+bool dataset_shelves_any(const struct dataset *dataset, struct range rows);
 /* The chunks with rows in `rows`, shelved ones too, as a new set. */
 struct ranges dataset_chunks_in(const struct dataset *dataset, const struct ranges *rows);
 /* The chunks with remnants in `rows`, as a new set. */

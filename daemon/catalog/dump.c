@@ -68,13 +68,20 @@ static void add_chunks(struct dump *dump, const struct dataset *dataset)
 static void add_tiles(struct dump *dump, const struct dataset *dataset, uint64_t changed_from)
 {
     struct packing packing = {0};
+    struct ranges tidy = {0};
     const struct tile *tile;
     table_foreach (tile, number, &dataset->tiles, 0, UINT64_MAX) {
-        if (tile->changed >= changed_from)
-            pack_tile(&packing, number, tile);
+        if (tile->changed < changed_from)
+            continue;
+        pack_tile(&packing, number, tile);
+        if ((tile->flags & TILE_TIDY) != 0)
+            ranges_add(&tidy, (struct range){number, number + 1});
         add_packing_if_over(dump, RECORD_TILE, dataset->id, &packing, PACKED_PORTION);
     }
     add_packing_if_over(dump, RECORD_TILE, dataset->id, &packing, 0);
+    if (tidy.count > 0)
+        add(dump, (struct record){RECORD_SEAL, dataset->id, .seal = {tidy, tidy}});
+    vec_free(&tidy);
 }
 
 static void add_dataset(struct dump *dump, const struct dataset *dataset)

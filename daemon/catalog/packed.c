@@ -76,8 +76,8 @@ void pack_slot(struct packing *packing, uint64_t chunk, const struct slot *slot)
 
 void pack_tile(struct packing *packing, uint64_t number, const struct tile *tile)
 {
-    pack(packing,
-         (struct entry){number, tile->address, tile->size, tile->mask, tile->flags, tile->hash});
+    uint64_t flags = tile->flags & (TILE_UNCHECKED | TILE_SEALED);
+    pack(packing, (struct entry){number, tile->address, tile->size, tile->mask, flags, tile->hash});
 }
 
 bool unpack_slot(struct packing *packing, uint64_t *chunk, struct slot *slot)

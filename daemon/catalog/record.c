@@ -20,7 +20,8 @@ enum field_type {
     FIELD_TILE_HASH,   /* null is TILE_UNCHECKED */
     FIELD_ERROR_NAME,
     FIELD_SUPERBLOCK,
-    FIELD_TEXT, /* null is NULL */
+    FIELD_BYTES, /* a struct buffer */
+    FIELD_TEXT,  /* null is NULL */
     FIELD_JSON,
     FIELD_RANGES,
     FIELD_SCHEMA,
@@ -76,6 +77,9 @@ static const struct operation {
     [RECORD_REMNANTS] = {"remnants",
                          FORM_PLAIN,
                          {DATASET, FIELD(RANGES, ranges), FIELD(RANGES, shelved)}},
+    [RECORD_SEAL] = {"seal",
+                     FORM_PLAIN,
+                     {DATASET, FIELD(RANGES, seal.tiles), FIELD(RANGES, seal.tidy)}},
     [RECORD_ROLLBACK] = {"rollback", FORM_PLAIN, {FIELD(NUMBER, number)}},
     [RECORD_UNDO] = {.name = "undo"},
     [RECORD_FORGET] = {.name = "forget"},
@@ -100,6 +104,11 @@ static const struct operation {
     [RECORD_STOP] = {"stop", FORM_PLAIN, {FIELD(NUMBER, file.size), FIELD(HASH, file.modified)}},
     [RECORD_FREE] = {"free", FORM_OPTIONAL, {FIELD(RANGES, ranges)}},
     [RECORD_CUT] = {.name = "doubt"},
+    [RECORD_CARRY] = {"carry",
+                      FORM_PLAIN,
+                      {FIELD(NUMBER, carry.place.start), FIELD(SIZE, carry.place),
+                       FIELD(BYTES, carry.pattern)}},
+    [RECORD_SYNCED] = {.name = "synced"},
 };
 
 #define PACKED_CHUNKS "chunks"
@@ -181,6 +190,7 @@ static void encode_field(struct buffer *text, enum field_type type, const void *
     const struct slot *slot = member;
     const struct tile *tile = member;
     const char *const *string = member;
+    const struct buffer *bytes = member;
     switch (type) {
     case FIELD_NUMBER:
     case FIELD_NUMBER_OR_NULL:
@@ -212,6 +222,9 @@ static void encode_field(struct buffer *text, enum field_type type, const void *
         break;
     case FIELD_SUPERBLOCK:
         put_base64(text, member, SUPERBLOCK_SIZE);
+        break;
+    case FIELD_BYTES:
+        put_base64(text, bytes->items, bytes->count);
         break;
     case FIELD_TEXT:
         put_json(text, *string != NULL ? json_string(*string) : json_null());
@@ -259,6 +272,11 @@ void record_encode_packed(struct buffer *text, enum record_kind kind, uint32_t d
 
 /* Owning what a record points to */
 
+static struct buffer copy_bytes(const struct buffer *bytes)
+{
+    return (struct buffer){memory_copy(bytes->items, bytes->count), bytes->count, bytes->count};
+}
+
 static void copy_members(struct record *record)
 {
     fields_foreach (field, record->kind) {
@@ -269,6 +287,8 @@ static void copy_members(struct record *record)
             json_incref(*(json_t **)member);
         else if (field->type == FIELD_RANGES)
             *(struct ranges *)member = ranges_copy(member);
+        else if (field->type == FIELD_BYTES)
+            *(struct buffer *)member = copy_bytes(member);
         else if (field->type == FIELD_SCHEMA)
             schema_retain(*(struct schema **)member);
     }
@@ -284,6 +304,8 @@ static void free_members(struct record *record)
             json_decref(*(json_t **)member);
         else if (field->type == FIELD_RANGES)
             free(((struct ranges *)member)->items);
+        else if (field->type == FIELD_BYTES)
+            free(((struct buffer *)member)->items);
         else if (field->type == FIELD_SCHEMA)
             schema_release(*(struct schema **)member);
     }
@@ -356,6 +378,8 @@ static bool decode_field(json_t *argument, enum field_type type, void *member, s
         return string != NULL;
     case FIELD_SUPERBLOCK:
         return parse_superblock(argument, member);
+    case FIELD_BYTES:
+        return text_parse_base64(argument, member);
     case FIELD_TEXT:
         *(char **)member = string != NULL ? memory_string(string) : NULL;
         return string != NULL || is_null;

@@ -32,6 +32,7 @@ enum record_kind {
     RECORD_DROP,     /* dataset: or ALL_DATASETS, ranges: chunks */
     RECORD_PROTECT,  /* dataset, ranges: chunks */
     RECORD_REMNANTS, /* dataset, ranges: rows, shelved */
+    RECORD_SEAL,     /* dataset, seal: numbers of shared tiles, and the tidy ones among them */
     RECORD_ROLLBACK, /* number: the first chunk */
     RECORD_UNDO,
     RECORD_FORGET,
@@ -54,6 +55,8 @@ enum record_kind {
     RECORD_STOP,   /* file.size, file.modified: its clean stop */
     RECORD_FREE,   /* ranges: bytes that no reader can reach, at that stop */
     RECORD_CUT,    /* the file was cut short while it was served */
+    RECORD_CARRY,  /* carry: bytes that the file may lack, until a RECORD_SYNCED */
+    RECORD_SYNCED, /* the file durably has all that was carried */
 
     RECORD_KINDS,
 };
@@ -78,6 +81,13 @@ struct record {
         struct {
             struct ranges ranges, shelved;
         };
+        struct {
+            struct ranges tiles, tidy;
+        } seal;
+        struct {
+            struct range place;
+            struct buffer pattern; /* is repeated until it fills the place */
+        } carry;
         struct {
             struct serial serial;
             struct result result;

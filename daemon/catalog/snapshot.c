@@ -1,6 +1,17 @@
 #include "daemon/catalog/snapshot.h"
 
+static bool needs_copy(const struct catalog *catalog, const struct dataset *dataset,
+                       const struct tile *tile, struct range visible)
+{
+    if (!dataset->schema->shared)
+        return false;
+    if ((tile->flags & TILE_TIDY) != 0)
+        return catalog->shelves > 0 && dataset_shelves_any(dataset, visible);
+    return !ranges_cover(&dataset->live_rows, visible);
+}
+
 static struct snapshot_dataset take_dataset(struct snapshot *snapshot,
+                                            const struct catalog *catalog,
                                             const struct dataset *dataset, struct range known)
 {
     const struct schema *schema = dataset->schema;
@@ -20,8 +31,7 @@ static struct snapshot_dataset take_dataset(struct snapshot *snapshot,
         if (ranges_touch(&dataset->live_rows, visible))
             vec_push(&copy.tiles,
                      (struct snapshot_tile){tile->address, (uint32_t)number, tile->size, tile->mask,
-                                            schema->shared &&
-                                                !ranges_cover(&dataset->live_rows, visible)});
+                                            needs_copy(catalog, dataset, tile, visible)});
     }
     return copy;
 }
@@ -44,7 +54,7 @@ struct snapshot *snapshot_take(const struct catalog *catalog)
         json_object_set_new(snapshot->groups, path, json_copy(attrs));
     struct range known = catalog_known_chunks(catalog);
     vec_foreach (dataset, &catalog->datasets)
-        vec_push(&snapshot->datasets, take_dataset(snapshot, *dataset, known));
+        vec_push(&snapshot->datasets, take_dataset(snapshot, catalog, *dataset, known));
     return snapshot;
 }
 

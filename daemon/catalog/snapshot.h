@@ -9,7 +9,7 @@ struct snapshot_tile {
     uint32_t number;
     uint32_t size;
     uint16_t mask;
-    bool has_gaps; /* I4: some visible rows are not committed, so link a copy with fill in them */
+    bool has_gaps; /* I4: visible rows are neither committed nor known as fill, so link a copy */
 };
 
 struct snapshot_dataset {
