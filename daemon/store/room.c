@@ -17,7 +17,8 @@ struct room {
     struct file *file;
     atomic_bool watches_disk;
     _Atomic double disk_is_ample_until;
-    struct range spare; /* the commit thread's */
+    _Atomic uint64_t changes; /* raised after the call, so that a sync begun later covers it */
+    struct range spare;       /* the commit thread's */
 
     pthread_mutex_t lock; /* for the rest */
     struct space *space;
@@ -97,7 +98,10 @@ static int reserve(struct room *room, struct range blocks)
     struct io *io = room->file->io;
     struct ranges wanted = {&blocks, 1, 1};
     struct ranges lacking = ranges_intersect(&room->unreserved, &wanted);
+    uint64_t length = length_now(room->length);
     int result = length_extend(room->length, blocks.stop, space_report(room->space).used);
+    if (length_now(room->length) != length)
+        room->changes++;
     for (size_t i = 0; result == 0 && i < lacking.count; i++) {
         struct range run = lacking.items[i];
         result = io->reserve(io, room->file->fd, run.start, range_size(run));
@@ -107,6 +111,7 @@ static int reserve(struct room *room, struct range blocks)
             ranges_remove(&room->unreserved, run);
         else /* ext4 keeps what it got, and XFS cannot reserve it again */
             (void)io->punch(io, room->file->fd, run.start, range_size(run));
+        room->changes++;
     }
     vec_free(&lacking);
     return result;
@@ -304,6 +309,7 @@ void room_punch(struct room *room)
         if (run->start < length)
             (void)io->punch(io, room->file->fd, run->start,
                             MIN(run->stop, block_ceil(length)) - run->start);
+    room->changes++;
     ranges_add_all(&room->unreserved, space_free_blocks(room->space));
     pthread_mutex_unlock(&room->lock);
 }
@@ -313,7 +319,11 @@ static int cut(struct room *room, struct error *err)
     pthread_mutex_lock(&room->lock);
     const struct ranges *free_blocks = space_free_blocks(room->space);
     uint64_t end = MAX(free_blocks->items[free_blocks->count - 1].start, room->live.end);
-    int result = end < length_now(room->length) ? length_cut(room->length, end, err) : 0;
+    int result = 0;
+    if (end < length_now(room->length)) {
+        result = length_cut(room->length, end, err);
+        room->changes++;
+    }
     /* The cut has given back the disk beyond it, and another thread may take space there at once.
      */
     ranges_add(&room->unreserved, (struct range){block_ceil(end), UINT64_MAX});
@@ -369,6 +379,11 @@ uint64_t room_length(struct room *room)
     uint64_t length = length_now(room->length);
     pthread_mutex_unlock(&room->lock);
     return length;
+}
+
+uint64_t room_changes(struct room *room)
+{
+    return room->changes;
 }
 
 void room_await_length(struct room *room, uint64_t end)

@@ -74,6 +74,10 @@ struct ranges room_free_to_record(struct room *room);
 
 /* How long the file must be. */
 uint64_t room_length(struct room *room);
+/* A count that rises after each call that may have changed the file's length or its reserved
+ * blocks, and before the space is handed out. So a sync covers all that were counted when it
+ * began. It never waits. */
+uint64_t room_changes(struct room *room);
 /* Waits until a header that needs the length `end` may go live: see length.h. */
 void room_await_length(struct room *room, uint64_t end);
 
