@@ -114,7 +114,9 @@ libh5_la_SOURCES = \
 libh5_la_LIBADD = $(HDF5_LIBS) $(CODEC_LIBS)
 
 libstore_la_SOURCES = \
+	daemon/store/block_cache.c daemon/store/block_cache.h \
 	daemon/store/build.c daemon/store/build.h \
+	daemon/store/carried.c daemon/store/carried.h \
 	daemon/store/check.c daemon/store/check.h \
 	daemon/store/commit_loop.c daemon/store/commit_loop.h \
 	daemon/store/committer.c daemon/store/committer.h \
@@ -122,6 +124,7 @@ libstore_la_SOURCES = \
 	daemon/store/diagnose.c daemon/store/diagnose.h \
 	daemon/store/failure.c daemon/store/failure.h \
 	daemon/store/files.c daemon/store/files.h \
+	daemon/store/gaps.c daemon/store/gaps.h \
 	daemon/store/history.c daemon/store/history.h \
 	daemon/store/length.c daemon/store/length.h \
 	daemon/store/line.h \
@@ -135,13 +138,14 @@ libstore_la_SOURCES = \
 	daemon/store/put.c daemon/store/put.h \
 	daemon/store/readers.c daemon/store/readers.h \
 	daemon/store/reads.c daemon/store/reads.h \
+	daemon/store/rewind.c daemon/store/rewind.h \
 	daemon/store/room.c daemon/store/room.h \
 	daemon/store/scan.c daemon/store/scan.h \
 	daemon/store/shared_tiles.c daemon/store/shared_tiles.h \
 	daemon/store/space.c daemon/store/space.h \
 	daemon/store/start.c daemon/store/start.h \
 	daemon/store/store.c daemon/store/store.h \
-	daemon/store/tile_cache.c daemon/store/tile_cache.h \
+	daemon/store/tidy.c daemon/store/tidy.h \
 	daemon/store/trim.c daemon/store/trim.h \
 	daemon/store/upload.c daemon/store/upload.h \
 	daemon/store/waiters.c daemon/store/waiters.h \

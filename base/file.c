@@ -4,6 +4,7 @@
 #include "base/ownership.h"
 #include "base/text.h"
 
+#include <assert.h>
 #include <errno.h>
 
 #define PORTION (4 * MIB)
@@ -43,8 +44,12 @@ int file_open(struct file *file, struct io *io, const char *path, unsigned flags
     int fd = io->open(io, path, flags);
     if (fd < 0)
         return fd;
-    *file = (struct file){
-        io, fd, memory_string(path), (flags & IO_WRITE) != 0, (flags & IO_DIRECT) != 0, {0}};
+    *file = (struct file){io,
+                          fd,
+                          memory_string(path),
+                          (flags & IO_WRITE) != 0,
+                          (flags & IO_DIRECT) != 0,
+                          .overlay = NULL};
     int result = io->stat(io, fd, &file->opened);
     if (result != 0)
         file_close(file);
@@ -92,8 +97,16 @@ void file_copy_access(struct file *file, const struct io_stat *like)
     (void)file->io->set_mode(file->io, file->path, like->mode & 0777);
 }
 
+void file_lay_over(struct file *file, struct overlay *overlay)
+{
+    assert(file->overlay == NULL);
+    file->overlay = overlay;
+}
+
 void file_close(struct file *file)
 {
+    if (file->overlay != NULL)
+        file->overlay->release(file->overlay);
     if (file->path != NULL)
         file->io->close(file->io, file->fd);
     free(file->path);
@@ -102,6 +115,8 @@ void file_close(struct file *file)
 
 int file_read(struct file *file, void *bytes, size_t size, uint64_t offset, struct error *err)
 {
+    /* Asked first, since the file has the bytes only once the overlay is lifted. */
+    bool is_overlaid = file->overlay != NULL && !file->overlay->lifted;
     size_t done = 0;
     while (done < size) {
         ssize_t got =
@@ -114,6 +129,8 @@ int file_read(struct file *file, void *bytes, size_t size, uint64_t offset, stru
             break;
     }
     memset((char *)bytes + done, 0, size - done);
+    if (is_overlaid)
+        file->overlay->apply(file->overlay, bytes, size, offset);
     return 0;
 }
 

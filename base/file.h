@@ -6,13 +6,23 @@
 #include "base/error.h"
 #include "base/io.h"
 
+#include <stdatomic.h>
+
+/* Bytes that reads are to find in place of a file's own, until it is `lifted`. */
+struct overlay {
+    void (*apply)(const struct overlay *overlay, char *bytes, size_t size, uint64_t offset);
+    void (*release)(struct overlay *overlay);
+    atomic_bool lifted;
+};
+
 /* Closed when zeroed. */
 struct file {
     struct io *io;
     int fd;
     char *path;
     bool writable, direct;
-    struct io_stat opened; /* as it was then */
+    struct io_stat opened;   /* as it was then */
+    struct overlay *overlay; /* or NULL */
 };
 
 /* Fills `err` for the negative errno `result` of trying to `action` a file, and returns -1. */
@@ -33,6 +43,8 @@ struct io_disk file_disk(const struct file *file);
 bool file_can_be_protected(const struct file *file);
 /* Gives a file the owner, group and permissions of `like`, as far as we may. */
 void file_copy_access(struct file *file, const struct io_stat *like);
+/* Takes over the overlay. Call it at most once, before other threads read the file. */
+void file_lay_over(struct file *file, struct overlay *overlay);
 void file_close(struct file *file);
 
 /* Bytes past the end of the file read as zeros. In a direct file, file_read needs whole blocks,

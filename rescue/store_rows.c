@@ -1,6 +1,7 @@
 #include "rescue/store_rows.h"
 
 #include "base/text.h"
+#include "daemon/store/carried.h"
 #include "daemon/store/check.h"
 #include "rescue/report.h"
 
@@ -11,8 +12,9 @@ static struct ranges chunks_dropped(const struct dataset *dataset, const struct 
 {
     struct ranges chunks = {0};
     vec_foreach (drop, drops)
-        if (drop->dataset == dataset->id ||
-            (drop->dataset == ALL_DATASETS && dataset_has_chunks(dataset)))
+        if (drop->kind == RECORD_DROP &&
+            (drop->dataset == dataset->id ||
+             (drop->dataset == ALL_DATASETS && dataset_has_chunks(dataset))))
             ranges_add_all(&chunks, &drop->ranges);
     return chunks;
 }
@@ -86,6 +88,7 @@ int store_rows_report(const char *path, const struct catalog *catalog, const str
     int result = file_open(&data, io_system(), path, IO_DIRECT);
     if (result != 0)
         return file_error(path, "open it", result, err);
+    carried_lay_over(&data, drops);
     uint64_t total = catalog_total(catalog);
     uint64_t budget = read_all ? UINT64_MAX : READING_BUDGET;
     bool read_everything = true;

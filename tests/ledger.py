@@ -70,6 +70,11 @@ def manifest_of(path):
     return Path(f"{path}.manifest")
 
 
+def lines_of(path):
+    """The manifest's lines, without the padding that follows them while a daemon writes."""
+    return manifest_of(path).read_bytes().rstrip(b" ").splitlines(keepends=True)
+
+
 def offset_of(path, chunk):
     """Where the chunk's logits begin in the file."""
     with h5py.File(path, "r") as file:
@@ -96,10 +101,9 @@ def fingerprint(folder):
 
 
 @contextmanager
-def failing(daemon, call):
-    """Makes every such system call of the daemon fail with EIO."""
-    command = ["strace", "-qq", "-f", "-o", "/dev/null", "-e", f"trace={call}"]
-    command += ["-e", f"inject={call}:error=EIO", "-p", str(daemon.pid)]
+def tracing(daemon, *options):
+    """Has strace attached to the daemon."""
+    command = ["strace", "-qq", "-f", *options, "-p", str(daemon.pid)]
 
     def attached():
         if tracer.poll() is not None:
@@ -113,6 +117,13 @@ def failing(daemon, call):
             yield
         finally:
             tracer.terminate()
+
+
+def failing(daemon, call):
+    """Makes every such system call of the daemon fail with EIO."""
+    return tracing(
+        daemon, "-o", "/dev/null", "-e", f"trace={call}", "-e", f"inject={call}:error=EIO"
+    )
 
 
 def compact(store, path):

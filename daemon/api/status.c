@@ -92,7 +92,7 @@ static void explain_dead_space(struct store *store, const struct room_report *re
                                json_t *notices)
 {
     bool shared = disk_of(store).shared;
-    if (publisher_is_pinned(report))
+    if (publisher_is_pinned(store_publisher(store), report))
         text_list_add(notices,
                       "%s: since old headers cannot be reused, the file shows new chunks only "
                       "every %.0f s, or at a flush",
@@ -116,11 +116,12 @@ static void explain_backlog(struct store *store, json_t *notices)
         text_list_add(notices, "%s", setback.message);
     } else if (report.readers_undetectable) {
         explain_dead_space(store, &report, notices);
-    } else if (publisher_is_pinned(&report)) {
+    } else if (publisher_is_pinned(store_publisher(store), &report)) {
         text_list_add(notices,
                       "%s: a reader that keeps the file open pins %s of old headers, so the "
                       "file shows new chunks only every %.0f s. Close it to catch up",
-                      store_path(store), text_size(report.space.dead_headers).text,
+                      store_path(store),
+                      text_size(publisher_pinned_size(store_publisher(store), &report)).text,
                       publisher_pinned_seconds(store_publisher(store)));
     }
     error_clear(&setback);

@@ -3,10 +3,12 @@
 #include "base/hash.h"
 #include "base/workers.h"
 #include "daemon/catalog/remedy.h"
+#include "daemon/store/check.h"
+#include "daemon/store/gaps.h"
 
 #include <assert.h>
 
-/* I4: a tile with rows that are not committed is shown through a copy, with fill in those rows. */
+/* I4: a tile that has gaps and is not tidy is shown through a copy, with fill in those rows. */
 struct view {
     const struct snapshot_dataset *dataset;
     struct snapshot_tile *link;
@@ -35,17 +37,6 @@ static struct layout_plan plan_layout(const struct build *build)
     return plan;
 }
 
-static void fill_gaps(const struct view *view, char *plain)
-{
-    const struct schema *schema = view->dataset->schema;
-    struct range band = schema_tile_rows(schema, view->stored.number);
-    struct ranges gaps = ranges_gaps(&view->dataset->live_rows, band);
-    vec_foreach (gap, &gaps)
-        schema_fill(schema, plain + (gap->start - band.start) * schema->row_size,
-                    range_size(*gap) * schema->row_size);
-    vec_free(&gaps);
-}
-
 static int write_view(const struct resources *resources, const struct view *view, uint64_t address,
                       XXH3_state_t *hash, struct error *err)
 {
@@ -57,7 +48,7 @@ static int write_view(const struct resources *resources, const struct view *view
     int result = tile_load(resources->data, schema, &tile, plain, err);
     *view->link = view->stored;
     if (result == 0) {
-        fill_gaps(view, plain);
+        gaps_fill(schema, &view->dataset->live_rows, view->stored.number, plain);
         *view->link =
             (struct snapshot_tile){address, view->stored.number, (uint32_t)schema->tile_size,
                                    schema_plain_mask(schema), false};

@@ -2,14 +2,27 @@
 
 #include "base/endian.h"
 #include "base/hash.h"
+#include "daemon/catalog/remedy.h"
 #include "daemon/h5/codec.h"
-#include "daemon/store/tile_cache.h"
 
 /* Chunks that are hashed side by side, so that a tile of each column is read once for them all. */
 #define BATCH 1024
 
 /* Shared tiles are small, so the disk reaches its speed only if neighbours are read together. */
 #define WINDOW_SIZE (2 * MIB)
+
+int tile_load(struct file *file, const struct schema *schema, const struct tile *tile, char *plain,
+              struct error *err)
+{
+    if (tile->mask == schema_plain_mask(schema))
+        return file_read_any(file, plain, tile->size, tile->address, err);
+    char *stored = memory_blocks(tile->size);
+    int result = file_read_any(file, stored, tile->size, tile->address, err);
+    if (result == 0)
+        result = codec_decode(schema, tile->mask, stored, tile->size, plain, err);
+    free(stored);
+    return result;
+}
 
 static int read_window(struct column_reader *reader, struct range blocks, struct error *err)
 {
@@ -232,6 +245,14 @@ void check_chunks(struct file *file, struct dataset *dataset, struct range chunk
     struct slot *slot;
     table_foreach (slot, chunk, &dataset->slots, chunks.start, chunks.stop)
         check_own(file, dataset, chunk, slot, verdict);
+}
+
+int verdict_check_reads(const struct verdict *verdict, struct error *err)
+{
+    if (verdict->unreadable.code == ERROR_NONE)
+        return 0;
+    error_assign(err, &verdict->unreadable);
+    return remedy_set(err, REMEDY_COPY_TO_SOUND_DISK);
 }
 
 void verdict_free(struct verdict *verdict)

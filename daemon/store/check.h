@@ -5,6 +5,10 @@
 #include "base/file.h"
 #include "daemon/catalog/dataset.h"
 
+/* Reads a tile's plain bytes into `plain`, which is from memory_blocks. */
+int tile_load(struct file *file, const struct schema *schema, const struct tile *tile, char *plain,
+              struct error *err);
+
 /* Reads shared tiles as one run of plain bytes for each column. Zero all but the first two. */
 struct column_reader {
     struct file *file;
@@ -36,6 +40,8 @@ void check_chunks(struct file *file, struct dataset *dataset, struct range chunk
                   struct verdict *verdict);
 /* Whether an own tile that has a hash matches it. */
 bool check_tile(struct file *file, const struct tile *tile, struct verdict *verdict);
+/* Fails if a read did. That may work the next time, so it is no ground for dropping a chunk. */
+int verdict_check_reads(const struct verdict *verdict, struct error *err);
 void verdict_free(struct verdict *verdict);
 
 #endif

@@ -3,17 +3,35 @@
 #include "base/log.h"
 #include "base/workers.h"
 #include "daemon/catalog/remedy.h"
+#include "daemon/store/carried.h"
 #include "daemon/store/history.h"
 
 #include <assert.h>
 
 #define DEFAULT_COMPACTION_FLOOR (8 * MIB)
+/* Beyond this much, writing a group's bytes twice costs more than a second sync. */
+#define GROUP_CARRY_LIMIT (48 * KIB)
+/* These bound what a start has to hold, and to lay over each of its reads. */
+#define UNSYNCED_RECORD_LIMIT 4096
+#define UNSYNCED_SIZE_LIMIT (16 * MIB)
+#define PADDING_SIZE (256 * KIB)
+/* A replay gets through carried bytes quickly, so they count for less towards a compaction. */
+#define CARRIED_TEXT_WEIGHT 4
 
 struct group {
     struct buffer operations;
     size_t records;
-    bool names_data;
+    bool syncs_data;
+    struct records carried; /* empty if it syncs the data */
+    uint64_t carried_size;
     struct ranges new_tiles;
+};
+
+/* What has happened to the data file since its last sync. */
+struct unsynced {
+    size_t records;        /* that carry bytes for it */
+    uint64_t size;         /* of their places */
+    uint64_t room_changes; /* the count before that sync */
 };
 
 struct committer {
@@ -21,10 +39,14 @@ struct committer {
     struct file *data;
     struct manifest *manifest;
     struct catalog *catalog;
-    struct tile_cache *tiles;
+    struct block_cache *blocks;
+    struct ranges clean_tiles;
     uint32_t mode;       /* the file's permissions, to restore at a clean stop */
     atomic_bool writing; /* the manifest says that the file is being written */
     struct group group;
+    struct unsynced unsynced;
+    bool is_local, has_recorded_header;
+    uint64_t carried_text; /* in the manifest, since its last rewrite */
     size_t expected_results;
     uint64_t compaction_floor;
     uint64_t compacted_size; /* of the manifest, after its last rewrite */
@@ -40,7 +62,9 @@ struct committer *committer_new(const struct resources *resources, struct manife
         .data = resources->data,
         .manifest = manifest,
         .catalog = history->catalog,
-        .tiles = tile_cache_new(resources->data, resources->pool),
+        .blocks = block_cache_new(resources->data, resources->pool),
+        .unsynced = {.records = history->carried.count},
+        .is_local = !file_disk(resources->data).shared,
         .mode = history->stopped ? resources->data->opened.mode & 07777 : history->mode,
         .compaction_floor = compaction_floor > 0 ? compaction_floor : DEFAULT_COMPACTION_FLOOR,
         .compacted_size = history->compacted_size,
@@ -51,7 +75,9 @@ struct committer *committer_new(const struct resources *resources, struct manife
 
 void committer_free(struct committer *committer)
 {
-    tile_cache_free(committer->tiles);
+    block_cache_free(committer->blocks);
+    vec_free(&committer->clean_tiles);
+    records_free(&committer->group.carried);
     catalog_free(committer->catalog);
     vec_free(&committer->group.operations);
     vec_free(&committer->group.new_tiles);
@@ -74,10 +100,15 @@ const struct catalog *committer_catalog(const struct committer *committer)
     return committer->catalog;
 }
 
-struct tile_cache *committer_tiles(struct committer *committer)
+struct block_cache *committer_blocks(struct committer *committer)
 {
     assert(worker_is(WORKER_COMMIT));
-    return committer->tiles;
+    return committer->blocks;
+}
+
+bool committer_has_new_format(const struct committer *committer)
+{
+    return manifest_lines(committer->manifest)->version == FORMAT_VERSION;
 }
 
 const struct committer_counts *committer_counts(const struct committer *committer)
@@ -96,7 +127,7 @@ static int append_alone(struct committer *committer, struct record record, struc
 {
     struct buffer text = {0};
     record_encode(&text, &record);
-    int result = manifest_append(committer->manifest, committer->catalog->commit, &text, err);
+    int result = manifest_append(committer->manifest, committer->catalog->commit, &text, 0, err);
     vec_free(&text);
     return result;
 }
@@ -125,6 +156,90 @@ int committer_check_files(struct committer *committer, struct error *err)
     return manifest_check(committer->manifest, err) == 0 ? 0 : fail(committer, err);
 }
 
+int committer_write_tiles(struct committer *committer, struct error *err)
+{
+    assert(worker_is(WORKER_COMMIT));
+    if (failure_check(committer->resources->failure, err) != 0)
+        return -1;
+    return block_cache_flush(committer->blocks, err) == 0 ? 0 : fail(committer, err);
+}
+
+static int sync_data(struct committer *committer, struct error *err)
+{
+    uint64_t changes = room_changes(committer->resources->room);
+    if (committer_write_tiles(committer, err) != 0)
+        return -1;
+    if (file_sync(committer->data, err) != 0)
+        return fail(committer, err);
+    committer->unsynced = (struct unsynced){.room_changes = changes};
+    /* I6: a writer may have been told of this sync's error. */
+    return failure_check(committer->resources->failure, err);
+}
+
+/* Carried bytes are written after their acknowledgement, which needs disk that is certain. A start
+ * takes them to belong to the last header, which is the live one once we have recorded it. */
+static bool can_carry(const struct committer *committer)
+{
+    return committer->is_local && manifest_can_reserve(committer->manifest) &&
+           committer->has_recorded_header && committer_has_new_format(committer);
+}
+
+/* Puts the group's bytes into its line, unless that would be unsafe or slow. */
+static bool try_carrying(struct committer *committer)
+{
+    struct group *group = &committer->group;
+    struct unsynced after = committer->unsynced;
+    after.records += group->carried.count;
+    vec_foreach (record, &group->carried)
+        after.size += range_size(record->carry.place);
+    /* A power cut must not take away the length or the disk that the bytes need. */
+    if (after.room_changes != room_changes(committer->resources->room) ||
+        after.records > UNSYNCED_RECORD_LIMIT || after.size > UNSYNCED_SIZE_LIMIT)
+        return false;
+    size_t before = group->operations.count;
+    vec_foreach (record, &group->carried)
+        record_encode(&group->operations, record);
+    struct error ignored = {0};
+    bool fits =
+        manifest_reserve(committer->manifest, group->operations.count, false, &ignored) == 0;
+    error_clear(&ignored);
+    if (!fits) {
+        group->operations.count = before;
+        return false;
+    }
+    committer->unsynced = after;
+    committer->carried_text += group->operations.count - before;
+    return true;
+}
+
+/* I2: a record never reaches the disk before the data that it names, unless it brings that along.
+ */
+static int secure_data(struct committer *committer, struct error *err)
+{
+    struct group *group = &committer->group;
+    if (!group->syncs_data && (group->carried.count == 0 || try_carrying(committer)))
+        return 0;
+    if (committer->unsynced.records > 0)
+        record_encode(&group->operations, &(struct record){.kind = RECORD_SYNCED});
+    return sync_data(committer, err);
+}
+
+/* It pays only where many lines fit into it, and a compaction would throw more away. */
+static uint64_t padding_for(const struct committer *committer, uint64_t line_size)
+{
+    uint64_t size = MIN(PADDING_SIZE, CARRIED_TEXT_WEIGHT * committer->compaction_floor);
+    return can_carry(committer) && line_size < size / 4 ? size : 0;
+}
+
+static void begin_group(struct group *group)
+{
+    if (group->operations.capacity > MIB)
+        vec_free(&group->operations);
+    records_free(&group->carried);
+    *group = (struct group){.operations = group->operations, .new_tiles = group->new_tiles};
+    group->operations.count = group->new_tiles.count = 0;
+}
+
 int committer_sync(struct committer *committer, struct error *err)
 {
     assert(worker_is(WORKER_COMMIT));
@@ -135,24 +250,16 @@ int committer_sync(struct committer *committer, struct error *err)
     if (group->records == 0)
         return 0;
     double start = io->now(io);
-    /* I2: a record never reaches the disk before the data that it names. */
-    if (tile_cache_flush(committer->tiles, err) != 0 ||
-        (group->names_data && file_sync(committer->data, err) != 0))
-        return fail(committer, err);
-    /* I6: a writer may have been told of this sync's error. */
-    if (failure_check(committer->resources->failure, err) != 0)
+    if (secure_data(committer, err) != 0)
         return -1;
-    if (manifest_append(committer->manifest, committer->catalog->commit, &group->operations, err) !=
-        0)
+    if (manifest_append(committer->manifest, committer->catalog->commit, &group->operations,
+                        padding_for(committer, group->operations.count), err) != 0)
         return fail(committer, err);
     if (committer_check_files(committer, err) != 0)
         return -1;
     histogram_add(&committer->counts.sync_seconds, io->now(io) - start);
     committer->counts.groups++;
-    if (group->operations.capacity > MIB)
-        vec_free(&group->operations);
-    group->operations.count = group->new_tiles.count = group->records = 0;
-    group->names_data = false;
+    begin_group(group);
     return 0;
 }
 
@@ -198,6 +305,8 @@ int committer_begin_writing(struct committer *committer, struct error *err)
         room_watch_disk(committer->resources->room);
     if (append_alone(committer, open_record(committer), err) != 0)
         return err->code == ERROR_NO_SPACE ? -1 : fail(committer, err);
+    if (carried_write(data, err) != 0)
+        return fail(committer, err);
     /* h5py's mode "w" would empty the file before it notices our lock. */
     if (file_can_be_protected(data))
         (void)data->io->set_mode(data->io, data->path, committer->mode & ~0222U);
@@ -256,7 +365,9 @@ void committer_end_commit(struct committer *committer)
 {
     if (committer->catalog->last_release < committer->catalog->commit)
         return;
-    tile_cache_forget(committer->tiles, &committer->catalog->released);
+    vec_foreach (blocks, &committer->catalog->released)
+        block_cache_forget(committer->blocks, *blocks);
+    ranges_remove_all(&committer->clean_tiles, &committer->catalog->released);
     room_release(committer->resources->room, committer->catalog);
 }
 
@@ -271,6 +382,8 @@ void committer_add(struct committer *committer, struct record record)
     error_clear(&err);
     record_encode(&committer->group.operations, &record);
     committer->group.records++;
+    if (record.kind == RECORD_HEADER)
+        committer->has_recorded_header = true;
 }
 
 int committer_change(struct committer *committer, const struct records *records, uint64_t more,
@@ -295,15 +408,39 @@ size_t committer_group_size(const struct committer *committer)
     return committer->group.records;
 }
 
-void committer_sync_data_first(struct committer *committer, uint64_t bytes)
+void committer_sync_data_first(struct committer *committer)
 {
-    committer->group.names_data = true;
+    committer->group.syncs_data = true;
+    records_free(&committer->group.carried);
+}
+
+void committer_carry(struct committer *committer, struct range place, const char *pattern,
+                     size_t size)
+{
+    struct group *group = &committer->group;
+    group->carried_size += size;
+    if (group->syncs_data || group->carried_size > GROUP_CARRY_LIMIT || !can_carry(committer))
+        committer_sync_data_first(committer);
+    else
+        records_add(&group->carried,
+                    (struct record){RECORD_CARRY, .carry = {place, {(char *)pattern, size, size}}});
+}
+
+void committer_note_put(struct committer *committer, uint64_t bytes)
+{
     committer->counts.bytes += bytes;
+    manifest_allow_upgrade(committer->manifest);
+}
+
+void committer_count_copy(struct committer *committer, uint64_t bytes)
+{
+    committer->counts.copied += bytes;
 }
 
 void committer_note_new_tile(struct committer *committer, const struct tile *tile)
 {
     ranges_add(&committer->group.new_tiles, tile_blocks(tile));
+    ranges_add(&committer->clean_tiles, tile_blocks(tile));
 }
 
 bool committer_tile_is_new(const struct committer *committer, const struct tile *tile)
@@ -311,30 +448,69 @@ bool committer_tile_is_new(const struct committer *committer, const struct tile 
     return ranges_contain(&committer->group.new_tiles, tile->address);
 }
 
-void committer_compact(struct committer *committer, const struct header *live)
+bool committer_tile_is_clean(const struct committer *committer, const struct tile *tile)
+{
+    return (tile->flags & TILE_SEALED) == 0 &&
+           ranges_contain(&committer->clean_tiles, tile->address);
+}
+
+void committer_retire_tile(struct committer *committer, const struct tile *tile)
+{
+    ranges_remove(&committer->clean_tiles, tile_blocks(tile));
+    block_cache_retire(committer->blocks, tile_blocks(tile));
+}
+
+static uint64_t compaction_allowance(const struct committer *committer)
+{
+    return MAX(committer->compaction_floor, committer->compacted_size / 2);
+}
+
+static void compact(struct committer *committer, const struct header *live)
 {
     assert(worker_is(WORKER_COMMIT));
     struct manifest *manifest = committer->manifest;
     uint64_t size = manifest_lines(manifest)->size;
-    uint64_t allowance = MAX(committer->compaction_floor, committer->compacted_size / 2);
-    if (size < MAX(committer->compacted_size + allowance, committer->compact_after) ||
-        !committer->writing || failure_get(committer->resources->failure) != NULL)
+    if (size < committer->compact_after || !committer->writing ||
+        failure_get(committer->resources->failure) != NULL)
         return;
     assert(committer->group.records == 0 && "I2: the catalog is written only when it is durable");
     struct record last[] = {open_record(committer), {RECORD_HEADER, .header = *live}};
     struct error err = {0};
     uint64_t inode = manifest_file(manifest)->opened.inode;
+    /* I2: the new manifest carries nothing. If it fails, the old one has yet to say so. */
+    size_t carried = committer->unsynced.records;
+    if (carried > 0 && sync_data(committer, &err) != 0) {
+        error_clear(&err);
+        return;
+    }
     if (manifest_rewrite(manifest, committer->catalog, live->commit, last, COUNT_OF(last), &err) ==
         0) {
         committer->compacted_size = manifest_lines(manifest)->size;
-        committer->compact_after = 0;
+        committer->compact_after = committer->carried_text = 0;
     } else if (manifest_file(manifest)->opened.inode != inode) {
         fail(committer, &err); /* it is unknown which one a crash would keep */
     } else {
         log_line("%s. The manifest is compacted later", err.message);
-        committer->compact_after = size + allowance;
+        committer->compact_after = size + compaction_allowance(committer);
+        committer->unsynced.records = carried;
     }
     error_clear(&err);
+}
+
+void committer_compact(struct committer *committer, const struct header *live)
+{
+    uint64_t size = manifest_lines(committer->manifest)->size - committer->carried_text +
+                    committer->carried_text / CARRIED_TEXT_WEIGHT;
+    if (size >= committer->compacted_size + compaction_allowance(committer) ||
+        manifest_awaits_upgrade(committer->manifest))
+        compact(committer, live);
+}
+
+void committer_shed_carried(struct committer *committer, const struct header *live)
+{
+    if (committer->carried_text >
+        MAX(committer->compaction_floor / 8, manifest_lines(committer->manifest)->size / 2))
+        compact(committer, live);
 }
 
 int committer_stop(struct committer *committer, struct error *err)
@@ -354,8 +530,11 @@ int committer_stop(struct committer *committer, struct error *err)
     vec_free(&unused);
     committer_add(committer, (struct record){RECORD_STOP,
                                              .file = {.size = now.size, .modified = now.modified}});
-    committer_sync_data_first(committer, 0); /* the record names the length, which a trim has cut */
-    return committer_sync(committer, err);
+    committer_sync_data_first(committer); /* the record names the length, which a trim has cut */
+    if (committer_sync(committer, err) != 0)
+        return -1;
+    manifest_unpad(committer->manifest);
+    return 0;
 }
 
 void committer_audit(const struct committer *committer)

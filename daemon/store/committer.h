@@ -1,19 +1,23 @@
 /* The committer owns the catalog and the manifest, and makes changes durable. It is the commit
  * thread's, unless a function says otherwise.
  *
- * Changes gather in a *group*, which shares one pair of syncs and one line of the manifest. A
+ * Changes gather in a *group*, which shares its syncs and one line of the manifest. A
  * change first makes sure of its room, and may still be rejected. Then its records go to the
  * catalog and into the group, and only the disk can fail it. So the catalog runs ahead of the disk
  * until committer_sync has returned, and nobody may be told anything of it before then (I2). If
  * that sync fails the catalog cannot be taken back, which is one reason why the store fails for
- * good (I6). */
+ * good (I6).
+ *
+ * A small group needs only the manifest's sync, since its line *carries* its bytes (I2). They reach
+ * their tiles later. The next group that syncs the file says so in its line, and until then the
+ * manifest is their only durable copy. */
 #ifndef STORE_COMMITTER_H
 #define STORE_COMMITTER_H
 
 #include "base/histogram.h"
+#include "daemon/store/block_cache.h"
 #include "daemon/store/failure.h"
 #include "daemon/store/room.h"
-#include "daemon/store/tile_cache.h"
 
 struct history;
 struct manifest;
@@ -36,6 +40,7 @@ enum urgency {
 
 struct committer_counts {
     uint64_t bytes, groups;
+    uint64_t copied; /* bytes of tiles that had to move because a header shows their gaps */
     struct histogram sync_seconds;
 };
 
@@ -49,10 +54,13 @@ const struct resources *committer_resources(const struct committer *committer);
 bool committer_is_writing(const struct committer *committer);
 
 const struct catalog *committer_catalog(const struct committer *committer);
-struct tile_cache *committer_tiles(struct committer *committer);
+struct block_cache *committer_blocks(struct committer *committer);
+/* A store of an earlier format version keeps that until a chunk is put into it. */
+bool committer_has_new_format(const struct committer *committer);
 const struct committer_counts *committer_counts(const struct committer *committer);
 
-/* Records that the file is being written, once. That must come before any write to it. */
+/* Records that the file is being written, once, and gives it the bytes that a crash has left in the
+ * manifest. That must come before any other write to it. */
 int committer_begin_writing(struct committer *committer, struct error *err);
 /* Makes sure that `size` more bytes of records, and a result, can join the group. */
 int committer_prepare(struct committer *committer, uint64_t size, enum urgency urgency,
@@ -75,12 +83,25 @@ int committer_change(struct committer *committer, const struct records *records,
 /* How many records the group has. */
 size_t committer_group_size(const struct committer *committer);
 
-/* I2: has the group sync the data file, whose bytes its records name. Users sent `bytes` of them.
- */
-void committer_sync_data_first(struct committer *committer, uint64_t bytes);
-/* A shared tile is new until a durable record names it. I1 does not yet hold for its bytes. */
+/* I2: has the group sync the data file, whose bytes its records name. */
+void committer_sync_data_first(struct committer *committer);
+/* I2 for bytes in the block cache: the group carries them, or else syncs the data file. `pattern`
+ * is repeated until it fills the place. */
+void committer_carry(struct committer *committer, struct range place, const char *pattern,
+                     size_t size);
+/* Between groups: lets other threads find every commit in the file, or fails the store. */
+int committer_write_tiles(struct committer *committer, struct error *err);
+/* For the counts, and for committer_has_new_format. */
+void committer_note_put(struct committer *committer, uint64_t bytes);
+void committer_count_copy(struct committer *committer, uint64_t bytes);
+
+/* A shared tile is *new* until a durable record names it. I1 does not yet hold for its bytes. It is
+ * *clean*, with fill in all its gaps, until it loses a row or is retired. */
 void committer_note_new_tile(struct committer *committer, const struct tile *tile);
 bool committer_tile_is_new(const struct committer *committer, const struct tile *tile);
+bool committer_tile_is_clean(const struct committer *committer, const struct tile *tile);
+/* Says that the tile will not be filled further where it lies. */
+void committer_retire_tile(struct committer *committer, const struct tile *tile);
 
 /* Makes the group durable and begins the next, or fails the store. */
 int committer_sync(struct committer *committer, struct error *err);
@@ -88,6 +109,8 @@ int committer_sync(struct committer *committer, struct error *err);
 int committer_check_files(struct committer *committer, struct error *err);
 /* Between groups: rewrites the manifest if it has outgrown its catalog. */
 void committer_compact(struct committer *committer, const struct header *live);
+/* The same, if much of it is carried bytes. For a stop. */
+void committer_shed_carried(struct committer *committer, const struct header *live);
 /* The last group: gives the file its permissions back, and records the clean stop. */
 int committer_stop(struct committer *committer, struct error *err);
 

@@ -2,7 +2,9 @@
 
 #include "base/endian.h"
 #include "base/text.h"
+#include "daemon/store/carried.h"
 #include "daemon/store/losses.h"
+#include "daemon/store/rewind.h"
 
 #include <inttypes.h>
 
@@ -76,12 +78,26 @@ static bool changed_since_stop(const struct inquiry *inquiry)
            (now->size != history->stop_size || now->modified != history->stop_time);
 }
 
-/* Checks what was written after the commit `since`. `why` says what happened to the file. */
-static int note_losses(struct inquiry *inquiry, uint64_t since, const char *why, struct error *err)
+/* Checks what was written after the commit `since`, in a file that last showed the commit `shown`.
+ * `why` says what happened to it. */
+static int note_losses(struct inquiry *inquiry, uint64_t shown, uint64_t since, const char *why,
+                       struct error *err)
 {
+    struct catalog *catalog = inquiry->history->catalog;
+    struct records *drops = &inquiry->diagnosis->drops;
     char *lost = NULL;
-    int result = losses_find(inquiry->data, inquiry->history->catalog, since,
-                             &inquiry->diagnosis->drops, &lost, err);
+    int result = losses_find(inquiry->data, catalog, since, drops, &lost, err);
+    struct records rewound = {0};
+    if (result == 0 && drops->count > 0)
+        result = rewind_tiles(inquiry->data, inquiry->history, shown, &rewound, err);
+    if (result == 0 && rewound.count > 0) {
+        free(lost);
+        records_free(drops);
+        *drops = rewound;
+        result = losses_find(inquiry->data, catalog, since, drops, &lost, err);
+        if (result == 0 && lost == NULL)
+            note(inquiry, REMEDY_NONE, "%s, but no chunk is lost", why);
+    }
     if (result == 0 && lost != NULL)
         note(inquiry, REMEDY_NONE, "%s. Lost: %s. The rest is kept; send what is missing again",
              why, lost);
@@ -102,16 +118,30 @@ static char *explain_losses(const struct inquiry *inquiry, bool older, bool shor
                        "while it was served");
 }
 
+static bool is_last(const struct history *history, const struct header *header)
+{
+    return header == &history->headers.items[history->headers.count - 1];
+}
+
+static void count_carried_bytes_in(struct inquiry *inquiry)
+{
+    carried_lay_over(inquiry->data, &inquiry->history->carried);
+}
+
 static int diagnose_ours(struct inquiry *inquiry, const struct header *header, bool cut,
                          struct error *err)
 {
     const struct history *history = inquiry->history;
     bool older = header < history->headers.items + history->went_live;
     bool short_file = cut || history->cut_while_served || inquiry->data->opened.size < header->end;
+    /* I1: an earlier header may show other tiles in the place of the carried bytes. */
+    if (is_last(history, header))
+        count_carried_bytes_in(inquiry);
     char *why = explain_losses(inquiry, older, short_file);
     /* A copy that was made while the daemon wrote may lack whatever its header does not show. Put
      * back over the store, it looks just like the original after a crash, so both are checked. */
-    int result = note_losses(inquiry, history->cut_while_served ? 0 : header->commit, why, err);
+    int result = note_losses(inquiry, header->commit,
+                             history->cut_while_served ? 0 : header->commit, why, err);
     bool lost = inquiry->diagnosis->drops.count > 0;
     if (!lost && (older || short_file))
         note(inquiry, REMEDY_NONE, "%s, but no chunk is lost", why);
@@ -167,7 +197,7 @@ static int diagnose_damaged(struct inquiry *inquiry, const struct file_identity 
     }
     bool ours = true;
     if (!history->cut_while_served && !inquiry->options->examined &&
-        losses_sample(inquiry->data, history->catalog, &ours, err) != 0)
+        losses_sample(inquiry->data, history, &ours, err) != 0)
         return -1;
     if (!ours) {
         error_format(err, ERROR_CORRUPT, "%s: %s, and its data is not what %s describes", path,
@@ -177,7 +207,8 @@ static int diagnose_damaged(struct inquiry *inquiry, const struct file_identity 
     uint64_t since =
         identity->marked ? identity->commit : history->headers.items[history->went_live].commit;
     note(inquiry, REMEDY_NONE, "%s, so it is rebuilt from the manifest", what);
-    return note_losses(inquiry, history->cut_while_served ? 0 : since,
+    count_carried_bytes_in(inquiry);
+    return note_losses(inquiry, since, history->cut_while_served ? 0 : since,
                        "data is missing or damaged too", err);
 }
 
@@ -230,7 +261,8 @@ static int diagnose_edited(struct inquiry *inquiry, const struct file_identity *
     const char *path = inquiry->data->path;
     if (inquiry->options->discard_edits) {
         note(inquiry, REMEDY_NONE, "another program edited it, and that edit is discarded");
-        return note_losses(inquiry, 0, "the edit has changed stored data", err);
+        count_carried_bytes_in(inquiry);
+        return note_losses(inquiry, identity->commit, 0, "the edit has changed stored data", err);
     }
     bool shows_all = history->stopped || (identity->commit == history->catalog->commit &&
                                           !inquiry->manifest_is_torn && !history->cut_while_served);
@@ -277,9 +309,14 @@ int diagnose(const struct store_options *options, struct store_files *files,
     int result = file_read_any(&files->data, inquiry.superblock, SUPERBLOCK_SIZE, 0, err);
     if (result == 0)
         result = find_header(&inquiry, (struct range){0, SUPERBLOCK_SIZE}, &header, &cut, err);
+    /* A program that writes a missing row changes no header, but that is an edit all the same. */
+    bool has_new_rows = false;
+    if (result == 0 && is_last(history, header) && !cut && options->adopt != NULL &&
+        changed_since_stop(&inquiry))
+        result = losses_find_written_gap(&files->data, history->catalog, &has_new_rows, err);
     if (result == 0)
-        result = header != NULL ? diagnose_ours(&inquiry, header, cut, err)
-                                : diagnose_unrecorded(&inquiry, err);
+        result = header != NULL && !has_new_rows ? diagnose_ours(&inquiry, header, cut, err)
+                                                 : diagnose_unrecorded(&inquiry, err);
     return result;
 }
 

@@ -9,7 +9,7 @@
 struct diagnosis {
     bool edited;               /* by another program, at no cost to any commit: adopt it again */
     const struct header *live; /* in the history; NULL if the file's header must be replaced */
-    struct records drops;      /* of what the file has lost */
+    struct records drops; /* of what the file has lost, after the tiles that rewind.h puts back */
     VEC(struct error) notices;
 };
 

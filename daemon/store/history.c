@@ -9,7 +9,7 @@ struct reading {
     bool has_own_header; /* the daemon that wrote the current line recorded the last header */
 };
 
-/* A daemon writes the superblock before it records another header or a stop. */
+/* A daemon writes the superblock before it records another header, carried bytes or a stop. */
 static void confirm_last_header(struct reading *reading)
 {
     if (reading->has_own_header)
@@ -40,6 +40,27 @@ static int read_free_space(struct history *history, const struct ranges *blocks,
     return 0;
 }
 
+static int read_carry(struct history *history, const struct record *record, struct error *err)
+{
+    if (record->carry.place.start < BLOCK || record->carry.pattern.count == 0 ||
+        range_size(record->carry.place) > SHARED_TILE_SIZE_LIMIT)
+        return error_set(err, ERROR_CORRUPT, "its arguments are malformed");
+    records_add(&history->carried, *record);
+    return 0;
+}
+
+/* A foreign tile may share a block with others, so it is never put back. */
+static void note_move(struct history *history, const struct record *record)
+{
+    const struct catalog *catalog = history->catalog;
+    const struct dataset *dataset = catalog_dataset(catalog, record->dataset);
+    const struct tile *old = dataset != NULL ? table_get(&dataset->tiles, record->number) : NULL;
+    if (old != NULL && dataset->schema->shared && old->address != record->tile.address &&
+        old->address >= catalog->foreign_end)
+        vec_push(&history->moves,
+                 (struct tile_move){catalog->commit, dataset->id, record->number, *old});
+}
+
 static int read_record(void *context, const struct record *record, struct error *err)
 {
     struct reading *reading = context;
@@ -64,6 +85,17 @@ static int read_record(void *context, const struct record *record, struct error 
         return read_free_space(history, &record->ranges, err);
     case RECORD_CUT:
         history->cut_while_served = true;
+        return 0;
+    case RECORD_TILE:
+        if (manifest_lines(reading->manifest)->version >
+            1) /* 1 cannot seal a tile that is put back */
+            note_move(history, record);
+        return catalog_apply(history->catalog, record, err);
+    case RECORD_CARRY:
+        confirm_last_header(reading);
+        return read_carry(history, record, err);
+    case RECORD_SYNCED:
+        records_free(&history->carried);
         return 0;
     default:
         return catalog_apply(history->catalog, record, err);
@@ -104,6 +136,8 @@ void history_free(struct history *history)
 {
     catalog_free(history->catalog);
     vec_free(&history->headers);
+    records_free(&history->carried);
+    vec_free(&history->moves);
     vec_free(&history->free_at_stop);
     *history = (struct history){0};
 }

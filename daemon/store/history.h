@@ -4,6 +4,14 @@
 
 #include "daemon/store/manifest.h"
 
+/* A shared tile that a commit has moved. */
+struct tile_move {
+    uint64_t commit;
+    uint32_t dataset;
+    uint64_t number;
+    struct tile from;
+};
+
 struct history {
     struct catalog *catalog;
     VEC(struct header) headers; /* at least one */
@@ -12,9 +20,11 @@ struct history {
     bool cut_while_served;      /* and the file has not been checked since */
     bool stopped;               /* cleanly, with this size and time */
     uint64_t stop_size, stop_time;
-    struct ranges free_at_stop; /* where that was worth recording */
-    uint32_t mode;              /* or else the file's permissions from before the daemon wrote */
-    uint64_t inode;             /* and which file it wrote to */
+    VEC(struct tile_move) moves; /* in order, for rewind.h */
+    struct records carried;      /* since the file's last sync, under the last header */
+    struct ranges free_at_stop;  /* where that was worth recording */
+    uint32_t mode;               /* or else the file's permissions from before the daemon wrote */
+    uint64_t inode;              /* and which file it wrote to */
 };
 
 /* The caller frees the history, also after a failure. */

@@ -1,7 +1,9 @@
 #include "daemon/store/losses.h"
 
 #include "daemon/catalog/remedy.h"
+#include "daemon/store/carried.h"
 #include "daemon/store/check.h"
+#include "daemon/store/gaps.h"
 
 /* A sample is enough to tell our file from another, and small enough for a quick repair. */
 #define FEWEST_SAMPLES 2
@@ -18,15 +20,6 @@ static struct range rows_cut_off(const struct schema *schema, uint64_t number,
     else if (tile->address < length && schema->shared && tile->mask == schema_plain_mask(schema))
         rows.start += (length - tile->address) / schema->row_size;
     return rows;
-}
-
-/* A read that failed once may work the next time, so it is no ground for dropping a chunk. */
-static int refuse_unreadable(const struct verdict *verdict, struct error *err)
-{
-    if (verdict->unreadable.code == ERROR_NONE)
-        return 0;
-    error_assign(err, &verdict->unreadable);
-    return remedy_set(err, REMEDY_COPY_TO_SOUND_DISK);
 }
 
 /* A put moves a shared tile, with the adopted rows in it. Those have no checksums, so only the bad
@@ -97,7 +90,7 @@ int losses_find(struct file *data, struct catalog *catalog, uint64_t since, stru
         struct dataset *dataset = catalog->datasets.items[i];
         struct verdict verdict = {0};
         struct ranges remnants = find_lost_chunks(data, dataset, since, &verdict);
-        result = refuse_unreadable(&verdict, err);
+        result = verdict_check_reads(&verdict, err);
         struct ranges *lost = &verdict.bad;
         records_add_drop(drops, dataset->id, lost);
         records_add_drop(drops, dataset->id, &remnants);
@@ -133,13 +126,13 @@ int losses_find(struct file *data, struct catalog *catalog, uint64_t since, stru
 
 /* 1 if the first tile or the shared rows of a chunk match, -1 if not, and 0 if that is unknown. */
 static int sample(struct file *data, struct dataset *dataset, uint64_t chunk,
-                  struct verdict *verdict)
+                  const struct ranges *unsynced, struct verdict *verdict)
 {
     const struct slot *slot = table_get(&dataset->slots, chunk);
     const struct tile *tile =
         table_get(&dataset->tiles, schema_tiles(dataset->schema, slot_rows(slot)).start);
     if (slot->rows == 0 || tile == NULL || (slot->flags & SLOT_UNCHECKED) != 0 ||
-        tile->address + tile->size > data->opened.size)
+        tile->address + tile->size > data->opened.size || ranges_touch(unsynced, tile_blocks(tile)))
         return 0;
     if (!dataset->schema->shared)
         return check_tile(data, tile, verdict) ? 1 : -1;
@@ -147,10 +140,11 @@ static int sample(struct file *data, struct dataset *dataset, uint64_t chunk,
     return ranges_contain(&verdict->bad, chunk) ? -1 : 1;
 }
 
-int losses_sample(struct file *data, struct catalog *catalog, bool *matches, struct error *err)
+int losses_sample(struct file *data, const struct history *history, bool *matches,
+                  struct error *err)
 {
     struct dataset *largest = NULL;
-    vec_foreach (dataset, &catalog->datasets)
+    vec_foreach (dataset, &history->catalog->datasets)
         if (largest == NULL || (*dataset)->stored_bytes > largest->stored_bytes)
             largest = *dataset;
     *matches = true;
@@ -163,16 +157,49 @@ int losses_sample(struct file *data, struct catalog *catalog, bool *matches, str
     uint64_t step = MAX(divide_up(count, samples), 8); /* a small share of a small store too */
     uint64_t skip = 0;
     struct verdict verdict = {0};
+    struct ranges unsynced = carried_blocks(&history->carried);
     int votes = 0;
     vec_foreach (chunks, &largest->chunks) {
         for (; skip < range_size(*chunks); skip += step)
-            votes += sample(data, largest, chunks->start + skip, &verdict);
+            votes += sample(data, largest, chunks->start + skip, &unsynced, &verdict);
         skip -= range_size(*chunks);
     }
     if (votes < 0 && count > 1) /* one bad chunk does not make the file another's */
-        votes += sample(data, largest, ranges_end(&largest->chunks) - 1, &verdict);
+        votes += sample(data, largest, ranges_end(&largest->chunks) - 1, &unsynced, &verdict);
+    vec_free(&unsynced);
     *matches = votes >= 0;
-    int result = refuse_unreadable(&verdict, err);
+    int result = verdict_check_reads(&verdict, err);
     verdict_free(&verdict);
     return result;
+}
+
+static int find_written_gap(struct file *data, const struct dataset *dataset, bool *found,
+                            struct error *err)
+{
+    char *plain = NULL;
+    int result = 0;
+    const struct tile *tile;
+    table_foreach (tile, number, &dataset->tiles, 0, UINT64_MAX) {
+        if ((tile->flags & TILE_TIDY) == 0 || tile->address + tile->size > data->opened.size ||
+            tile->mask != schema_plain_mask(dataset->schema))
+            continue;
+        if (plain == NULL)
+            plain = memory_blocks(dataset->schema->tile_size);
+        result = tile_load(data, dataset->schema, tile, plain, err);
+        *found = result == 0 && gaps_fill(dataset->schema, &dataset->kept_rows, number, plain);
+        if (result != 0 || *found)
+            break;
+    }
+    free(plain);
+    return result;
+}
+
+int losses_find_written_gap(struct file *data, const struct catalog *catalog, bool *found,
+                            struct error *err)
+{
+    *found = false;
+    vec_foreach (dataset, &catalog->datasets)
+        if (!*found && find_written_gap(data, *dataset, found, err) != 0)
+            return remedy_set(err, REMEDY_COPY_TO_SOUND_DISK);
+    return 0;
 }

@@ -17,7 +17,7 @@ struct manifest {
     struct file file;
     struct manifest_lines lines;
     uint64_t reserved; /* blocks are set aside up to here */
-    bool cannot_reserve;
+    bool cannot_reserve, may_upgrade;
     uint64_t modified; /* the file's time after our own last change */
     uint64_t dropped;  /* the page cache was last dropped at this size */
 };
@@ -121,7 +121,7 @@ int manifest_check(struct manifest *manifest, struct error *err)
     struct io_stat now;
     if (file_check(&manifest->file, manifest->lines.size, &now, err) != 0)
         return -1;
-    if (now.size != manifest->lines.size + manifest->lines.torn_size ||
+    if (now.size != manifest->lines.size + manifest->lines.torn_size + manifest->lines.padding ||
         (now.modified != manifest->modified && !still_has_its_lines(manifest, &now)))
         return error_set(err, ERROR_STORAGE,
                          "%s was changed by another program while it was served. End that program",
@@ -168,16 +168,46 @@ int manifest_reserve(struct manifest *manifest, uint64_t size, bool urgent, stru
     return result == 0 ? 0 : file_error(file->path, "grow", result, err);
 }
 
-static int write_sealed(struct manifest *manifest, struct buffer *line, struct error *err)
+static void drop_cache_if_due(struct manifest *manifest)
 {
+    if (manifest->lines.size > manifest->dropped + CACHE_LIMIT) {
+        manifest->file.io->drop_cache(manifest->file.io, manifest->file.fd);
+        manifest->dropped = manifest->lines.size;
+    }
+}
+
+/* The cut gives back the blocks past the end, too. */
+static bool cut_after_lines(struct manifest *manifest)
+{
+    struct file *file = &manifest->file;
+    manifest->reserved = 0;
+    bool is_cut = file->io->set_length(file->io, file->fd, manifest->lines.size) == 0;
+    if (is_cut)
+        manifest->lines.padding = 0;
+    manifest->modified = modified_now(manifest);
+    return is_cut;
+}
+
+static int write_sealed(struct manifest *manifest, struct buffer *line, uint64_t padding,
+                        struct error *err)
+{
+    struct manifest_lines *lines = &manifest->lines;
     line_seal(line);
-    int result = file_write(&manifest->file, line->items, line->count, manifest->lines.size, err);
+    uint64_t end = lines->size + line->count;
+    if (line->count <= lines->padding) {
+        padding = lines->padding - line->count;
+    } else {
+        padding = MIN(padding, MAX(manifest->reserved, end) - end);
+        vec_reserve(line, padding);
+        memset(line->items + line->count, PADDING, padding);
+        line->count += padding;
+    }
+    int result = file_write(&manifest->file, line->items, line->count, lines->size, err);
     if (result == 0) {
-        manifest->lines.size += line->count;
+        lines->size = end;
+        lines->padding = padding;
     } else if (err->code == ERROR_NO_SPACE) { /* the store may go on, so leave no half of a line */
-        (void)manifest->file.io->set_length(manifest->file.io, manifest->file.fd,
-                                            manifest->lines.size);
-        manifest->reserved = 0; /* the cut gives back the blocks past the end */
+        (void)cut_after_lines(manifest);
     }
     manifest->modified = modified_now(manifest);
     vec_free(line);
@@ -185,7 +215,7 @@ static int write_sealed(struct manifest *manifest, struct buffer *line, struct e
 }
 
 static int write_line(struct manifest *manifest, uint64_t commit, const struct buffer *operations,
-                      struct error *err)
+                      uint64_t padding, struct error *err)
 {
     assert(operations->count > 0 && manifest->lines.torn_size == 0);
     struct buffer line = {0};
@@ -194,7 +224,7 @@ static int write_line(struct manifest *manifest, uint64_t commit, const struct b
                   manifest->lines.next, commit);
     buffer_add(&line, operations->items, operations->count - 1);
     buffer_add(&line, "]", 1);
-    if (write_sealed(manifest, &line, err) != 0)
+    if (write_sealed(manifest, &line, padding, err) != 0)
         return -1;
     manifest->lines.next++;
     return 0;
@@ -204,20 +234,40 @@ static int sync_lines(struct manifest *manifest, struct error *err)
 {
     if (file_sync(&manifest->file, err) != 0)
         return -1;
-    if (manifest->lines.size > manifest->dropped + CACHE_LIMIT) {
-        manifest->file.io->drop_cache(manifest->file.io, manifest->file.fd);
-        manifest->dropped = manifest->lines.size;
-    }
+    if (manifest->lines.padding == 0)
+        drop_cache_if_due(manifest);
     return 0;
 }
 
 int manifest_append(struct manifest *manifest, uint64_t commit, const struct buffer *operations,
-                    struct error *err)
+                    uint64_t padding, struct error *err)
 {
     /* I6: the write would hide what someone else has done to the file. */
-    if (manifest_check(manifest, err) != 0 || write_line(manifest, commit, operations, err) != 0)
+    if (manifest_check(manifest, err) != 0)
         return -1;
-    return sync_lines(manifest, err);
+    /* Padding that has left the page cache would be read back for each line. */
+    if (operations->count + LINE_OVERHEAD > manifest->lines.padding)
+        drop_cache_if_due(manifest);
+    return write_line(manifest, commit, operations, padding, err) == 0 ? sync_lines(manifest, err)
+                                                                       : -1;
+}
+
+void manifest_unpad(struct manifest *manifest)
+{
+    struct error ignored = {0};
+    if (manifest->lines.padding > 0 && cut_after_lines(manifest))
+        (void)manifest_reserve(manifest, 0, false, &ignored); /* for a start on a full disk */
+    error_clear(&ignored);
+}
+
+void manifest_allow_upgrade(struct manifest *manifest)
+{
+    manifest->may_upgrade = true;
+}
+
+bool manifest_awaits_upgrade(const struct manifest *manifest)
+{
+    return manifest->may_upgrade && manifest->lines.version < FORMAT_VERSION;
 }
 
 struct rewrite {
@@ -228,16 +278,16 @@ struct rewrite {
 static int emit_line(void *context, struct buffer *text, struct error *err)
 {
     struct rewrite *rewrite = context;
-    return write_line(&rewrite->manifest, rewrite->commit, text, err);
+    return write_line(&rewrite->manifest, rewrite->commit, text, 0, err);
 }
 
 static int write_first_line(struct manifest *manifest, struct error *err)
 {
     struct buffer line = {0};
-    buffer_printf(&line,
-                  "{\"format\":\"h5writerd\",\"version\":%d,\"store\":\"%s\",\"next\":%" PRIu64,
-                  FORMAT_VERSION, text_hex(manifest->lines.store_id).text, manifest->lines.next);
-    return write_sealed(manifest, &line, err);
+    buffer_printf(
+        &line, "{\"format\":\"h5writerd\",\"version\":%d,\"store\":\"%s\",\"next\":%" PRIu64,
+        manifest->lines.version, text_hex(manifest->lines.store_id).text, manifest->lines.next);
+    return write_sealed(manifest, &line, 0, err);
 }
 
 /* A tile counts as changed by the commit of its line, and a start after a crash reads the tiles
@@ -336,16 +386,19 @@ int manifest_rewrite(struct manifest *manifest, const struct catalog *catalog, u
                      const struct record *last, size_t last_count, struct error *err)
 {
     /* Line numbers go on rising, unless it is another store's now. */
-    uint64_t next = manifest->lines.store_id == catalog->store_id ? manifest->lines.next : 1;
-    struct rewrite rewrite = {
-        .manifest.lines = {.store_id = catalog->store_id, .next = MAX(next, 1)}};
+    bool is_same = manifest->lines.store_id == catalog->store_id && manifest->lines.next > 0;
+    struct rewrite rewrite = {.manifest.lines = {.store_id = catalog->store_id,
+                                                 .version = is_same && !manifest->may_upgrade
+                                                                ? manifest->lines.version
+                                                                : FORMAT_VERSION,
+                                                 .next = is_same ? manifest->lines.next : 1}};
     struct buffer last_line = {0};
     for (size_t i = 0; i < last_count; i++)
         record_encode(&last_line, &last[i]);
     struct manifest *draft = &rewrite.manifest;
     bool failed = begin_draft(manifest, draft, err) != 0 || write_first_line(draft, err) != 0 ||
                   write_catalog(&rewrite, catalog, shown, err) != 0 ||
-                  write_line(draft, catalog->commit, &last_line, err) != 0 ||
+                  write_line(draft, catalog->commit, &last_line, 0, err) != 0 ||
                   manifest_reserve(draft, 0, false, err) != 0 || sync_lines(draft, err) != 0;
     vec_free(&last_line);
     return failed ? discard_draft(draft) : install_draft(manifest, draft, err);
@@ -370,6 +423,7 @@ int manifest_replace_by_copy(struct manifest *manifest, struct error *err)
 {
     assert(manifest->lines.torn_size == 0);
     struct manifest draft = {.lines = manifest->lines};
+    draft.lines.padding = 0;
     if (begin_draft(manifest, &draft, err) == 0 &&
         copy_bytes(&manifest->file, 0, manifest->lines.size, &draft.file, err) == 0 &&
         manifest_reserve(&draft, 0, false, err) == 0 && sync_lines(&draft, err) == 0) {

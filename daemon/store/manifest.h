@@ -36,9 +36,16 @@ int manifest_check(struct manifest *manifest, struct error *err);
 int manifest_reserve(struct manifest *manifest, uint64_t size, bool urgent, struct error *err);
 /* False once that has shown that the file system sets no blocks aside: see room.h. */
 bool manifest_can_reserve(const struct manifest *manifest);
-/* Durably appends a line. Each of the `operations` is followed by a comma. */
+/* Durably appends a line. Each of the `operations` is followed by a comma. If that lengthens the
+ * file, up to `padding` bytes follow it. The sync of a line that fits those has less to write. */
 int manifest_append(struct manifest *manifest, uint64_t commit, const struct buffer *operations,
-                    struct error *err);
+                    uint64_t padding, struct error *err);
+/* Cuts the padding off, if it can. */
+void manifest_unpad(struct manifest *manifest);
+/* A rewrite keeps a store's format version, unless this has been called. */
+void manifest_allow_upgrade(struct manifest *manifest);
+/* Whether the next rewrite would raise the version. */
+bool manifest_awaits_upgrade(const struct manifest *manifest);
 /* Atomically replaces the manifest with a short one: the catalog, and then the `last` records.
  * `shown` is the last commit that the file shows. After ERROR_NO_SPACE the old one is still in use.
  */

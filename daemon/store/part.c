@@ -74,6 +74,7 @@ static void link_own_tiles(struct committer *committer, struct part *part)
 {
     uint16_t plain = schema_plain_mask(part->dataset->schema);
     uint64_t number = tiles_of(part).start;
+    committer_sync_data_first(committer);
     vec_foreach (at, &part->pieces) {
         struct stored_piece *piece = *at;
         struct tile tile = {.address = piece->address,
@@ -90,7 +91,7 @@ int part_store(struct committer *committer, struct part *part, uint64_t chunk, s
 {
     struct dataset *dataset = part->dataset;
     committer_add(committer, (struct record){RECORD_CHUNK, dataset->id, chunk, .slot = part->slot});
-    committer_sync_data_first(committer, part->size);
+    committer_note_put(committer, part->size);
     dataset->counted.bytes += part->size;
     dataset->counted.commits++;
     if (!dataset->schema->shared)

@@ -2,6 +2,7 @@
 
 #include "base/workers.h"
 #include "daemon/store/build.h"
+#include "daemon/store/tidy.h"
 
 #include <assert.h>
 #include <math.h>
@@ -13,6 +14,8 @@
 #define PINNED_PUBLISH_SECONDS 30.0
 /* Where old headers are never reused, this bounds those that a slow writer leaves: 1 GiB a day. */
 #define WASTED_BYTES_PER_SECOND (12 * KIB)
+/* A publish is also charged for the copies that its seals cause, at about this rate. */
+#define COPIED_BYTES_PER_SECOND (500 * MIB)
 
 enum pace {
     PACE_STEADY,
@@ -25,6 +28,7 @@ struct publisher {
     struct committer *committer;
     const struct resources *resources;
     struct publisher_report report;
+    struct tidying tidying;
     struct build build; /* the build thread's while it has the job */
     struct error setback;
     bool setback_is_new;
@@ -34,6 +38,9 @@ struct publisher {
     double looked_at; /* for readers */
     /* The time that publishes have taken, less their share of the time up to `spent_at`. */
     double spent, spent_at;
+    /* The committer's count of copied bytes: at the last switch, and when no space was dead. */
+    uint64_t copied_at_switch, copied_at_reuse;
+    uint64_t copied_last; /* between the last two switches */
 };
 
 struct publisher *publisher_new(struct committer *committer, const struct header *live,
@@ -41,7 +48,8 @@ struct publisher *publisher_new(struct committer *committer, const struct header
 {
     struct publisher publisher = {.committer = committer,
                                   .resources = committer_resources(committer),
-                                  .report = {PUBLISHER_IDLE, *live, live_will_do, 0}};
+                                  .report = {PUBLISHER_IDLE, *live, live_will_do, 0},
+                                  .tidying = {.trusted = live_will_do ? live->commit : 0}};
     return memory_copy(&publisher, sizeof publisher);
 }
 
@@ -84,20 +92,33 @@ static uint64_t waste_limit(const struct room_report *report)
     return MAX(16 * MIB, report->space.used / 100);
 }
 
-bool publisher_is_pinned(const struct room_report *report)
+static uint64_t copied(const struct publisher *publisher)
 {
-    return report->space.dead_headers > waste_limit(report);
+    return committer_counts(publisher->committer)->copied;
+}
+
+uint64_t publisher_pinned_size(const struct publisher *publisher, const struct room_report *report)
+{
+    uint64_t copies = publisher->copied_at_switch - publisher->copied_at_reuse;
+    return MIN(report->space.dead, report->space.dead_headers + copies);
+}
+
+bool publisher_is_pinned(const struct publisher *publisher, const struct room_report *report)
+{
+    return publisher_pinned_size(publisher, report) > waste_limit(report);
 }
 
 double publisher_pinned_seconds(const struct publisher *publisher)
 {
-    double bytes = (double)range_size(publisher->report.live.blocks);
+    double bytes = (double)(range_size(publisher->report.live.blocks) + publisher->copied_last);
     bool for_good = room_report(publisher->resources->room).readers_undetectable;
     return fmax(PINNED_PUBLISH_SECONDS, for_good ? bytes / WASTED_BYTES_PER_SECOND : 0);
 }
 
 double publisher_due_at(const struct publisher *publisher, bool awaited)
 {
+    if (publisher->report.state == PUBLISHER_TIDYING)
+        return 0;
     if (publisher->report.state != PUBLISHER_IDLE || !is_behind(publisher) ||
         !committer_is_writing(publisher->committer) || has_failed(publisher))
         return INFINITY;
@@ -108,11 +129,12 @@ double publisher_due_at(const struct publisher *publisher, bool awaited)
     if (publisher->setback.code != ERROR_NONE)
         return publisher->failed_at + RETRY_SECONDS;
     struct room_report report = room_report(publisher->resources->room);
-    if (publisher_is_pinned(&report)) {
+    if (publisher_is_pinned(publisher, &report)) {
         double look_again = fmax(publisher->started_at, publisher->looked_at) + 1;
         return fmin(look_again, publisher->started_at + publisher_pinned_seconds(publisher));
     }
-    if (report.space.dying > waste_limit(&report) && report.space.dead == 0)
+    uint64_t copies = copied(publisher) - publisher->copied_at_switch; /* it would cause more */
+    if (report.space.dying > waste_limit(&report) + copies && report.space.dead == 0)
         return 0; /* only a publish lets replaced tiles be reused */
     return publisher->spent_at + (publisher->spent - ALLOWANCE_SECONDS) / TIME_SHARE;
 }
@@ -177,7 +199,7 @@ static void record_header(struct job *job)
         return;
     }
     committer_add(publisher->committer, (struct record){RECORD_HEADER, .header = build->header});
-    committer_sync_data_first(publisher->committer, 0);
+    committer_sync_data_first(publisher->committer);
     publisher->report.state = PUBLISHER_RECORDED;
     publisher->recorded_at = now(publisher);
 }
@@ -193,16 +215,40 @@ static void run_build(struct job *job)
 static void start_build(struct publisher *publisher)
 {
     assert(committer_group_size(publisher->committer) == 0 && "I3: it shows only synced commits");
-    publisher->started_at = now(publisher);
+    double start = now(publisher);
     publisher->build = (struct build){
         .snapshot = snapshot_take(committer_catalog(publisher->committer)),
         .room = room_swap_spare(publisher->resources->room, (struct range){0, 0}),
         .metadata_size = publisher->build.metadata_size,
     };
-    publisher->build.seconds = now(publisher) - publisher->started_at;
+    publisher->build.seconds = now(publisher) - start;
     publisher->report.state = PUBLISHER_BUILDING;
     publisher->job.run = run_build;
     work_queue_push(publisher->resources->queue, WORKER_BUILD, &publisher->job);
+}
+
+/* Between two steps the commit thread serves a group. */
+static void tidy_or_build(struct publisher *publisher)
+{
+    struct error err = {0};
+    double start = now(publisher);
+    bool failed = tidy_step(publisher->committer, &publisher->tidying, &err) != 0 ||
+                  committer_write_tiles(publisher->committer, &err) != 0;
+    spend(publisher, now(publisher) - start);
+    if (failed) {
+        suffer_setback(publisher, &err);
+        publisher->report.state = PUBLISHER_IDLE;
+    } else if (publisher->tidying.done) {
+        start_build(publisher);
+    }
+    error_clear(&err);
+}
+
+static void start_tidying(struct publisher *publisher)
+{
+    publisher->started_at = now(publisher);
+    publisher->tidying = (struct tidying){.trusted = publisher->tidying.trusted};
+    publisher->report.state = PUBLISHER_TIDYING;
 }
 
 static bool is_due(struct publisher *publisher, bool awaited)
@@ -220,9 +266,11 @@ void publisher_start_if_due(struct publisher *publisher, bool awaited)
     struct error err = {0};
     if (awaited && committer_begin_writing(publisher->committer, &err) != 0)
         suffer_setback(publisher, &err);
-    else if (is_due(publisher, awaited))
-        start_build(publisher);
+    else if (publisher->report.state == PUBLISHER_IDLE && is_due(publisher, awaited))
+        start_tidying(publisher);
     error_clear(&err);
+    if (publisher->report.state == PUBLISHER_TIDYING)
+        tidy_or_build(publisher);
 }
 
 /* I1: the rest of the first block, where a foreign file may have data, is written unchanged. */
@@ -235,6 +283,15 @@ static int write_superblock(struct file *data, const struct header *header, stru
         result = file_write(data, block, BLOCK, 0, err);
     free(block);
     return result == 0 ? file_sync(data, err) : -1;
+}
+
+static void account_for_copies(struct publisher *publisher)
+{
+    publisher->copied_last = copied(publisher) - publisher->copied_at_switch;
+    publisher->copied_at_switch = copied(publisher);
+    if (room_report(publisher->resources->room).space.dead == 0)
+        publisher->copied_at_reuse = copied(publisher);
+    spend(publisher, (double)publisher->copied_last / COPIED_BYTES_PER_SECOND);
 }
 
 void publisher_switch(struct publisher *publisher)
@@ -258,6 +315,8 @@ void publisher_switch(struct publisher *publisher)
     publisher->report.live_will_do = true;
     publisher->report.publishes++;
     error_clear(&publisher->setback);
+    publisher->tidying.trusted = build->header.commit;
+    account_for_copies(publisher);
     spend(publisher, build->seconds + now(publisher) - publisher->recorded_at);
     build->room.start = build->header.blocks.stop;
     end_build(publisher);

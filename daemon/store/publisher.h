@@ -1,7 +1,7 @@
 /* The publisher makes the file show what the catalog holds (I3). It is the commit thread's.
  *
- *     IDLE ──due──▶ BUILDING ──built──▶ RECORDED ──group synced──▶ superblock written ──▶ IDLE
- *                      └──no room, or libhdf5 refuses──▶ IDLE, with a setback
+ *     IDLE ─due─▶ TIDYING ─▶ BUILDING ─built─▶ RECORDED ─group synced─▶ superblock written ─▶ IDLE
+ *                    └──────────┴──no room, or libhdf5 refuses──▶ IDLE, with a setback
  *
  * The build thread writes a header of a snapshot into unused space. That header then joins a group
  * like any other data, and the superblock is pointed at it only after the group is durable. So at
@@ -17,6 +17,7 @@
 
 enum publisher_state {
     PUBLISHER_IDLE,
+    PUBLISHER_TIDYING, /* see tidy.h */
     PUBLISHER_BUILDING,
     PUBLISHER_RECORDED,
 };
@@ -36,8 +37,11 @@ void publisher_free(struct publisher *publisher);
 const struct publisher_report *publisher_report(const struct publisher *publisher);
 /* Whether the file shows every commit up to that one. */
 bool publisher_shows(const struct publisher *publisher, uint64_t commit);
-/* Whether readers keep so many old headers from being reused that publishes are slowed down. */
-bool publisher_is_pinned(const struct room_report *report);
+/* The dead space that publishes have left: old headers, and the tiles with gaps that they showed.
+ */
+uint64_t publisher_pinned_size(const struct publisher *publisher, const struct room_report *report);
+/* Whether readers keep so much of that from being reused that publishes are slowed down. */
+bool publisher_is_pinned(const struct publisher *publisher, const struct room_report *report);
 /* How often the file then shows new commits, unless somebody waits for them. */
 double publisher_pinned_seconds(const struct publisher *publisher);
 

@@ -23,7 +23,7 @@ struct read_job {
 
 static void start_job(struct read_job job)
 {
-    assert(committer_group_size(job.committer) == 0 && "the tile cache may hold bytes back");
+    assert(committer_group_size(job.committer) == 0 && "I2: it reads only what is durable");
     const struct resources *resources = committer_resources(job.committer);
     job.pin = committer_catalog(job.committer)->commit;
     room_pin(resources->room, job.pin);
@@ -103,7 +103,8 @@ int reads_fetch(struct committer *committer, const struct dataset *dataset,
                 struct stored_bytes which, read_done *done, void *context, struct error *err)
 {
     struct range numbers;
-    if (tiles_to_read(dataset, which, &numbers, err) != 0)
+    if (tiles_to_read(dataset, which, &numbers, err) != 0 ||
+        committer_write_tiles(committer, err) != 0)
         return -1;
     struct dataset *excerpt = dataset_new(dataset->id, schema_retain(dataset->schema));
     for (uint64_t number = numbers.start; number < numbers.stop;
@@ -171,6 +172,9 @@ static void run_verify(struct job *started)
 void reads_verify(struct committer *committer, const struct dataset *dataset, struct range chunks,
                   verify_done *done, void *context)
 {
+    struct error ignored = {0}; /* it fails the store, which is then the answer */
+    (void)committer_write_tiles(committer, &ignored);
+    error_clear(&ignored);
     start_job((struct read_job){.job.run = run_verify,
                                 .committer = committer,
                                 .excerpt = dataset_excerpt(dataset, chunks),

@@ -49,7 +49,7 @@ static int read_first_line(struct reader *reader, struct error *err)
     json_t *line = json_loadb(reader->line, MIN(reader->size, BLOCK), JSON_REJECT_DUPLICATES, NULL);
     json_int_t version = json_integer_value(json_object_get(line, "version"));
     bool valid =
-        version == FORMAT_VERSION && line_is_sound(reader->line, reader->size) &&
+        version >= 1 && version <= FORMAT_VERSION && line_is_sound(reader->line, reader->size) &&
         text_parse_hex(json_string_value(json_object_get(line, "store")), &lines->store_id) &&
         number_parse(json_object_get(line, "next"), &lines->next);
     json_decref(line);
@@ -62,6 +62,7 @@ static int read_first_line(struct reader *reader, struct error *err)
     if (!valid)
         return error_set(err, ERROR_CORRUPT, "%s, line 1: damaged, or not a manifest",
                          reader->file->path);
+    lines->version = (int)version;
     lines->size = reader->size;
     return 0;
 }
@@ -101,10 +102,19 @@ static bool ends_in_sound_line(const char *line, size_t size)
            (last != NULL && line_is_sound(last, size - (size_t)(last - line)));
 }
 
+static bool is_padding(const char *bytes, size_t size)
+{
+    return size > 0 && bytes[0] == PADDING && memcmp(bytes, bytes + 1, size - 1) == 0;
+}
+
 /* A crash tears only the last line, since each is synced before the next is written. */
 static int check_tail(struct reader *reader, struct error *err)
 {
     struct manifest_lines *lines = reader->lines;
+    if (is_padding(reader->line, reader->size)) { /* which has no newline, and so is the end */
+        lines->padding = reader->size;
+        return 0;
+    }
     size_t bad = reader->number;
     while (reader->size > 0) {
         if (ends_in_sound_line(reader->line, reader->size))

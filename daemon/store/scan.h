@@ -4,13 +4,17 @@
 
 #include "base/file.h"
 
-#define FORMAT_VERSION 1
+#define FORMAT_VERSION 2
+/* Follows the last line while a daemon writes, so that a small line need not lengthen the file. */
+#define PADDING ' '
 
 struct manifest_lines {
     uint64_t store_id;
+    int version;
     uint64_t next;      /* the sequence number of the next line */
     uint64_t size;      /* of the sound lines */
     uint64_t torn_size; /* of the bad bytes after them */
+    uint64_t padding;   /* the size of that, if nothing else follows them */
 };
 
 typedef int line_visitor(void *context, uint64_t commit, const json_t *operations,

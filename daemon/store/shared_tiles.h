@@ -1,7 +1,7 @@
 /* Copies the rows of small and ragged chunks into the tiles that they share. Commit thread only.
  *
- * Rows that were never committed are filled where their tile lies, since no header shows them.
- * Any others are changed only in a copy of the tile (I1). */
+ * Rows that no header has ever shown are filled where their tile lies. Any others are changed only
+ * in a copy of the tile (I1), which has fill in all its gaps. */
 #ifndef STORE_SHARED_TILES_H
 #define STORE_SHARED_TILES_H
 
@@ -28,5 +28,15 @@ int shared_prepare(struct committer *committer, const struct dataset *dataset, s
 /* Once the catalog has the chunk: fills its tiles, and sets each move that it has used to 0. */
 int shared_store(struct committer *committer, const struct dataset *dataset, struct range rows,
                  const struct pieces *pieces, struct tile_moves *moves, struct error *err);
+
+enum scrubbed {
+    SCRUB_NOT_NEEDED, /* every gap holds fill */
+    SCRUB_MOVED,      /* to a copy in which they do, by a commit */
+    SCRUB_NOT_DONE,   /* it cannot be read, or could not be moved */
+};
+
+/* Reads a tile, to make sure of the fill in its gaps. */
+enum scrubbed shared_scrub(struct committer *committer, const struct dataset *dataset,
+                           uint64_t number, bool may_move);
 
 #endif

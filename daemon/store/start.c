@@ -278,6 +278,9 @@ static int examine(const struct store_options *options, struct store_files *file
         files_notice(options, REMEDY_NONE, "%s ends in a torn line", files->manifest_path);
     vec_foreach (drop, &diagnosis.drops)
         records_add(drops, *drop);
+    if (files->data.overlay != NULL)
+        vec_foreach (record, &history->carried)
+            records_add(drops, *record);
     if (!diagnosis.edited) {
         *catalog = history->catalog;
         history->catalog = NULL;

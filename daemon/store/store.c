@@ -118,6 +118,8 @@ static int stop_cleanly(struct store *store, struct error *err)
         publisher_catch_up(store->publisher, err) != 0 && store_failure(store) != NULL)
         return -1;
     error_clear(err); /* the header may stay where it is */
+    if (publisher_report(store->publisher)->live_will_do)
+        committer_shed_carried(store->committer, &publisher_report(store->publisher)->live);
     if (trim_cut(store->committer, &freed, err) != 0)
         return -1;
     return committer_stop(store->committer, err);

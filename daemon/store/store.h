@@ -8,6 +8,7 @@
  *     commit_loop  the commit thread: serves calls in groups, and hands them back
  *     waiters      calls that wait for a publish, and with trim.h for a shorter file
  *     publisher    when to build a header, and the switch to it (I3)
+ *     tidy         readies the shared tiles that have gaps for a header (I4)
  *     put, once    the commit of a chunk, and the results for repeats (I5)
  *     reads        stored bytes, read back on threads of their own
  *     upload       pieces on their way from a socket to the disk, in the pool's memory
@@ -22,7 +23,7 @@
  * The code cites the invariants of docs/durability.md by number. In short:
  *
  *     I1  Committed bytes, and headers that a reader may hold, are never altered.
- *     I2  Data is synced, then its manifest line, and only then is the producer told.
+ *     I2  Data is durable before or with its manifest line, and only then is the producer told.
  *     I3  The superblock points only at a synced header, of synced commits.
  *     I4  Rows without a commit read as fill, and are listed as missing.
  *     I5  A request that is sent again gets its first result.

@@ -13,6 +13,7 @@ import pytest
 
 import h5writerd
 import harness
+import ledger
 from fixtures import make_format_1 as made
 from fixtures.judge_format_1 import LIVE, assert_h5py_finds
 from harness import ROOT, ctl, ctl_json, run
@@ -133,6 +134,19 @@ def test_its_store_opens_whole_and_can_be_finished(release, path, old_ctl, state
         store.put(1, {name: made.values(name, 1) for name in made.DATASETS})
         store.finish()
     assert_h5py_finds(path, range(made.TOTAL), [])
+
+
+def test_its_daemon_refuses_a_store_of_today_and_changes_nothing(release, path):
+    ledger.write(path, range(3))
+    before = ledger.fingerprint(path.parent)
+    assert "newer" in run(release / "h5writerd", "--store", path, status=1).stderr
+    assert ledger.fingerprint(path.parent) == before
+
+
+def test_its_daemon_opens_its_store_after_today_has_recovered_and_read_it(release, path, old_ctl):
+    run_job(release, path, "kill-at-the-end", daemon=release / "h5writerd")
+    ctl("verify", "--store", path)
+    assert old_ctl("verify", "--store", path, daemon=release / "h5writerd")["bad"] == []
 
 
 def test_its_daemon_never_passes_its_store_off_as_a_file_that_a_client_names(

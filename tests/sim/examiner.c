@@ -110,6 +110,31 @@ static bool is_new(struct examiner *examiner, const struct disk *disk, size_t le
     return true;
 }
 
+static const char *find_last(const char *text, const char *word)
+{
+    const char *last = NULL;
+    for (const char *at = text; (at = strstr(at, word)) != NULL; at++)
+        last = at;
+    return last;
+}
+
+static void tally_manifest(const struct disk *disk)
+{
+    const struct inode *manifest = disk_find(disk, DISK_MANIFEST);
+    if (manifest == NULL)
+        return;
+    char *text = memory_zeroed(manifest->seen.length + 1);
+    content_read(&manifest->seen, text, manifest->seen.length, 0);
+    const char *carry = find_last(text, "[\"carry\",");
+    if (carry != NULL && strstr(carry, "[\"synced\"]") == NULL)
+        tally_add(MET_CARRIED_BYTES);
+    if (strstr(text, "[\"seal\",") != NULL)
+        tally_add(MET_TIDY_TILES);
+    if (strstr(text, "\"version\":1,") != NULL)
+        tally_add(MET_FORMAT_1);
+    free(text);
+}
+
 /* Takes over the disk. Recovery must reach `least`, and whatever the file already showed. */
 static void examine(struct examiner *examiner, struct disk *disk, size_t least, const char *crash,
                     bool nested)
@@ -123,6 +148,7 @@ static void examine(struct examiner *examiner, struct disk *disk, size_t least, 
     tally_add(MET_CRASH_STATE);
     if (nested)
         tally_add(MET_CRASH_IN_RECOVERY);
+    tally_manifest(disk);
     size_t shown = examine_file(examiner, disk, examiner->history->published, "before recovery");
     if (dice_one_in(&examiner->dice, SLOW_START_ONE_IN))
         disk = hard_start_slow(disk, &examiner->dice);

@@ -73,7 +73,9 @@ static uint64_t lasting_hash(struct disk *disk, const char *path)
 static uint64_t store_hash(const struct disk *disk)
 {
     struct disk *copy = disk_after_kill(disk);
-    uint64_t hash = lasting_hash(copy, DISK_STORE) + lasting_hash(copy, DISK_MANIFEST);
+    bool in_mid_rename = disk_find(copy, DISK_MANIFEST) == NULL;
+    uint64_t hash = lasting_hash(copy, DISK_STORE) +
+                    lasting_hash(copy, in_mid_rename ? DISK_MANIFEST ".new" : DISK_MANIFEST);
     disk_free(copy);
     return hash;
 }

@@ -48,7 +48,7 @@ static void tally_commit(const struct history *history, const struct step *step,
         tally_add(MET_SEVERAL_COLUMNS);
     if (chunk >= TABLE_PAGE_ENTRIES)
         tally_add(MET_SECOND_TABLE_PAGE);
-    if (partly_filled_tiles(history->plan, view) > TILE_CACHE_ENTRIES)
+    if (partly_filled_tiles(history->plan, view) > CACHED_BLOCKS)
         tally_add(MET_FULL_TILE_CACHE);
 }
 

@@ -23,11 +23,8 @@ static const struct kind layouts[] = {
 };
 
 /* One chunk writes to more tiles than the cache holds, so tiles are evicted before the flush. */
-static const struct kind many_columns = {.rows = 1,
-                                         .width = 8 * (TILE_CACHE_ENTRIES + 4),
-                                         .tile_rows = 4,
-                                         .tile_width = 8,
-                                         .shared = true};
+static const struct kind many_columns = {
+    .rows = 1, .width = 8 * (CACHED_BLOCKS + 4), .tile_rows = 4, .tile_width = 8, .shared = true};
 
 static const char *const codecs[] = {NULL, "gzip", "zstd"};
 _Static_assert(COUNT_OF(layouts) * COUNT_OF(codecs) == KINDS, "KINDS counts the pairs");

@@ -11,9 +11,9 @@ enum {
     MOST_CHUNKS = 64,           /* so that a set of them is one word */
     KINDS = 27,                 /* of dataset in a small store: every layout with every codec */
     ROUND = KINDS + 4,          /* seeds: a small store of each kind, and then some large ones */
-    /* What the large stores are meant to outgrow, in catalog/table.c and store/tile_cache.c. */
+    /* What the large stores are meant to outgrow, in catalog/table.c and store/block_cache.c. */
     TABLE_PAGE_ENTRIES = 32,
-    TILE_CACHE_ENTRIES = 256,
+    CACHED_BLOCKS = 512,
 };
 
 struct kind {

@@ -11,6 +11,9 @@
     X(MET_OPERATION, "operations")                                                                 \
     X(MET_RESTART, "restarts")                                                                     \
     X(MET_COMPACTION, "compactions")                                                               \
+    X(MET_CARRIED_BYTES, "crash states with bytes that only the manifest has for certain")         \
+    X(MET_TIDY_TILES, "crash states with sealed tiles that have gaps")                             \
+    X(MET_FORMAT_1, "crash states of format version 1")                                            \
     X(MET_IO_ERROR, "failed writes, syncs and other changes")                                      \
     X(MET_READ_ERROR, "failed reads")                                                              \
     X(MET_NO_SPACE_IN_WRITE, "writes that find no space although it was reserved")                 \

@@ -1,5 +1,6 @@
 #include "tests/sim/workload.h"
 
+#include "daemon/store/line.h"
 #include "tests/sim/dice.h"
 #include "tests/sim/trace.h"
 #include "tests/sim/trouble.h"
@@ -115,6 +116,23 @@ static void finish_run(struct session *session)
     if (view.defined != 0 && !(view.defined & LATE))
         send_and_go_on(session, (struct op){.kind = OP_DEFINE, .datasets = LATE});
     session_wait(session, 0);
+}
+
+/* One small commit at a time, while the file stays behind, so that the manifest carries many. */
+static void trickle(struct session *session)
+{
+    uint64_t *dice = &session->dice;
+    session_wait(session, 0);
+    uint32_t defined = session->history.model.view.defined;
+    session->builder_stalls = dice_one_in(dice, 2);
+    for (unsigned count = dice_below(dice, 10); count > 0 && defined != 0; count--) {
+        struct op op = replacement(session, dice_below(dice, session->plan.chunks), defined);
+        if (dice_one_in(dice, 2))
+            op.datasets = 1U << dice_below(dice, DATASETS - 1);
+        session_send(session, op);
+        session_wait(session, 0);
+    }
+    session->builder_stalls = false;
 }
 
 /* Its header may need much room, for it leaves gaps in tiles that were full. */
@@ -240,6 +258,8 @@ static void run_spell(struct session *session)
         log_line("another program touches the manifest, which must not stop the store");
         disk_touch(session->disk, DISK_MANIFEST);
     }
+    if (dice_one_in(dice, 3))
+        trickle(session);
     workload_send(session, 2 + dice_below(dice, 7));
     if (session->history.short_of_space && dice_one_in(dice, 4))
         roll_back(session);
@@ -250,11 +270,34 @@ static void run_spell(struct session *session)
     session_end_trouble(session);
 }
 
+/* An empty store differs between the versions in nothing but that number. */
+static void begin_in_format_1(struct session *session)
+{
+    log_line("the store is of format version 1");
+    session_start(session);
+    session_stop(session);
+    const struct content *manifest = &disk_find(session->disk, DISK_MANIFEST)->seen;
+    char *text = memory_zeroed(manifest->length + 1);
+    content_read(manifest, text, manifest->length, 0);
+    strstr(text, "\"version\":2")[strlen("\"version\":")] = '1';
+    size_t size = (size_t)(strstr(text, LINE_SUM_KEY) - text);
+    char ending[LINE_ENDING_SIZE + 1];
+    line_ending(text, size, ending);
+    memcpy(text + size, ending, LINE_ENDING_SIZE);
+    struct content older = {0};
+    content_write(&older, text, manifest->length, 0);
+    older.length = manifest->length;
+    disk_set_content(session->disk, DISK_MANIFEST, older);
+    free(text);
+}
+
 void workload_run(struct session *session)
 {
     struct reader reader = {0};
     session->disk->cannot_reserve = dice_one_in(&session->dice, 8);
     log_line("the disk %s reserve space", session->disk->cannot_reserve ? "cannot" : "can");
+    if (dice_one_in(&session->dice, 4))
+        begin_in_format_1(session);
     for (unsigned spell = 0; spell < SPELLS; spell++) {
         run_spell(session);
         tend_reader(session, &reader);

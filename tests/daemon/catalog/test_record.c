@@ -73,6 +73,9 @@ static void every_operation_is_encoded_as_it_was_decoded(void **state)
         "[\"stop\",8192," HASH "]",
         "[\"set\",{},[\"free\",[[4096,8191]]]]",
         "[\"doubt\"]",
+        "[\"seal\",1,[[4,9]],[[5,5]]]",
+        "[\"carry\",4096,65536,\"AQI=\"]",
+        "[\"synced\"]",
     };
     struct seen seen = {.kinds[RECORD_DEFINE] = true}; /* a schema gains keys when it is parsed */
     for (size_t i = 0; i < COUNT_OF(operations); i++) {

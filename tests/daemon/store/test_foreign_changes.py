@@ -22,13 +22,13 @@ def crash_behind(start_daemon, path):
     """Leaves chunk 0 shown and chunk 1 only committed. Gives the file's bytes from before 1."""
     daemon = start_daemon(path)
     ledger.write(daemon.address(), [0])
-    backup, manifest = path.read_bytes(), manifest_of(path).read_bytes()
+    backup = path.read_bytes()
     with h5py.File(path):  # keeps the header in use from being written over
         ledger.write(daemon.address(), [1])
         daemon.kill()
-    later = manifest_of(path).read_bytes()[len(manifest) :].splitlines(keepends=True)
-    last = max(n for n, line in enumerate(later) if b'["chunk"' in line)
-    manifest_of(path).write_bytes(manifest + b"".join(later[: last + 1]))
+    lines = ledger.lines_of(path)
+    last = max(n for n, line in enumerate(lines) if b'["chunk"' in line)
+    manifest_of(path).write_bytes(b"".join(lines[: last + 1]))
     ledger.overwrite(path, 0, backup[:48])
     assert ledger.read(path) == ledger.written([0])
     return backup

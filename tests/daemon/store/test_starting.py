@@ -73,7 +73,7 @@ def test_the_manifest_of_another_store_is_refused(path):
 def test_a_newer_format_is_refused(path):
     ledger.write(path, range(3))
     first, rest = manifest_of(path).read_bytes().split(b"\n", 1)
-    first = first.replace(b'"version":1', b'"version":2').split(b',"sum"')[0]
+    first = first.replace(b'"version":2', b'"version":3').split(b',"sum"')[0]
     first += b',"sum":"%016x"}\n' % xxhash.xxh3_64_intdigest(first)
     manifest_of(path).write_bytes(first + rest)
     assert "newer" in refusal(path, status=1)
@@ -97,11 +97,11 @@ def test_a_damaged_line_is_refused_by_its_number(path):
 def test_a_torn_tail_is_saved_cut_off_and_logged(path, start_daemon):
     crash_after(start_daemon, path, range(3))
     tail = b'{"half of a li'
-    with open(manifest_of(path), "ab") as file:
-        file.write(tail)
+    whole = b"".join(ledger.lines_of(path))
+    ledger.overwrite(manifest_of(path), len(whole), tail)
     said = notices(path)
     (saved,) = set(path.parent.iterdir()) - {path, manifest_of(path)}
-    assert saved.read_bytes() == tail and saved.name in said
+    assert saved.read_bytes().rstrip(b" ") == tail and saved.name in said
     assert all(json.loads(line) for line in manifest_of(path).read_bytes().splitlines())
     assert ledger.read(path) == ledger.written(range(3))
 
@@ -145,11 +145,11 @@ def test_a_copy_made_while_serving_names_the_chunks_that_it_lacks(daemon, path):
         store.put(0, ledger.arrays(0))
         store.flush()
         backup.write_bytes(path.read_bytes())
-        before = manifest_of(path).read_bytes()
+        before = ledger.lines_of(path)
         store.put(1, ledger.arrays(1))
     # The manifest as it was when chunk 1 had been acknowledged, but not yet published.
-    later = manifest_of(path).read_bytes()[len(before) :].splitlines(keepends=True)
-    manifest_of(backup).write_bytes(before + later[0])
+    later = ledger.lines_of(path)[len(before) :]
+    manifest_of(backup).write_bytes(b"".join(before) + later[0])
     assert b'"chunk"' in later[0]
     assert "Lost: chunk 1." in notices(backup)
     assert ledger.read(backup) == ledger.written([0])

@@ -1,22 +1,34 @@
-"""A store that was written in format version 1 stays whole and usable."""
+"""A store of each format version stays whole and usable."""
 
+import json
 import tarfile
 
+import h5py
 import numpy as np
 import pytest
 
 import h5writerd
+import ledger
 from fixtures import make_format_1 as made
+from fixtures import make_format_2
 from fixtures.judge_format_1 import LIVE, assert_h5py_finds
 from harness import ctl, ctl_json
 
 
-@pytest.fixture
-def old(path):
-    with tarfile.open(made.ARCHIVE) as archive:
+def unpack(source, path):
+    with tarfile.open(source) as archive:
         for member in archive:
             path.with_name(member.name).write_bytes(archive.extractfile(member).read())
     return path
+
+
+def version_of(path):
+    return json.loads(ledger.lines_of(path)[0])["version"]
+
+
+@pytest.fixture
+def old(path):
+    return unpack(made.ARCHIVE, path)
 
 
 def test_h5py_and_the_daemon_read_all_of_it(old):
@@ -30,12 +42,25 @@ def test_h5py_and_the_daemon_read_all_of_it(old):
                 assert np.array_equal(arrays[name], made.values(name, chunk)), name
     with pytest.raises(h5writerd.Mismatch):
         h5writerd.open(old, fingerprint="another")
+    assert version_of(old) == 1
 
 
 def test_its_rollback_can_be_undone_and_its_run_finished(old):
     ctl("undo", "--store", old)
+    assert version_of(old) == 1
     with h5writerd.open(old) as store:
         assert list(store.missing()) == [1]
         store.put(1, {name: made.values(name, 1) for name in made.DATASETS})
         store.finish()
     assert_h5py_finds(old, range(made.TOTAL), [])
+    assert version_of(old) == 2
+
+
+def test_a_crashed_store_of_version_2_gives_back_what_its_manifest_carries(path):
+    unpack(make_format_2.ARCHIVE, path)
+    with h5py.File(path) as file:
+        assert list(file[make_format_2.LATE]) == [100]
+    assert ctl_json("verify", "--store", path)["bad"] == []
+    assert_h5py_finds(path, made.WRITTEN, [1, 5])
+    with h5py.File(path) as file:
+        assert list(file[make_format_2.LATE]) == [100, 101]

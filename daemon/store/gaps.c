@@ -1,0 +1,25 @@
+#include "daemon/store/gaps.h"
+
+static bool is_fill(const struct schema *schema, const char *bytes, size_t size)
+{
+    size_t element = schema->fill.count;
+    return memcmp(bytes, schema->fill.items, element) == 0 &&
+           memcmp(bytes, bytes + element, size - element) == 0;
+}
+
+bool gaps_fill(const struct schema *schema, const struct ranges *rows, uint64_t number, char *plain)
+{
+    struct range band = schema_tile_rows(schema, number);
+    struct ranges gaps = ranges_gaps(rows, band);
+    bool changed = false;
+    vec_foreach (gap, &gaps) {
+        char *bytes = plain + (gap->start - band.start) * schema->row_size;
+        size_t size = range_size(*gap) * schema->row_size;
+        if (!is_fill(schema, bytes, size)) {
+            schema_fill(schema, bytes, size);
+            changed = true;
+        }
+    }
+    vec_free(&gaps);
+    return changed;
+}
