@@ -117,6 +117,7 @@ libstore_la_SOURCES = \
 	daemon/store/block_cache.c daemon/store/block_cache.h \
 	daemon/store/build.c daemon/store/build.h \
 	daemon/store/carried.c daemon/store/carried.h \
+	daemon/store/carrier.c daemon/store/carrier.h \
 	daemon/store/check.c daemon/store/check.h \
 	daemon/store/commit_loop.c daemon/store/commit_loop.h \
 	daemon/store/committer.c daemon/store/committer.h \

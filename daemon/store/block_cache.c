@@ -48,14 +48,19 @@ struct block_cache *block_cache_new(struct file *file, struct pool *pool)
     return cache;
 }
 
-void block_cache_free(struct block_cache *cache)
+static void free_blocks(struct link *list)
 {
-    list_append_all(&cache->spare, &cache->clean);
-    list_append_all(&cache->spare, &cache->dirty);
-    for (struct link *block = cache->spare.next, *next; block != &cache->spare; block = next) {
+    for (struct link *block = list->next, *next; block != list; block = next) {
         next = block->next;
         free(block);
     }
+}
+
+void block_cache_free(struct block_cache *cache)
+{
+    free_blocks(&cache->clean);
+    free_blocks(&cache->dirty);
+    free_blocks(&cache->spare);
     vec_free(&cache->buckets);
     free(cache->read_run);
     free(cache->write_run);
@@ -106,6 +111,19 @@ static int write_sorted(struct block_cache *cache, struct block *const *blocks, 
     return 0;
 }
 
+/* The share falls when another store joins the pool. No block is dirty. */
+static void shrink_to_share(struct block_cache *cache)
+{
+    struct link surplus;
+    list_init(&surplus);
+    for (cache->limit = block_limit(cache->pool); cache->count > cache->limit; cache->count--) {
+        if (list_empty(&cache->spare))
+            make_spare(cache, (struct block *)cache->clean.next);
+        list_append(&surplus, cache->spare.next);
+    }
+    free_blocks(&surplus);
+}
+
 int block_cache_flush(struct block_cache *cache, struct error *err)
 {
     VEC(struct block *) dirty = {0};
@@ -123,24 +141,19 @@ int block_cache_flush(struct block_cache *cache, struct error *err)
         else
             list_append(&cache->clean, &block->in_list);
     }
-    cache->limit = block_limit(cache->pool); /* which falls when another store joins the pool */
+    if (result == 0)
+        shrink_to_share(cache);
     return result;
 }
 
 /* Gives a clean block with any bytes in it, or NULL if dirty ones could not make way. */
 static struct block *add(struct block_cache *cache, uint64_t address, struct error *err)
 {
-    while (cache->count >= cache->limit) {
-        if (cache->count == cache->limit && !list_empty(&cache->spare))
-            break;
-        if (!list_empty(&cache->spare)) {
-            free(list_take_first(&cache->spare));
-            cache->count--;
-        } else if (!list_empty(&cache->clean)) {
+    while (cache->count >= cache->limit && list_empty(&cache->spare)) {
+        if (!list_empty(&cache->clean))
             make_spare(cache, (struct block *)cache->clean.next);
-        } else if (block_cache_flush(cache, err) != 0) {
+        else if (block_cache_flush(cache, err) != 0)
             return NULL;
-        }
     }
     struct block *block = (struct block *)list_take_first(&cache->spare);
     if (block == NULL) {

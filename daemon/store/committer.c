@@ -4,16 +4,12 @@
 #include "base/workers.h"
 #include "daemon/catalog/remedy.h"
 #include "daemon/store/carried.h"
+#include "daemon/store/carrier.h"
 #include "daemon/store/history.h"
 
 #include <assert.h>
 
 #define DEFAULT_COMPACTION_FLOOR (8 * MIB)
-/* Beyond this much, writing a group's bytes twice costs more than a second sync. */
-#define GROUP_CARRY_LIMIT (48 * KIB)
-/* These bound what a start has to hold, and to lay over each of its reads. */
-#define UNSYNCED_RECORD_LIMIT 4096
-#define UNSYNCED_SIZE_LIMIT (16 * MIB)
 #define PADDING_SIZE (256 * KIB)
 /* A replay gets through carried bytes quickly, so they count for less towards a compaction. */
 #define CARRIED_TEXT_WEIGHT 4
@@ -21,17 +17,7 @@
 struct group {
     struct buffer operations;
     size_t records;
-    bool syncs_data;
-    struct records carried; /* empty if it syncs the data */
-    uint64_t carried_size;
     struct ranges new_tiles;
-};
-
-/* What has happened to the data file since its last sync. */
-struct unsynced {
-    size_t records;        /* that carry bytes for it */
-    uint64_t size;         /* of their places */
-    uint64_t room_changes; /* the count before that sync */
 };
 
 struct committer {
@@ -44,7 +30,7 @@ struct committer {
     uint32_t mode;       /* the file's permissions, to restore at a clean stop */
     atomic_bool writing; /* the manifest says that the file is being written */
     struct group group;
-    struct unsynced unsynced;
+    struct carrier *carrier;
     bool is_local, has_recorded_header;
     uint64_t carried_text; /* in the manifest, since its last rewrite */
     size_t expected_results;
@@ -63,7 +49,7 @@ struct committer *committer_new(const struct resources *resources, struct manife
         .manifest = manifest,
         .catalog = history->catalog,
         .blocks = block_cache_new(resources->data, resources->pool),
-        .unsynced = {.records = history->carried.count},
+        .carrier = carrier_new(history->carried.count),
         .is_local = !file_disk(resources->data).shared,
         .mode = history->stopped ? resources->data->opened.mode & 07777 : history->mode,
         .compaction_floor = compaction_floor > 0 ? compaction_floor : DEFAULT_COMPACTION_FLOOR,
@@ -77,7 +63,7 @@ void committer_free(struct committer *committer)
 {
     block_cache_free(committer->blocks);
     vec_free(&committer->clean_tiles);
-    records_free(&committer->group.carried);
+    carrier_free(committer->carrier);
     catalog_free(committer->catalog);
     vec_free(&committer->group.operations);
     vec_free(&committer->group.new_tiles);
@@ -166,12 +152,10 @@ int committer_write_tiles(struct committer *committer, struct error *err)
 
 static int sync_data(struct committer *committer, struct error *err)
 {
-    uint64_t changes = room_changes(committer->resources->room);
     if (committer_write_tiles(committer, err) != 0)
         return -1;
     if (file_sync(committer->data, err) != 0)
         return fail(committer, err);
-    committer->unsynced = (struct unsynced){.room_changes = changes};
     /* I6: a writer may have been told of this sync's error. */
     return failure_check(committer->resources->failure, err);
 }
@@ -185,43 +169,34 @@ static bool can_carry(const struct committer *committer)
 }
 
 /* Puts the group's bytes into its line, unless that would be unsafe or slow. */
-static bool try_carrying(struct committer *committer)
+static bool try_carrying(struct committer *committer, uint64_t changes)
 {
-    struct group *group = &committer->group;
-    struct unsynced after = committer->unsynced;
-    after.records += group->carried.count;
-    vec_foreach (record, &group->carried)
-        after.size += range_size(record->carry.place);
-    /* A power cut must not take away the length or the disk that the bytes need. */
-    if (after.room_changes != room_changes(committer->resources->room) ||
-        after.records > UNSYNCED_RECORD_LIMIT || after.size > UNSYNCED_SIZE_LIMIT)
-        return false;
-    size_t before = group->operations.count;
-    vec_foreach (record, &group->carried)
-        record_encode(&group->operations, record);
+    struct buffer *operations = &committer->group.operations;
+    size_t before = operations->count;
     struct error ignored = {0};
-    bool fits =
-        manifest_reserve(committer->manifest, group->operations.count, false, &ignored) == 0;
+    bool carries = can_carry(committer) &&
+                   carrier_encode(committer->carrier, changes, operations) &&
+                   manifest_reserve(committer->manifest, operations->count, false, &ignored) == 0;
     error_clear(&ignored);
-    if (!fits) {
-        group->operations.count = before;
-        return false;
-    }
-    committer->unsynced = after;
-    committer->carried_text += group->operations.count - before;
-    return true;
+    if (carries)
+        carrier_note_carried(committer->carrier);
+    else
+        operations->count = before;
+    committer->carried_text += operations->count - before;
+    return carries;
 }
 
 /* I2: a record never reaches the disk before the data that it names, unless it brings that along.
  */
 static int secure_data(struct committer *committer, struct error *err)
 {
-    struct group *group = &committer->group;
-    if (!group->syncs_data && (group->carried.count == 0 || try_carrying(committer)))
+    uint64_t changes = room_changes(committer->resources->room);
+    if (!carrier_has_bytes(committer->carrier) || try_carrying(committer, changes))
         return 0;
-    if (committer->unsynced.records > 0)
-        record_encode(&group->operations, &(struct record){.kind = RECORD_SYNCED});
-    return sync_data(committer, err);
+    if (sync_data(committer, err) != 0)
+        return -1;
+    carrier_note_synced(committer->carrier, changes, &committer->group.operations);
+    return 0;
 }
 
 /* It pays only where many lines fit into it, and a compaction would throw more away. */
@@ -229,15 +204,6 @@ static uint64_t padding_for(const struct committer *committer, uint64_t line_siz
 {
     uint64_t size = MIN(PADDING_SIZE, CARRIED_TEXT_WEIGHT * committer->compaction_floor);
     return can_carry(committer) && line_size < size / 4 ? size : 0;
-}
-
-static void begin_group(struct group *group)
-{
-    if (group->operations.capacity > MIB)
-        vec_free(&group->operations);
-    records_free(&group->carried);
-    *group = (struct group){.operations = group->operations, .new_tiles = group->new_tiles};
-    group->operations.count = group->new_tiles.count = 0;
 }
 
 int committer_sync(struct committer *committer, struct error *err)
@@ -259,7 +225,9 @@ int committer_sync(struct committer *committer, struct error *err)
         return -1;
     histogram_add(&committer->counts.sync_seconds, io->now(io) - start);
     committer->counts.groups++;
-    begin_group(group);
+    if (group->operations.capacity > MIB)
+        vec_free(&group->operations);
+    group->operations.count = group->new_tiles.count = group->records = 0;
     return 0;
 }
 
@@ -410,20 +378,13 @@ size_t committer_group_size(const struct committer *committer)
 
 void committer_sync_data_first(struct committer *committer)
 {
-    committer->group.syncs_data = true;
-    records_free(&committer->group.carried);
+    carrier_require_sync(committer->carrier);
 }
 
 void committer_carry(struct committer *committer, struct range place, const char *pattern,
                      size_t size)
 {
-    struct group *group = &committer->group;
-    group->carried_size += size;
-    if (group->syncs_data || group->carried_size > GROUP_CARRY_LIMIT || !can_carry(committer))
-        committer_sync_data_first(committer);
-    else
-        records_add(&group->carried,
-                    (struct record){RECORD_CARRY, .carry = {place, {(char *)pattern, size, size}}});
+    carrier_offer(committer->carrier, place, pattern, size);
 }
 
 void committer_note_put(struct committer *committer, uint64_t bytes)
@@ -477,9 +438,10 @@ static void compact(struct committer *committer, const struct header *live)
     struct record last[] = {open_record(committer), {RECORD_HEADER, .header = *live}};
     struct error err = {0};
     uint64_t inode = manifest_file(manifest)->opened.inode;
-    /* I2: the new manifest carries nothing. If it fails, the old one has yet to say so. */
-    size_t carried = committer->unsynced.records;
-    if (carried > 0 && sync_data(committer, &err) != 0) {
+    /* I2: the new manifest carries nothing. */
+    uint64_t changes = room_changes(committer->resources->room);
+    bool syncs = carrier_has_unsynced(committer->carrier);
+    if (syncs && sync_data(committer, &err) != 0) {
         error_clear(&err);
         return;
     }
@@ -487,12 +449,13 @@ static void compact(struct committer *committer, const struct header *live)
         0) {
         committer->compacted_size = manifest_lines(manifest)->size;
         committer->compact_after = committer->carried_text = 0;
+        if (syncs)
+            carrier_note_synced(committer->carrier, changes, NULL);
     } else if (manifest_file(manifest)->opened.inode != inode) {
         fail(committer, &err); /* it is unknown which one a crash would keep */
     } else {
         log_line("%s. The manifest is compacted later", err.message);
         committer->compact_after = size + compaction_allowance(committer);
-        committer->unsynced.records = carried;
     }
     error_clear(&err);
 }

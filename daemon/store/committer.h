@@ -8,9 +8,7 @@
  * that sync fails the catalog cannot be taken back, which is one reason why the store fails for
  * good (I6).
  *
- * A small group needs only the manifest's sync, since its line *carries* its bytes (I2). They reach
- * their tiles later. The next group that syncs the file says so in its line, and until then the
- * manifest is their only durable copy. */
+ * A small group needs only the manifest's sync, since its line carries its bytes: see carrier.h. */
 #ifndef STORE_COMMITTER_H
 #define STORE_COMMITTER_H
 
