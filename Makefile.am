@@ -376,6 +376,7 @@ TESTS = \
 	tests/daemon/h5/test_header \
 	tests/daemon/journal/test_crash \
 	tests/daemon/journal/test_journal \
+	tests/daemon/store/test_carrier \
 	tests/daemon/store/test_crash \
 	tests/daemon/store/test_manifest_damage \
 	tests/daemon/store/test_publisher \
@@ -438,6 +439,7 @@ tests_daemon_store_test_manifest_damage_LDADD = libsim.la $(STORE_LIBS) $(CMOCKA
 tests_daemon_store_test_manifest_damage_SOURCES = \
 	tests/daemon/store/test_manifest_damage.c $(SIM_TRACE)
 tests_daemon_catalog_test_record_LDADD = libcatalog.la $(PROTO_LIBS) $(CMOCKA_LIBS)
+tests_daemon_store_test_carrier_LDADD = $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_daemon_store_test_publisher_LDADD = libsim.la $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_daemon_store_test_publisher_SOURCES = tests/daemon/store/test_publisher.c $(SIM_TRACE)
 tests_daemon_store_test_sharing_LDADD = $(STORE_LIBS) $(CMOCKA_LIBS)

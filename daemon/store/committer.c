@@ -27,11 +27,12 @@ struct committer {
     struct catalog *catalog;
     struct block_cache *blocks;
     struct ranges clean_tiles;
-    uint32_t mode;       /* the file's permissions, to restore at a clean stop */
-    atomic_bool writing; /* the manifest says that the file is being written */
+    struct ranges reserved_tiles; /* of an earlier daemon, which this one has begun to fill */
+    uint32_t mode;                /* the file's permissions, to restore at a clean stop */
+    atomic_bool writing;          /* the manifest says that the file is being written */
     struct group group;
     struct carrier *carrier;
-    bool is_local, has_recorded_header;
+    bool is_local, has_recorded_open, has_recorded_header;
     uint64_t carried_text; /* in the manifest, since its last rewrite */
     size_t expected_results;
     uint64_t compaction_floor;
@@ -63,6 +64,7 @@ void committer_free(struct committer *committer)
 {
     block_cache_free(committer->blocks);
     vec_free(&committer->clean_tiles);
+    vec_free(&committer->reserved_tiles);
     carrier_free(committer->carrier);
     catalog_free(committer->catalog);
     vec_free(&committer->group.operations);
@@ -249,6 +251,20 @@ static struct record open_record(const struct committer *committer)
         RECORD_OPEN, .file = {.mode = committer->mode, .inode = committer->data->opened.inode}};
 }
 
+static int record_open(struct committer *committer, struct error *err)
+{
+    if (check_untouched(committer->data, err) != 0)
+        return fail(committer, err);
+    /* On a full disk the line may still fit in what an earlier run set aside. */
+    if (manifest_reserve(committer->manifest, HISTORY_RECORD_SIZE_LIMIT, true, err) != 0)
+        error_clear(err);
+    if (!manifest_can_reserve(committer->manifest))
+        room_watch_disk(committer->resources->room);
+    if (append_alone(committer, open_record(committer), err) != 0)
+        return err->code == ERROR_NO_SPACE ? -1 : fail(committer, err);
+    return 0;
+}
+
 int committer_begin_writing(struct committer *committer, struct error *err)
 {
     assert(worker_is(WORKER_COMMIT));
@@ -264,17 +280,11 @@ int committer_begin_writing(struct committer *committer, struct error *err)
                      data->writable ? manifest->path : data->path);
         return remedy_set(err, REMEDY_MAKE_STORE_WRITABLE);
     }
-    if (check_untouched(data, err) != 0)
-        return fail(committer, err);
-    /* On a full disk the line may still fit in what an earlier run set aside. */
-    if (manifest_reserve(committer->manifest, HISTORY_RECORD_SIZE_LIMIT, true, err) != 0)
-        error_clear(err);
-    if (!manifest_can_reserve(committer->manifest))
-        room_watch_disk(committer->resources->room);
-    if (append_alone(committer, open_record(committer), err) != 0)
+    if (!committer->has_recorded_open && record_open(committer, err) != 0)
+        return -1;
+    committer->has_recorded_open = true;
+    if (carried_write(data, err) != 0) /* a sparse copy may lack the disk for that */
         return err->code == ERROR_NO_SPACE ? -1 : fail(committer, err);
-    if (carried_write(data, err) != 0)
-        return fail(committer, err);
     /* h5py's mode "w" would empty the file before it notices our lock. */
     if (file_can_be_protected(data))
         (void)data->io->set_mode(data->io, data->path, committer->mode & ~0222U);
@@ -413,6 +423,19 @@ bool committer_tile_is_clean(const struct committer *committer, const struct til
 {
     return (tile->flags & TILE_SEALED) == 0 &&
            ranges_contain(&committer->clean_tiles, tile->address);
+}
+
+int committer_prepare_filling(struct committer *committer, const struct tile *tile,
+                              struct error *err)
+{
+    if (ranges_contain(&committer->clean_tiles, tile->address) ||
+        committer_tile_is_new(committer, tile) ||
+        ranges_contain(&committer->reserved_tiles, tile->address))
+        return 0;
+    if (room_reserve_used(committer->resources->room, tile_blocks(tile), err) != 0)
+        return -1;
+    ranges_add(&committer->reserved_tiles, tile_blocks(tile));
+    return 0;
 }
 
 void committer_retire_tile(struct committer *committer, const struct tile *tile)

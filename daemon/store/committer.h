@@ -98,6 +98,9 @@ void committer_count_copy(struct committer *committer, uint64_t bytes);
 void committer_note_new_tile(struct committer *committer, const struct tile *tile);
 bool committer_tile_is_new(const struct committer *committer, const struct tile *tile);
 bool committer_tile_is_clean(const struct committer *committer, const struct tile *tile);
+/* Makes sure of the disk for filling a tile where it lies. */
+int committer_prepare_filling(struct committer *committer, const struct tile *tile,
+                              struct error *err);
 /* Says that the tile will not be filled further where it lies. */
 void committer_retire_tile(struct committer *committer, const struct tile *tile);
 

@@ -229,6 +229,23 @@ static bool was_left_open(const struct inquiry *inquiry)
     return has_our_start;
 }
 
+/* A crash leaves the file longer than its header says, and libhdf5 cuts it to that length. A start
+ * that failed while it took an edit in may have rounded that up. */
+static bool has_length_of_libhdf5(const struct inquiry *inquiry)
+{
+    uint64_t end = load64(inquiry->superblock + SUPERBLOCK_END);
+    uint64_t size = inquiry->data->opened.size;
+    return size == end || size == block_ceil(end);
+}
+
+/* A program that writes a missing row changes no header, but that is an edit all the same. */
+static int find_new_rows(struct inquiry *inquiry, const struct header *header, bool *found,
+                         struct error *err)
+{
+    return losses_find_written_gap(inquiry->data, inquiry->history->catalog, header->commit, found,
+                                   err);
+}
+
 /* Tells another program's edit from damage, in a file whose header is none of ours. */
 static int find_edit(struct inquiry *inquiry, const struct file_identity *identity, bool *edited,
                      struct error *err)
@@ -243,14 +260,11 @@ static int find_edit(struct inquiry *inquiry, const struct file_identity *identi
         int result = find_header(inquiry, (struct range){SUPERBLOCK_ADDRESSES, SUPERBLOCK_CHECKSUM},
                                  &unchanged, &cut, err);
         *edited = unchanged == NULL;
+        if (result == 0 && is_last(inquiry->history, unchanged))
+            result = find_new_rows(inquiry, unchanged, edited, err);
         return result;
     }
-    /* A crash leaves the file longer than its header says, and libhdf5 cuts it to that length.
-     * A start that failed while it took the edit in may have rounded that up. */
-    uint64_t end = load64(inquiry->superblock + SUPERBLOCK_END);
-    uint64_t size = inquiry->data->opened.size;
-    bool closed_by_libhdf5 = size == end || size == block_ceil(end);
-    *edited = identity->readable && closed_by_libhdf5;
+    *edited = identity->readable && has_length_of_libhdf5(inquiry);
     return 0;
 }
 
@@ -309,11 +323,10 @@ int diagnose(const struct store_options *options, struct store_files *files,
     int result = file_read_any(&files->data, inquiry.superblock, SUPERBLOCK_SIZE, 0, err);
     if (result == 0)
         result = find_header(&inquiry, (struct range){0, SUPERBLOCK_SIZE}, &header, &cut, err);
-    /* A program that writes a missing row changes no header, but that is an edit all the same. */
     bool has_new_rows = false;
     if (result == 0 && is_last(history, header) && !cut && options->adopt != NULL &&
-        changed_since_stop(&inquiry))
-        result = losses_find_written_gap(&files->data, history->catalog, &has_new_rows, err);
+        (history->stopped ? changed_since_stop(&inquiry) : has_length_of_libhdf5(&inquiry)))
+        result = find_new_rows(&inquiry, header, &has_new_rows, err);
     if (result == 0)
         result = header != NULL && !has_new_rows ? diagnose_ours(&inquiry, header, cut, err)
                                                  : diagnose_unrecorded(&inquiry, err);

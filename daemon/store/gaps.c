@@ -7,6 +7,15 @@ static bool is_fill(const struct schema *schema, const char *bytes, size_t size)
            memcmp(bytes, bytes + element, size - element) == 0;
 }
 
+struct range tile_place_of_rows(const struct schema *schema, uint64_t number, struct range rows,
+                                uint64_t address)
+{
+    struct range band = schema_tile_rows(schema, number);
+    rows = range_overlap(rows, band);
+    return (struct range){address + (rows.start - band.start) * schema->row_size,
+                          address + (rows.stop - band.start) * schema->row_size};
+}
+
 bool gaps_fill(const struct schema *schema, const struct ranges *rows, uint64_t number, char *plain)
 {
     struct range band = schema_tile_rows(schema, number);

@@ -49,16 +49,24 @@ static int read_carry(struct history *history, const struct record *record, stru
     return 0;
 }
 
-/* A foreign tile may share a block with others, so it is never put back. */
+/* A foreign tile may share a block with others, and is then never put back. */
+static bool has_own_blocks(const struct catalog *catalog, const struct tile *tile)
+{
+    return tile->address >= catalog->foreign_end || (tile->address | tile->size) % BLOCK == 0;
+}
+
 static void note_move(struct history *history, const struct record *record)
 {
     const struct catalog *catalog = history->catalog;
     const struct dataset *dataset = catalog_dataset(catalog, record->dataset);
-    const struct tile *old = dataset != NULL ? table_get(&dataset->tiles, record->number) : NULL;
-    if (old != NULL && dataset->schema->shared && old->address != record->tile.address &&
-        old->address >= catalog->foreign_end)
-        vec_push(&history->moves,
-                 (struct tile_move){catalog->commit, dataset->id, record->number, *old});
+    if (dataset == NULL || !dataset->schema->shared || history->headers.count == 0)
+        return;
+    const struct tile *old = table_get(&dataset->tiles, record->number);
+    struct tile_move move = {catalog->commit, dataset->id, record->number, {0}};
+    if (old != NULL && has_own_blocks(catalog, old))
+        move.from = *old;
+    if (old == NULL || old->address != record->tile.address)
+        vec_push(&history->moves, move);
 }
 
 static int read_record(void *context, const struct record *record, struct error *err)

@@ -4,12 +4,12 @@
 
 #include "daemon/store/manifest.h"
 
-/* A shared tile that a commit has moved. */
+/* A shared tile that a commit has made or moved. */
 struct tile_move {
     uint64_t commit;
     uint32_t dataset;
     uint64_t number;
-    struct tile from;
+    struct tile from; /* zeroed if it has no place to go back to */
 };
 
 struct history {

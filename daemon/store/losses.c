@@ -124,6 +124,23 @@ int losses_find(struct file *data, struct catalog *catalog, uint64_t since, stru
     return result;
 }
 
+/* Whether the file may rightly lack some of these shared rows. */
+static bool is_carried(const struct dataset *dataset, struct range rows,
+                       const struct ranges *unsynced)
+{
+    const struct schema *schema = dataset->schema;
+    struct range numbers = schema_tiles(schema, rows);
+    const struct tile *tile;
+    table_foreach (tile, number, &dataset->tiles, numbers.start, numbers.stop) {
+        struct range place = tile_blocks(tile);
+        if (tile->mask == schema_plain_mask(schema))
+            place = tile_place_of_rows(schema, number, rows, tile->address);
+        if (ranges_touch(unsynced, place))
+            return true;
+    }
+    return false;
+}
+
 /* 1 if the first tile or the shared rows of a chunk match, -1 if not, and 0 if that is unknown. */
 static int sample(struct file *data, struct dataset *dataset, uint64_t chunk,
                   const struct ranges *unsynced, struct verdict *verdict)
@@ -132,12 +149,14 @@ static int sample(struct file *data, struct dataset *dataset, uint64_t chunk,
     const struct tile *tile =
         table_get(&dataset->tiles, schema_tiles(dataset->schema, slot_rows(slot)).start);
     if (slot->rows == 0 || tile == NULL || (slot->flags & SLOT_UNCHECKED) != 0 ||
-        tile->address + tile->size > data->opened.size || ranges_touch(unsynced, tile_blocks(tile)))
+        tile->address + tile->size > data->opened.size)
         return 0;
     if (!dataset->schema->shared)
         return check_tile(data, tile, verdict) ? 1 : -1;
     check_chunks(data, dataset, (struct range){chunk, chunk + 1}, verdict);
-    return ranges_contain(&verdict->bad, chunk) ? -1 : 1;
+    if (!ranges_contain(&verdict->bad, chunk))
+        return 1;
+    return is_carried(dataset, slot_rows(slot), unsynced) ? 0 : -1;
 }
 
 int losses_sample(struct file *data, const struct history *history, bool *matches,
@@ -173,14 +192,15 @@ int losses_sample(struct file *data, const struct history *history, bool *matche
     return result;
 }
 
-static int find_written_gap(struct file *data, const struct dataset *dataset, bool *found,
-                            struct error *err)
+static int find_written_gap(struct file *data, const struct dataset *dataset, uint64_t shown,
+                            bool *found, struct error *err)
 {
     char *plain = NULL;
     int result = 0;
     const struct tile *tile;
     table_foreach (tile, number, &dataset->tiles, 0, UINT64_MAX) {
-        if ((tile->flags & TILE_TIDY) == 0 || tile->address + tile->size > data->opened.size ||
+        if ((tile->flags & TILE_TIDY) == 0 || tile->changed > shown ||
+            tile->address + tile->size > data->opened.size ||
             tile->mask != schema_plain_mask(dataset->schema))
             continue;
         if (plain == NULL)
@@ -194,12 +214,12 @@ static int find_written_gap(struct file *data, const struct dataset *dataset, bo
     return result;
 }
 
-int losses_find_written_gap(struct file *data, const struct catalog *catalog, bool *found,
-                            struct error *err)
+int losses_find_written_gap(struct file *data, const struct catalog *catalog, uint64_t shown,
+                            bool *found, struct error *err)
 {
     *found = false;
     vec_foreach (dataset, &catalog->datasets)
-        if (!*found && find_written_gap(data, *dataset, found, err) != 0)
+        if (!*found && find_written_gap(data, *dataset, shown, found, err) != 0)
             return remedy_set(err, REMEDY_COPY_TO_SOUND_DISK);
     return 0;
 }

@@ -14,8 +14,8 @@ int losses_find(struct file *data, struct catalog *catalog, uint64_t since, stru
 /* Finds whether most of a small sample of the data, if there is any, matches its checksums. */
 int losses_sample(struct file *data, const struct history *history, bool *matches,
                   struct error *err);
-/* Finds whether a tidy tile has anything but fill in a gap. */
-int losses_find_written_gap(struct file *data, const struct catalog *catalog, bool *found,
-                            struct error *err);
+/* Finds whether a tidy tile of the commit `shown` has anything but fill in a gap. */
+int losses_find_written_gap(struct file *data, const struct catalog *catalog, uint64_t shown,
+                            bool *found, struct error *err);
 
 #endif

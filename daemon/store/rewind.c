@@ -17,6 +17,16 @@ static int compare_id(const void *key, const void *item)
     return (wanted > id) - (wanted < id);
 }
 
+/* A manifest may define an id anew, which no daemon does. */
+static bool could_be_tile_of(const struct schema *schema, const struct tile *tile)
+{
+    uint16_t plain = schema_plain_mask(schema);
+    if (!schema->shared || tile->mask > plain)
+        return false;
+    return tile->mask == plain ? tile->size == schema->tile_size
+                               : tile->size > 0 && tile->size <= schema->tile_size;
+}
+
 static struct formers formers_at(const struct history *history, uint64_t shown, uint64_t length)
 {
     const struct catalog *catalog = history->catalog;
@@ -29,9 +39,15 @@ static struct formers formers_at(const struct history *history, uint64_t shown, 
         struct dataset **at =
             bsearch(&move->dataset, catalog->datasets.items, catalog->datasets.count,
                     sizeof(struct dataset *), compare_id);
-        if (at != NULL && move->commit > shown && tile_blocks(&move->from).stop <= length &&
-            table_get(&(*at)->tiles, move->number) != NULL)
-            table_set(&formers.items[at - catalog->datasets.items], move->number, &move->from);
+        if (at == NULL || move->commit <= shown)
+            continue;
+        struct table *tiles = &formers.items[at - catalog->datasets.items];
+        if (move->from.address != 0 && tile_blocks(&move->from).stop <= length &&
+            table_get(&(*at)->tiles, move->number) != NULL &&
+            could_be_tile_of((*at)->schema, &move->from))
+            table_set(tiles, move->number, &move->from);
+        else
+            table_remove(tiles, move->number);
     }
     return formers;
 }
@@ -67,26 +83,20 @@ static int find_sound_rows(struct file *data, const struct dataset *dataset,
     return result;
 }
 
-static uint64_t count_lacking(const struct ranges *rows, struct range band)
+/* Keeps only the tiles that have some of `rows` which are not among `except`. */
+static void keep_if_any(const struct schema *schema, struct table *formers,
+                        const struct ranges *rows, const struct ranges *except)
 {
-    struct ranges gaps = ranges_gaps(rows, band);
-    uint64_t count = ranges_size(&gaps);
-    vec_free(&gaps);
-    return count;
-}
-
-/* Removes from `formers` the tiles for which `rows` are no better than `sound`. */
-static void keep_if_better(const struct schema *schema, struct table *formers,
-                           const struct ranges *rows, const struct ranges *sound)
-{
+    struct ranges wanted = ranges_without(rows, except);
     const struct tile *tile;
-    table_foreach (tile, number, formers, 0, UINT64_MAX) {
-        struct range band = schema_tile_rows(schema, number);
-        if (count_lacking(rows, band) >= count_lacking(sound, band))
+    table_foreach (tile, number, formers, 0, UINT64_MAX)
+        if (!ranges_touch(&wanted, schema_tile_rows(schema, number)))
             table_remove(formers, number);
-    }
+    vec_free(&wanted);
 }
 
+/* A tile in its new place has every chunk that it had before. So the former place is right if
+ * it has one that the new place lacks. */
 static int keep_useful(struct file *data, const struct dataset *dataset, struct table *formers,
                        struct error *err)
 {
@@ -100,11 +110,11 @@ static int keep_useful(struct file *data, const struct dataset *dataset, struct 
     int result = 0;
     if (chunks.count > 0) {
         result = find_sound_rows(data, dataset, &chunks, &(struct table){0}, &sound, err);
-        keep_if_better(dataset->schema, formers, &dataset->kept_rows, &sound);
+        keep_if_any(dataset->schema, formers, &dataset->kept_rows, &sound);
     }
     if (chunks.count > 0 && result == 0)
         result = find_sound_rows(data, dataset, &chunks, formers, &sound_then, err);
-    keep_if_better(dataset->schema, formers, &sound_then, &sound);
+    keep_if_any(dataset->schema, formers, &sound_then, &sound);
     vec_free(&sound_then);
     vec_free(&sound);
     vec_free(&chunks);
@@ -158,8 +168,13 @@ int rewind_tiles(struct file *data, const struct history *history, uint64_t show
     for (size_t i = 0; result == 0 && i < formers.count; i++) {
         result = keep_useful(data, catalog->datasets.items[i], &formers.items[i], err);
         const struct tile *tile;
-        table_foreach (tile, number, &formers.items[i], 0, UINT64_MAX)
-            ranges_add(&taken, tile_blocks(tile));
+        /* A compaction may have hidden a move, and equal bytes pass for each other. */
+        table_foreach (tile, number, &formers.items[i], 0, UINT64_MAX) {
+            if (ranges_touch(&taken, tile_blocks(tile)))
+                table_remove(&formers.items[i], number);
+            else
+                ranges_add(&taken, tile_blocks(tile));
+        }
     }
     struct ranges used = catalog_used_space(catalog);
     uint64_t end = MAX(ranges_end(&used), block_ceil(data->opened.size));

@@ -172,6 +172,15 @@ bool room_take_at_once(struct room *room, uint64_t size, uint64_t *address)
     return is_reserved;
 }
 
+int room_reserve_used(struct room *room, struct range blocks, struct error *err)
+{
+    struct io *io = room->file->io;
+    int result = io->reserve(io, room->file->fd, blocks.start, range_size(blocks));
+    room->changes++;
+    return result == 0 || result == -EOPNOTSUPP ? 0
+                                                : file_error(room->file->path, "grow", result, err);
+}
+
 void room_return(struct room *room, uint64_t address, uint64_t size)
 {
     pthread_mutex_lock(&room->lock);

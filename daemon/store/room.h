@@ -31,6 +31,8 @@ void room_free(struct room *room);
 int room_take(struct room *room, uint64_t size, uint64_t *address, struct error *err);
 /* The same, unless that could wait for the disk. */
 bool room_take_at_once(struct room *room, uint64_t size, uint64_t *address);
+/* Sets disk aside for blocks that are in use, which a sparse copy may have left without. */
+int room_reserve_used(struct room *room, struct range blocks, struct error *err);
 /* Takes back blocks that no record ever named. */
 void room_return(struct room *room, uint64_t address, uint64_t size);
 /* Takes the blocks that the catalog's last commit has released. */

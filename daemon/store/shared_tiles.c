@@ -104,15 +104,6 @@ static bool is_complete_with(const struct dataset *dataset, uint64_t number, str
            ranges_cover(&dataset->live_rows, (struct range){rows.stop, band.stop});
 }
 
-/* Where `rows` lie in the plain tile at `address`. */
-static struct range place_of_rows(const struct schema *schema, uint64_t number, struct range rows,
-                                  uint64_t address)
-{
-    uint64_t first = schema_tile_rows(schema, number).start;
-    return (struct range){address + (rows.start - first) * schema->row_size,
-                          address + (rows.stop - first) * schema->row_size};
-}
-
 /* Room for a plain tile, with zeros after it up to the end of a block. */
 static char *new_plain(const struct schema *schema)
 {
@@ -147,7 +138,8 @@ static int try_reading(struct committer *committer, const struct dataset *datase
     const struct tile *tile = table_get(&dataset->tiles, number);
     if (in_place && (tile->mask == 0 || !is_complete_with(dataset, number, rows)))
         return block_cache_prepare_write(committer_blocks(committer),
-                                         place_of_rows(schema, number, rows, tile->address), err);
+                                         tile_place_of_rows(schema, number, rows, tile->address),
+                                         err);
     char *plain = new_plain(schema);
     int result = load_plain(committer, schema, tile, plain, err);
     free(plain);
@@ -168,7 +160,8 @@ int shared_prepare(struct committer *committer, const struct dataset *dataset, s
             return err->code == ERROR_CORRUPT ? explain_damaged_tile(dataset, number, err)
                                               : failure_set(resources->failure, err);
         uint64_t address = 0;
-        if (!in_place && room_take(resources->room, schema->tile_size, &address, err) != 0)
+        if ((in_place ? committer_prepare_filling(committer, kept, err)
+                      : room_take(resources->room, schema->tile_size, &address, err)) != 0)
             return -1;
         vec_push(moves, address);
     }
@@ -229,7 +222,7 @@ static int fill_in_place(const struct filling *filling, struct source *source, s
     const struct schema *schema = filling->dataset->schema;
     const struct tile *tile = table_get(&filling->dataset->tiles, filling->number);
     assert(tile != NULL && (tile->flags & TILE_TIDY) == 0 && "I1: a header may show its gaps");
-    struct range place = place_of_rows(schema, filling->number, filling->rows, tile->address);
+    struct range place = tile_place_of_rows(schema, filling->number, filling->rows, tile->address);
     char *bytes = filling->compresses ? new_plain(schema) : memory_resize(NULL, range_size(place));
     int result = source_read(source, bytes, range_size(place), err);
     if (result == 0)
@@ -269,7 +262,7 @@ static int fill_anew(const struct filling *filling, uint64_t *move, struct sourc
     const struct schema *schema = dataset->schema;
     const struct tile *kept = tile_to_keep(dataset, filling->number, filling->rows);
     uint64_t address = *move;
-    struct range place = place_of_rows(schema, filling->number, filling->rows, address);
+    struct range place = tile_place_of_rows(schema, filling->number, filling->rows, address);
     char *rows = plain + (place.start - address);
     if (load_rows_to_keep(filling, kept, plain, err) != 0 ||
         source_read(source, rows, range_size(place), err) != 0)

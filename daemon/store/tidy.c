@@ -45,12 +45,25 @@ static bool may_move(const struct catalog *catalog, const struct tile *tile)
     return catalog->origin == NULL || tile->address >= catalog->foreign_end;
 }
 
+/* A start could not tell whether a backup has these rows in a new place, so they never move. */
+static struct ranges rows_without_checksums(const struct dataset *dataset)
+{
+    struct ranges rows = ranges_copy(&dataset->remnant_rows);
+    const struct slot *slot;
+    table_foreach (slot, chunk, &dataset->slots, 0, UINT64_MAX)
+        if ((slot->flags & SLOT_UNCHECKED) != 0)
+            ranges_add(&rows, slot_rows(slot));
+    return rows;
+}
+
 /* Reads the tiles of one dataset that are in doubt, until `*budget` bytes are used up. */
 static int examine(struct committer *committer, const struct dataset *dataset, uint64_t length,
                    struct tidying *tidying, uint64_t *budget, struct error *err)
 {
     const struct catalog *catalog = committer_catalog(committer);
     struct seals seals = {0};
+    struct ranges unchecked = {0};
+    uint64_t first_budget = *budget;
     const struct tile *tile;
     table_foreach (tile, number, &dataset->tiles, tidying->number, UINT64_MAX) {
         if (*budget == 0 || failure_get(committer_resources(committer)->failure) != NULL)
@@ -61,13 +74,18 @@ static int examine(struct committer *committer, const struct dataset *dataset, u
                 ? tile->changed <= tidying->trusted
                 : committer_tile_is_clean(committer, tile) || !shows_gaps(dataset, number, length))
             continue;
+        if (*budget == first_budget) /* few passes get this far */
+            unchecked = rows_without_checksums(dataset);
+        bool moves = may_move(catalog, tile) &&
+                     !ranges_touch(&unchecked, schema_tile_rows(dataset->schema, number));
         *budget -= MIN(*budget, dataset->schema->tile_size);
-        enum scrubbed outcome = shared_scrub(committer, dataset, number, may_move(catalog, tile));
+        enum scrubbed outcome = shared_scrub(committer, dataset, number, moves);
         if (outcome == SCRUB_NOT_NEEDED)
             seal(&seals, number, true);
         else if (outcome == SCRUB_NOT_DONE && called_tidy)
             seal(&seals, number, false);
     }
+    vec_free(&unchecked);
     return record_seals(committer, dataset, &seals, err);
 }
 

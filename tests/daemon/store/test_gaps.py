@@ -97,9 +97,12 @@ def test_a_reader_keeps_its_gaps_while_they_are_filled_also_by_the_next_daemon(s
             assert_rows(file["x"], range(0, TOTAL, 4))
 
 
-def test_a_missing_row_that_h5py_has_written_is_kept_as_an_edit(path):
-    with h5writerd.open(path) as store:
+@pytest.mark.parametrize("end", ["stop", "kill"])
+def test_a_missing_row_that_h5py_has_written_is_kept_as_an_edit(daemon, path, end):
+    with h5writerd.open(daemon.address()) as store:
         put_all(store, [0, 2])
+    getattr(daemon, end)()
+    path.chmod(0o644)
     with h5py.File(path, "r+") as file:
         file["x"][1] = 1
     assert "adopted as it is now" in " ".join(ctl_json("resume", "--store", path)["notices"])
@@ -152,3 +155,49 @@ def test_a_restored_backup_keeps_its_chunks_although_their_tiles_have_moved(daem
     ctl("verify", "--store", path)
     with h5py.File(path) as file:
         assert_rows(file["x"], range(TOTAL))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_chunks_of_equal_bytes_never_give_two_restored_tiles_one_place(daemon, path, seed):
+    order = np.random.default_rng(seed).permutation(512).reshape(32, -1).tolist()
+    with h5writerd.open(daemon.address()) as store:
+        store.require_dataset("x", (512, 1024), "f4")
+        for round, chunks in enumerate(order[:8]):
+            for chunk in chunks:
+                store.submit(chunk, x=row(1))
+            store.flush()
+            if round == 0:
+                backup = path.read_bytes()
+    daemon.stop()
+    path.write_bytes(backup)
+    ctl("resume", "--store", path)
+    with h5py.File(path) as file:
+        rows = file["x"]
+        places = [rows.id.get_chunk_info(n).byte_offset for n in range(rows.id.get_num_chunks())]
+        assert len(set(places)) == len(places)
+        kept = rows[:, 0] == 1
+    with h5writerd.open(path) as store:
+        for chunk in store.missing():
+            store.submit(chunk, x=row(2))
+    with h5py.File(path) as file:
+        assert kept.any() and (file["x"][:] == np.where(kept, 1, 2)[:, None]).all()
+
+
+def test_adopted_rows_without_checksums_stay_where_a_backup_has_them(start_daemon, path):
+    values = np.stack([row(chunk + 1) for chunk in range(64)])
+    with h5py.File(path, "w") as file:
+        file.create_dataset("x", data=values, chunks=(16, 1024), fillvalue=np.nan)
+    ctl("adopt", path)
+    with h5py.File(path, "r+") as file:
+        file.attrs["note"] = 1
+    daemon = start_daemon(path)
+    with h5writerd.open(daemon.address()) as store:
+        store.attrs["note"] = 2
+    backup = path.read_bytes()
+    ctl("resume", "--from", 40, "--store", path)
+    ctl("trim", "--store", path)
+    daemon.stop()
+    path.write_bytes(backup)
+    ctl("resume", "--store", path)
+    with h5py.File(path) as file:
+        np.testing.assert_array_equal(file["x"][:40], values[:40])

@@ -25,6 +25,7 @@ CAN_CUT_POWER = ["ext4", "xfs"]
 POWER_CUTS = int(os.environ.get("H5WRITERD_TEST_POWER_CUTS", "8")) // len(CAN_CUT_POWER)
 FULL_DISKS = int(os.environ.get("H5WRITERD_TEST_FULL_DISKS", "4")) // len(MKFS)
 CHUNKS = 24
+SMALL_CHUNKS = 30_000
 PRODUCERS = 2
 CUTS_PER_STORE = 10
 
@@ -50,11 +51,11 @@ def produce(address, first, acknowledged):
         acknowledged[chunk] = version
 
 
-def cut_power_under_load(disk, daemon, acknowledged, rng):
+def cut_power_under_load(disk, daemon, producer, acknowledged, rng):
     """Returns the versions that had been acknowledged when the power went."""
     before, promised = list(acknowledged), []
     producers = [
-        fork.Process(target=produce, args=(daemon.address(), first, acknowledged), daemon=True)
+        fork.Process(target=producer, args=(daemon.address(), first, acknowledged), daemon=True)
         for first in range(PRODUCERS)
     ]
     for each in producers:
@@ -82,7 +83,7 @@ def test_no_acknowledged_chunk_is_lost_in_a_power_cut(disk, start_daemon):
             acknowledged = fork.RawArray("q", range(-CHUNKS, 0))
         daemon = start_daemon(path)
         ledger.write(daemon.address(), [], CHUNKS)
-        promised = cut_power_under_load(disk, daemon, acknowledged, rng)
+        promised = cut_power_under_load(disk, daemon, produce, acknowledged, rng)
 
         shown = ledger.read(path)
         ctl("resume", "--store", path)
@@ -94,6 +95,53 @@ def test_no_acknowledged_chunk_is_lost_in_a_power_cut(disk, start_daemon):
             assert shown.get(chunk, kept) <= kept, f"cut {cut}, chunk {chunk}"
             acknowledged[chunk] = kept
         ctl("verify", "--store", path)
+
+
+def append_small_chunks(address, first, acknowledged):
+    """One at a time, so that the manifest carries them. Their tiles always have gaps."""
+    store = h5writerd.open(address)
+    for chunk in range(acknowledged[first] + PRODUCERS, SMALL_CHUNKS, PRODUCERS):
+        store.put(chunk, x=np.full(300, chunk))
+        acknowledged[first] = chunk
+
+
+def small_chunks_in(path):
+    with h5py.File(path) as file:
+        rows = file["x"][:]
+        bounds = file.attrs["h5writerd_missing"].reshape(-1, 2)
+    expected = np.arange(SMALL_CHUNKS)
+    for first, last in bounds:
+        expected[first : last + 1] = -1
+    assert (rows == expected[:, None]).all()
+    return set(expected.tolist()) - {-1}
+
+
+@pytest.mark.parametrize("disk", CAN_CUT_POWER, indirect=True)
+def test_no_small_commit_is_lost_in_a_power_cut(disk, start_daemon):
+    rng = random.Random(2)
+    path = disk.path / "run.h5"
+    carried = 0
+    for cut in range(POWER_CUTS):
+        if cut % CUTS_PER_STORE == 0:
+            path.unlink(missing_ok=True)
+            acknowledged = fork.RawArray("q", range(-PRODUCERS, 0))
+        daemon = start_daemon(path)
+        with h5writerd.open(daemon.address()) as store:
+            store.require_dataset("x", (SMALL_CHUNKS, 300), "i8", fillvalue=-1)
+            store.attrs["cut"] = cut
+        promised = cut_power_under_load(disk, daemon, append_small_chunks, acknowledged, rng)
+
+        carried += b'["carry"' in ledger.manifest_of(path).read_bytes().split(b'["synced"]')[-1]
+        shown = small_chunks_in(path)
+        ctl("resume", "--store", path)
+        recovered = small_chunks_in(path)
+        assert shown <= recovered, f"cut {cut}"
+        for first, last in enumerate(promised):
+            assert recovered.issuperset(range(first, last + 1, PRODUCERS)), f"cut {cut}"
+            acknowledged[first] = last
+        ctl("verify", "--store", path)
+    print(f"{carried} of {POWER_CUTS} cuts left bytes that only the manifest had")
+    assert carried > 0 or POWER_CUTS < CUTS_PER_STORE
 
 
 def leave_room(disk, size):
@@ -183,6 +231,27 @@ def test_small_chunks_are_rejected_on_a_disk_that_fills_up_meanwhile(disk, start
     daemon.stop()
     with h5py.File(path) as file:
         assert np.array_equal(file["x"][:, -1], np.arange(refused + 1))
+
+
+@pytest.mark.parametrize("disk", ["ext4"], indirect=True)
+def test_a_tile_that_a_sparse_copy_has_left_without_disk_is_no_failure(disk, start_daemon, path):
+    with h5writerd.open(path) as store:
+        store.require_dataset("x", (None, 1024), "i4", fillvalue=0)
+        store.put(0, x=np.ones(1024, "i4"))
+    ctl("stop", "--store", path, status=None)
+    run("cp", "-p", "--sparse=always", path, ledger.manifest_of(path), disk.path)
+    daemon = start_daemon(disk.path / path.name)
+    with h5writerd.open(daemon.address(), timeout=5) as store:
+        store.attrs["begun"] = 1
+        store.flush()
+        ballast = leave_room(disk, 0)
+        with pytest.raises(h5writerd.NoSpace):
+            for refused in range(1, 10_000):
+                store.put(refused, x=np.ones(1024, "i4"))
+        free_room(disk, ballast)
+    daemon.stop()
+    with h5py.File(daemon.store) as file:
+        assert file["x"][:].sum() == refused * 1024
 
 
 @pytest.mark.parametrize("victim", ["file", "manifest"])

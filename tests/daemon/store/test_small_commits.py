@@ -82,6 +82,13 @@ def test_repair_of_a_zeroed_start_keeps_them(cut_off, path):
     assert_rows(path, cut_off)
 
 
+def test_repair_does_not_take_another_file_for_one_whose_chunks_are_carried(cut_off, path):
+    ledger.overwrite(path, 0, b"\x07" * path.stat().st_size)
+    before = ledger.fingerprint(path.parent)
+    assert "not what" in ctl("repair", path, status=4).stderr
+    assert ledger.fingerprint(path.parent) == before
+
+
 @pytest.mark.skipif(not shutil.which("setpriv"), reason="needs setpriv, to give up root's rights")
 def test_a_store_that_is_read_only_serves_them(cut_off, path):
     for each in (path, manifest_of(path)):
