@@ -89,6 +89,7 @@ libformat_la_SOURCES = \
 
 libh5_la_SOURCES = \
 	daemon/h5/backport.c daemon/h5/backport.h \
+	daemon/h5/branch.c daemon/h5/branch.h \
 	daemon/h5/codec.c daemon/h5/codec.h \
 	daemon/h5/creation.c daemon/h5/creation.h \
 	daemon/h5/driver.c daemon/h5/driver.h \

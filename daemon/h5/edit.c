@@ -25,14 +25,16 @@ int h5_reader_unlink(struct h5_reader *reader, const char *path, struct error *e
 int h5_reader_check_attrs(struct h5_reader *reader, const char *path, struct error *err)
 {
     LIBRARY_SCOPE;
+    SCOPED_ID group = h5_reader_approach(reader, path, &path);
     /* Looking for a name decodes those that are kept in the header. */
-    return outcome(H5Aexists_by_name(h5_reader_file(reader), path, "\x01", H5P_DEFAULT), err);
+    return outcome(H5Aexists_by_name(group, path, "\x01", H5P_DEFAULT), err);
 }
 
 bool h5_reader_has_attr(struct h5_reader *reader, const char *path, const char *name)
 {
     LIBRARY_SCOPE;
-    htri_t exists = H5Aexists_by_name(h5_reader_file(reader), path, name, H5P_DEFAULT);
+    SCOPED_ID group = h5_reader_approach(reader, path, &path);
+    htri_t exists = H5Aexists_by_name(group, path, name, H5P_DEFAULT);
     free(library_reason());
     return exists > 0;
 }
@@ -43,7 +45,8 @@ struct buffer h5_reader_get_attr(struct h5_reader *reader, const char *path, con
     struct buffer bytes = {0};
     if (!h5_reader_has_attr(reader, path, name))
         return bytes;
-    SCOPED_ID attr = H5Aopen_by_name(h5_reader_file(reader), path, name, H5P_DEFAULT, H5P_DEFAULT);
+    SCOPED_ID group = h5_reader_approach(reader, path, &path);
+    SCOPED_ID attr = H5Aopen_by_name(group, path, name, H5P_DEFAULT, H5P_DEFAULT);
     SCOPED_ID space = H5Aget_space(attr);
     SCOPED_ID stored = H5Aget_type(attr);
     bool text = H5Tget_class(stored) == H5T_STRING && H5Tis_variable_str(stored) == 0;

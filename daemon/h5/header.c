@@ -21,9 +21,8 @@ int h5_build_header(const struct snapshot *snapshot, uint64_t address, struct h5
     LIBRARY_SCOPE;
     struct image image;
     bool good = image_create(&image, address, end_of_tiles(snapshot), err) == 0 &&
-                objects_add_groups(&image, snapshot->groups, marks_of_root(snapshot), err) == 0;
-    for (size_t i = 0; good && i < snapshot->datasets.count; i++)
-        good = objects_add_dataset(&image, &snapshot->datasets.items[i], err) == 0;
+                objects_add_groups(&image, snapshot, marks_of_root(snapshot), err) == 0 &&
+                objects_add_datasets(&image, snapshot, err) == 0;
     return image_finish(&image, good ? header : NULL, err);
 }
 

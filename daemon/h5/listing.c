@@ -147,11 +147,11 @@ static void describe_group(struct h5_object *object, hid_t group, struct h5_walk
     error_clear(&err);
 }
 
-static void describe_object(struct h5_object *object, hid_t file, const char *path,
+static void describe_object(struct h5_object *object, struct h5_reader *reader, const char *path,
                             struct h5_walk *walk)
 {
     free(library_reason());
-    SCOPED_ID id = H5Oopen(file, path, H5P_DEFAULT);
+    SCOPED_ID id = h5_reader_object(reader, path);
     if (id < 0 || H5Aiterate2(id, H5_INDEX_NAME, H5_ITER_INC, NULL, take_attribute, object) < 0)
         note_failure(object);
     if (id < 0)
@@ -194,7 +194,7 @@ void h5_reader_list(struct h5_reader *reader, struct h5_objects *objects)
         else if (strlen(object.path) > NAME_LIMIT) /* a damaged name could lead back for ever */
             obstruct(&object, "a name over the limit of 4096 bytes");
         else
-            describe_object(&object, h5_reader_file(reader), link.path, walk);
+            describe_object(&object, reader, link.path, walk);
         vec_push(objects, object);
     }
     h5_walk_free(walk);
@@ -219,6 +219,6 @@ int h5_reader_value(struct h5_reader *reader, const struct h5_object *dataset, j
                     struct error *err)
 {
     LIBRARY_SCOPE;
-    SCOPED_ID id = H5Dopen2(h5_reader_file(reader), dataset->path, H5P_DEFAULT);
+    SCOPED_ID id = h5_reader_object(reader, dataset->path);
     return id < 0 ? library_fail(err, ERROR_CORRUPT) : value_read(id, value, err);
 }

@@ -28,20 +28,14 @@ static json_t *text_value(const char *text)
                      text_base64_json(text, strlen(text)));
 }
 
-static void mark_missing(json_t *marks, const struct ranges *missing)
+void *mark_encode_ranges(const struct ranges *set)
 {
-    if (missing->count == 0)
-        return;
-    size_t size = 16 * missing->count;
-    uint8_t *bytes = memory_zeroed(size);
-    for (size_t i = 0; i < missing->count; i++) {
-        store64(bytes + 16 * i, missing->items[i].start);
-        store64(bytes + 16 * i + 8, missing->items[i].stop - 1);
+    uint8_t *bytes = memory_resize(NULL, 16 * set->count);
+    for (size_t i = 0; i < set->count; i++) {
+        store64(bytes + 16 * i, set->items[i].start);
+        store64(bytes + 16 * i + 8, set->items[i].stop - 1);
     }
-    json_object_set_new(marks, MARK_MISSING,
-                        json_pack("{ss s[I] so}", "type", "<i8", "shape", (json_int_t)(size / 8),
-                                  "data", text_base64_json(bytes, size)));
-    free(bytes);
+    return bytes;
 }
 
 bool mark_is_ours(const char *name)
@@ -80,7 +74,6 @@ json_t *marks_of_root(const struct snapshot *snapshot)
         json_object_set_new(marks, MARK_TOTAL, number_value(snapshot->total));
     if (snapshot->fingerprint != NULL)
         json_object_set_new(marks, MARK_FINGERPRINT, text_value(snapshot->fingerprint));
-    mark_missing(marks, &snapshot->missing);
     return marks;
 }
 
@@ -103,7 +96,6 @@ json_t *marks_of_dataset(const struct snapshot_dataset *dataset)
         free(text);
         json_decref(layout);
     }
-    mark_missing(marks, &dataset->missing);
     return marks;
 }
 

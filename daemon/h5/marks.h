@@ -26,7 +26,9 @@ bool mark_is_ours(const char *name);
  * "spans", "adopted" and "compression" that are set. */
 json_t *marks_layout(const struct schema *schema);
 
-/* New objects of attributes. */
+/* The elements of a MARK_MISSING, which the caller frees. */
+void *mark_encode_ranges(const struct ranges *set);
+/* New objects of all the other attributes. */
 json_t *marks_of_root(const struct snapshot *snapshot);
 json_t *marks_of_stitched_root(const struct snapshot *snapshot, uint64_t shards);
 json_t *marks_of_dataset(const struct snapshot_dataset *dataset);

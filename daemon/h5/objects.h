@@ -4,8 +4,12 @@
 
 #include "daemon/h5/image.h"
 
-/* Adds the groups of a snapshot, and gives the root `marks`, which it releases. */
-int objects_add_groups(struct image *image, json_t *groups, json_t *marks, struct error *err);
+/* Adds the groups of a snapshot, and gives the root its attributes and `marks`, which it releases.
+ */
+int objects_add_groups(struct image *image, const struct snapshot *snapshot, json_t *marks,
+                       struct error *err);
+/* Adds all its datasets, or one. */
+int objects_add_datasets(struct image *image, const struct snapshot *snapshot, struct error *err);
 int objects_add_dataset(struct image *image, const struct snapshot_dataset *dataset,
                         struct error *err);
 

@@ -5,6 +5,7 @@
 #include <assert.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <jansson.h>
 
 struct h5_reader {
     struct medium medium;
@@ -12,6 +13,7 @@ struct h5_reader {
     bool owns_draft;
     struct superblock superblock;
     hid_t file;
+    json_t *groups; /* path, with no slash before it -> address */
     uint64_t bytes_read;
     struct range last_read;
     struct ranges tail_reads;
@@ -70,6 +72,8 @@ static int load(struct h5_reader *reader, struct error *err)
 {
     LIBRARY_SCOPE;
     library_close(&reader->file);
+    json_decref(reader->groups);
+    reader->groups = json_object();
     reader->bytes_read = 0;
     reader->medium = (struct medium){
         .read = read_draft, .length = draft_base(reader->draft) + draft_end(reader->draft)};
@@ -148,6 +152,7 @@ void h5_reader_close(struct h5_reader *reader)
     if (reader->owns_draft)
         draft_close(reader->draft);
     vec_free(&reader->tail_reads);
+    json_decref(reader->groups);
     free(reader);
 }
 
@@ -181,6 +186,43 @@ int64_t h5_reader_file(const struct h5_reader *reader)
 {
     library_assert_entered();
     return reader->file;
+}
+
+void h5_reader_note_group(struct h5_reader *reader, const char *path, uint64_t address)
+{
+    json_object_set_new_nocheck(reader->groups, path + (*path == '/'),
+                                json_integer((json_int_t)address));
+}
+
+static hid_t open_by_address(hid_t file, uint64_t address)
+{
+#if H5_VERSION_GE(1, 12, 0)
+    H5O_token_t token;
+    return H5VLnative_addr_to_token(file, address, &token) < 0 ? H5I_INVALID_HID
+                                                               : H5Oopen_by_token(file, token);
+#else
+    return H5Oopen_by_addr(file, address);
+#endif
+}
+
+int64_t h5_reader_approach(struct h5_reader *reader, const char *path, const char **rest)
+{
+    library_assert_entered();
+    const char *start = path + (*path == '/');
+    const char *slash = strrchr(start, '/');
+    const json_t *address = slash != NULL && slash[1] != '\0'
+                                ? json_object_getn(reader->groups, start, (size_t)(slash - start))
+                                : NULL;
+    *rest = address != NULL ? slash + 1 : path;
+    if (address != NULL)
+        return open_by_address(reader->file, (uint64_t)json_integer_value(address));
+    return H5Iinc_ref(reader->file) < 0 ? H5I_INVALID_HID : reader->file;
+}
+
+int64_t h5_reader_object(struct h5_reader *reader, const char *path)
+{
+    SCOPED_ID group = h5_reader_approach(reader, path, &path);
+    return H5Oopen(group, path, H5P_DEFAULT);
 }
 
 void h5_reader_note_damage(struct h5_reader *reader)

@@ -49,6 +49,13 @@ const struct superblock *h5_reader_superblock(const struct h5_reader *reader);
 
 /* For the other files of the reader: its upper part, which is an hid_t. */
 int64_t h5_reader_file(const struct h5_reader *reader);
+/* libhdf5 would walk from the root for every path, which takes minutes in groups that lie deep.
+ * The first call says where a group lies. The second gives a new hid_t for the group that holds
+ * `path`, or else for the root, and sets `*rest` to the way on from there. */
+void h5_reader_note_group(struct h5_reader *reader, const char *path, uint64_t address);
+int64_t h5_reader_approach(struct h5_reader *reader, const char *path, const char **rest);
+/* Opens the object at `path`, as a new hid_t. */
+int64_t h5_reader_object(struct h5_reader *reader, const char *path);
 /* Records in the draft that what libhdf5 read last is damaged. */
 void h5_reader_note_damage(struct h5_reader *reader);
 

@@ -70,7 +70,7 @@ static int sum_by_library(struct h5_reader *reader, const struct h5_object *data
                           struct tile_sum *sum, struct error *err)
 {
     LIBRARY_SCOPE;
-    SCOPED_ID id = H5Dopen2(h5_reader_file(reader), dataset->path, H5P_DEFAULT);
+    SCOPED_ID id = h5_reader_object(reader, dataset->path);
     SCOPED_ID space = H5Dget_space(id);
     hsize_t count = 0;
     if (H5Dget_num_chunks(id, space, &count) < 0)

@@ -86,7 +86,7 @@ int h5_build_virtual(const struct snapshot *snapshot, const struct h5_shares *sh
     LIBRARY_SCOPE;
     struct image image;
     bool good = image_create(&image, address, 0, err) == 0 &&
-                objects_add_groups(&image, snapshot->groups,
+                objects_add_groups(&image, snapshot,
                                    marks_of_stitched_root(snapshot, shares->files), err) == 0;
     size_t next = 0;
     for (size_t i = 0; good && i < snapshot->datasets.count; i++) {

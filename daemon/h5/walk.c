@@ -79,10 +79,14 @@ int h5_walk_descend(struct h5_walk *walk, struct error *err)
     assert(walk->given > 0);
     LIBRARY_SCOPE;
     H5_iter_order_t order = walk->kind == H5_EVERY_NAME ? H5_ITER_INC : H5_ITER_NATIVE;
-    if (H5Literate_by_name(h5_reader_file(walk->reader), walk->links.items[walk->given - 1].path,
-                           H5_INDEX_NAME, order, NULL, take_link, walk, H5P_DEFAULT) < 0) {
+    struct h5_link link = walk->links.items[walk->given - 1];
+    const char *rest = NULL;
+    SCOPED_ID parent = h5_reader_approach(walk->reader, link.path, &rest);
+    if (H5Literate_by_name(parent, rest, H5_INDEX_NAME, order, NULL, take_link, walk, H5P_DEFAULT) <
+        0) {
         h5_reader_note_damage(walk->reader);
         return library_fail(err, ERROR_CORRUPT);
     }
+    h5_reader_note_group(walk->reader, link.path, link.address);
     return 0;
 }
