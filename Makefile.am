@@ -126,6 +126,7 @@ libstore_la_SOURCES = \
 	daemon/store/diagnose.c daemon/store/diagnose.h \
 	daemon/store/failure.c daemon/store/failure.h \
 	daemon/store/files.c daemon/store/files.h \
+	daemon/store/foreign.c daemon/store/foreign.h \
 	daemon/store/gaps.c daemon/store/gaps.h \
 	daemon/store/history.c daemon/store/history.h \
 	daemon/store/length.c daemon/store/length.h \

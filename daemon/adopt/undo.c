@@ -110,7 +110,9 @@ static int read_origin(struct undoing *undoing, struct error *err)
                       "has no adoption to take back: it began as a store, was edited since, or was "
                       "adopted by a release that had no --undo",
                       err);
-    if (contents != hash_contents(catalog) || catalog->foreign_end < undoing->old_length)
+    /* A tile that was replaced twice may be back in its old place, with other bytes. */
+    if (contents != hash_contents(catalog) || catalog->last_release != 0 ||
+        catalog->foreign_end < undoing->old_length)
         return refuse(undoing, "has new commits since its adoption, which --undo would lose", err);
     return 0;
 }

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "daemon/h5/header.h"
+#include "daemon/store/foreign.h"
 
 #include <sys/stat.h>
 
@@ -138,8 +139,8 @@ int create_replacement(struct store_files *files, struct error *err)
     return create_under_other_name(files, &old, err);
 }
 
-static int install_adopted(struct store_files *files, struct catalog *catalog, uint32_t mode,
-                           struct error *err)
+static int install_adopted(struct store_files *files, struct catalog *catalog,
+                           const struct catalog *old, uint32_t mode, struct error *err)
 {
     struct file *data = &files->data;
     struct ranges used = catalog_used_space(catalog);
@@ -152,6 +153,7 @@ static int install_adopted(struct store_files *files, struct catalog *catalog, u
         file_read_any(data, header.superblock, SUPERBLOCK_SIZE, 0, err) != 0 ||
         file_set_length(data, catalog->foreign_end, err) != 0 || file_sync(data, err) != 0)
         return -1;
+    foreign_note(catalog, old, header.superblock);
     struct record last[] = {{RECORD_OPEN, .file = {.mode = mode, .inode = data->opened.inode}},
                             {RECORD_HEADER, .header = header}};
     match_new_manifest_to_data(files);
@@ -189,7 +191,7 @@ int create_adopted(const struct store_options *options, struct store_files *file
         catalog->epoch = old != NULL ? old->epoch + 1 : 0;
         if (old != NULL)
             keep_protection(catalog, old);
-        result = install_adopted(files, catalog, mode, err);
+        result = install_adopted(files, catalog, old, mode, err);
         catalog_free(catalog);
     }
     if (result == 0 && old != NULL)

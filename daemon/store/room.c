@@ -1,6 +1,7 @@
 #include "daemon/store/room.h"
 
 #include "base/workers.h"
+#include "daemon/store/foreign.h"
 #include "daemon/store/length.h"
 #include "daemon/store/readers.h"
 
@@ -23,17 +24,13 @@ struct room {
     pthread_mutex_t lock; /* for the rest */
     struct space *space;
     struct length *length;
+    struct foreign *foreign;
     struct ranges unreserved; /* has no disk set aside, as far as we know */
     struct header live;       /* zeroed while the file may show anything */
     bool full;
     enum readers readers;    /* at the last look */
     bool no_readers_vouched; /* until the next trim */
 };
-
-static uint64_t floor_of(const struct catalog *catalog)
-{
-    return MAX(BLOCK, block_ceil(catalog->foreign_end));
-}
 
 static bool nobody_reads(struct room *room)
 {
@@ -52,28 +49,33 @@ struct room *room_new(struct file *file, const struct catalog *catalog, const st
     if (live != NULL)
         room->live = *live;
     struct ranges used = catalog_used_space(catalog);
-    uint64_t floor = floor_of(catalog);
-    uint64_t top = MAX(MAX(floor, ranges_end(&used)), block_ceil(room->live.end));
+    room->foreign = foreign_new(catalog);
+    ranges_add_all(&used, foreign_kept(room->foreign));
+    struct range adopted = {BLOCK, MAX(BLOCK, block_ceil(catalog->foreign_end))};
+    uint64_t top = MAX(MAX(adopted.stop, ranges_end(&used)), block_ceil(room->live.end));
     ranges_add(&used, room->live.blocks);
     if (live == NULL || !nobody_reads(room))
         top = MAX(top, block_ceil(length_now(room->length)));
     if (file_disk(file).displaced_owner) /* I10: which may be about to make the file longer */
         top = MAX(top, block_ceil(length_now(room->length)) + LENGTH_SHARED_STEP);
-    room->space = space_new(floor, top, room->live.commit);
+    room->space = space_new(BLOCK, top, room->live.commit);
 
-    /* Which gap an old tile left is not recorded, only when the last one was released. */
-    room->unreserved = ranges_gaps(&used, (struct range){floor, top});
+    /* Which gap an old tile left is not recorded, only when the last one was released. Nor is it
+     * known where an adopted file has its own header, which is live until the first publish. */
+    bool knows_header = range_size(room->live.blocks) > 0;
+    room->unreserved = ranges_gaps(&used, (struct range){BLOCK, top});
     struct ranges reusable = {0};
-    if (live != NULL && !file_disk(file).displaced_owner)
+    if (knows_header && !file_disk(file).displaced_owner)
         reusable = ranges_intersect(&room->unreserved, known_free);
     struct ranges released = ranges_without(&room->unreserved, &reusable);
     vec_foreach (gap, &reusable)
         space_return(room->space, *gap);
     vec_foreach (gap, &released)
-        space_release(room->space, live != NULL ? catalog->last_release : catalog->commit, *gap);
+        space_release(room->space, knows_header ? catalog->last_release : catalog->commit, *gap);
     vec_free(&reusable);
     vec_free(&released);
     ranges_add_all(&room->unreserved, space_free_blocks(room->space));
+    ranges_add(&room->unreserved, adopted); /* another program's tiles may have holes */
     vec_free(&used);
     return room;
 }
@@ -83,6 +85,7 @@ void room_free(struct room *room)
     pthread_mutex_destroy(&room->lock);
     space_free(room->space);
     free(room->length);
+    foreign_free(room->foreign);
     vec_free(&room->unreserved);
     free(room);
 }
@@ -191,12 +194,11 @@ void room_return(struct room *room, uint64_t address, uint64_t size)
 void room_release(struct room *room, struct catalog *catalog)
 {
     pthread_mutex_lock(&room->lock);
-    vec_foreach (blocks, &catalog->released)
+    struct ranges released = foreign_release(room->foreign, catalog);
+    vec_foreach (blocks, &released)
         space_release(room->space, catalog->commit, *blocks);
+    vec_free(&released);
     catalog->released.count = 0;
-    /* An overwrite releases the foreign bytes too. */
-    ranges_add(&room->unreserved,
-               space_lower_floor(room->space, catalog->commit, floor_of(catalog)));
     pthread_mutex_unlock(&room->lock);
 }
 
@@ -407,6 +409,7 @@ void room_await_length(struct room *room, uint64_t end)
 void room_audit(struct room *room, const struct catalog *catalog)
 {
     struct ranges named = catalog_used_space(catalog);
+    ranges_add_all(&named, foreign_kept(room->foreign));
     assert(!ranges_touch(&named, room->live.blocks) && !ranges_touch(&named, room->spare));
     ranges_add(&named, room->live.blocks);
     ranges_add(&named, room->spare);

@@ -8,7 +8,7 @@ struct release {
 };
 
 struct space {
-    uint64_t floor; /* the superblock's block and foreign bytes lie below it */
+    uint64_t floor; /* the superblock's block lies below it */
     uint64_t shown;
     struct ranges free, dead;
     VEC(struct release) dying; /* by rising commit */
@@ -69,15 +69,6 @@ void space_release(struct space *space, uint64_t commit, struct range blocks)
     vec_push(&space->dying, (struct release){commit, blocks});
     space->report.dying += range_size(blocks);
     space->report.used -= range_size(blocks);
-}
-
-struct range space_lower_floor(struct space *space, uint64_t commit, uint64_t floor)
-{
-    assert(floor > 0 && floor <= space->floor);
-    struct range blocks = {floor, space->floor};
-    space->floor = floor;
-    space_release(space, commit, blocks);
-    return blocks;
 }
 
 void space_published(struct space *space, uint64_t commit, struct range old_header)

@@ -27,9 +27,8 @@ void space_take(struct space *space, struct range blocks);
 /* Takes back blocks that no record ever named. */
 void space_return(struct space *space, struct range blocks);
 
-/* Commits must not fall from one call to the next. The second returns what it has released. */
+/* Commits must not fall from one call to the next. */
 void space_release(struct space *space, uint64_t commit, struct range blocks);
-struct range space_lower_floor(struct space *space, uint64_t commit, uint64_t floor);
 /* Says that a header which shows `commit` is durably live, in place of the one in `old_header`. */
 void space_published(struct space *space, uint64_t commit, struct range old_header);
 /* Keeps alive what `commit` named, until space_unpin. */

@@ -1,15 +1,28 @@
 """Files and stores to adopt, and all that stock h5py sees in one."""
 
+import os
+import signal
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 import h5writerd
+from harness import CTL, run
 
 
 def manifest(path):
     return Path(f"{path}.manifest")
+
+
+def is_killed(call, nth, *arguments):
+    trace = ["strace", "-f", "-qq", "-o", "/dev/null", "-e", f"trace={call}"]
+    kill = ["-e", f"inject={call}:signal=KILL:when={nth}"]
+    # LeakSanitizer does not work under ptrace.
+    options = f"{os.environ.get('ASAN_OPTIONS', '')}:detect_leaks=0"
+    status = run(*trace, *kill, CTL, *arguments, status=None, env={"ASAN_OPTIONS": options})
+    assert status.returncode in (0, -signal.SIGKILL), status.stderr
+    return status.returncode != 0
 
 
 def frozen(value):

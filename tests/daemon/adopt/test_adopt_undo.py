@@ -3,7 +3,6 @@
 import itertools
 import os
 import shutil
-import signal
 from pathlib import Path
 
 import h5py
@@ -11,8 +10,8 @@ import pytest
 
 import h5writerd
 import ledger
-from harness import CTL, ctl, run
-from samples import contents, dump_logits, manifest, noise, write_mixed
+from harness import ctl
+from samples import contents, dump_logits, is_killed, manifest, noise, write_mixed
 
 
 def state(path):
@@ -110,16 +109,6 @@ def test_undo_refuses_while_the_file_is_served_or_read(path, original, start_dae
     daemon.kill()
     ctl("adopt", path, "--undo")
     assert state(path) == original
-
-
-def is_killed(call, nth, *arguments):
-    trace = ["strace", "-f", "-qq", "-o", "/dev/null", "-e", f"trace={call}"]
-    kill = ["-e", f"inject={call}:signal=KILL:when={nth}"]
-    # LeakSanitizer does not work under ptrace.
-    options = f"{os.environ.get('ASAN_OPTIONS', '')}:detect_leaks=0"
-    status = run(*trace, *kill, CTL, *arguments, status=None, env={"ASAN_OPTIONS": options})
-    assert status.returncode in (0, -signal.SIGKILL), status.stderr
-    return status.returncode != 0
 
 
 @ledger.needs_strace

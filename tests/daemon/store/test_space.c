@@ -90,7 +90,7 @@ static void an_old_header_is_dead_at_once(void **state)
     space_free(space);
 }
 
-static void foreign_blocks_are_reused_only_once_the_floor_is_lowered(void **state)
+static void no_block_below_the_floor_is_reused(void **state)
 {
     (void)state;
     struct space *space = space_new(8 * BLOCK, 10 * BLOCK, 0);
@@ -98,11 +98,6 @@ static void foreign_blocks_are_reused_only_once_the_floor_is_lowered(void **stat
     space_published(space, 1, blocks(0, 0));
     assert_true(becomes_free(space, blocks(8, 2)));
     assert_false(becomes_free(space, blocks(0, 8)));
-    space_lower_floor(space, 2, BLOCK);
-    assert_false(becomes_free(space, blocks(0, 8)));
-    space_published(space, 2, blocks(0, 0));
-    assert_true(becomes_free(space, blocks(1, 7)));
-    assert_int_equal(take(space, 9).start, BLOCK);
     space_free(space);
 }
 
@@ -160,7 +155,7 @@ int main(void)
         cmocka_unit_test(released_blocks_wait_for_a_header_that_no_longer_names_them),
         cmocka_unit_test(a_pin_keeps_what_its_commit_named_and_nothing_older),
         cmocka_unit_test(an_old_header_is_dead_at_once),
-        cmocka_unit_test(foreign_blocks_are_reused_only_once_the_floor_is_lowered),
+        cmocka_unit_test(no_block_below_the_floor_is_reused),
         cmocka_unit_test(no_block_is_handed_out_while_the_header_names_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
