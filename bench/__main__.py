@@ -10,7 +10,20 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import crowd, faults, folder, journal, model, page, reading, scale, soak, speed
+from bench import (
+    clusters,
+    crowd,
+    faults,
+    folder,
+    journal,
+    model,
+    odd_shapes,
+    page,
+    reading,
+    scale,
+    soak,
+    speed,
+)
 from bench.measure import MIB, Bench, SkippedError, choose_volume
 from bench.report import Report
 from tests import harness
@@ -34,6 +47,8 @@ ROWS: dict[str, Callable[[Bench], Report]] = {
     "giant-chunk": scale.giant_chunk,
     "many-chunks": scale.many_chunks,
     "many-datasets": scale.many_datasets,
+    "odd-shapes": odd_shapes.odd_shapes,
+    "dask": clusters.dask_chunks,
     "terabytes": scale.terabytes,
     "faults": faults.compare,
     "soak": soak.soak,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import pickle
 from collections.abc import Container, Iterator, Sequence
@@ -42,6 +43,9 @@ class Shards:
             self._pickles = [pickle.dumps(store) for store in stores]
             # These connections keep private daemons running between the workers' tasks.
             self._stack = stack.pop_all()
+        self._idle: list[list[Store]] | None = [[] for _ in names]
+        """For each shard, the connections that tasks in this process have used. None in a copy,
+        which does not learn when the job ends."""
         self.held: list[Container[int]] = []
         """For each shard, the chunks that it had before the job."""
 
@@ -49,15 +53,32 @@ class Shards:
         return len(self._pickles)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_stack": contextlib.ExitStack()}
+        return {**vars(self), "_stack": contextlib.ExitStack(), "_idle": None}
 
     def close(self) -> None:
-        self._stack.close()
+        """Makes the files show what all tasks have committed."""
+        idle, self._idle = self._idle, None
+        with self._stack as stack:
+            for store in itertools.chain.from_iterable(idle or []):
+                stack.enter_context(store)
 
     def connect(self, shard: int) -> Store:
         """A connection for the caller to close. It never leads to another store or epoch."""
         store: Store = pickle.loads(self._pickles[shard])
         return store
+
+    @contextlib.contextmanager
+    def borrow(self, shard: int) -> Iterator[Store]:
+        """A connection for one task. Closing one for each would cost a header for each."""
+        try:
+            store = self._idle[shard].pop() if self._idle else self.connect(shard)
+        except IndexError:
+            store = self.connect(shard)
+        with contextlib.ExitStack() as stack:
+            yield stack.enter_context(store)
+            if idle := self._idle:
+                idle[shard].append(store)
+                stack.pop_all()
 
     def each(self) -> Iterator[Store]:
         for shard in range(len(self)):

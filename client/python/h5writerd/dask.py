@@ -54,6 +54,7 @@ def to_hdf5(
             shards.held.append(dataset.committed())
         step = rows or 1
         missing = shards.missing(math.ceil(len(array) / step))
+        shards.held = []  # it has none of those chunks, and would travel with every task
         if missing:
             blocks = array.rechunk((step, *array.shape[1:]))
             size = step * math.prod(array.shape[1:]) * array.dtype.itemsize
@@ -76,11 +77,12 @@ def _put(
     block_id: tuple[int, ...] = (),
 ) -> NDArray[np.bool_]:
     chunk = block_id[0]
-    with shards.connect(shards.route(chunk, size)) as store:
+    with shards.borrow(shards.route(chunk, size)) as store:
+        dataset = store[name]
         try:
-            store[name][chunk * step : chunk * step + len(block)] = block
+            dataset[chunk * step : chunk * step + len(block)] = block
         except Conflict:
             # Dask may run a task twice, with results that differ in rounding. The first stands.
-            if chunk not in store[name].committed():
+            if chunk not in dataset.committed():
                 raise
     return np.ones((1,) * block.ndim, bool)

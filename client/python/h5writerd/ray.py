@@ -111,7 +111,7 @@ class H5Sink(Datasink):  # type: ignore[misc]
         outcome = _Outcome([], [])
         with contextlib.ExitStack() as stack:
             count = len(self._shards)
-            stores = [stack.enter_context(self._shards.connect(n)) for n in range(count)]
+            stores = [stack.enter_context(self._shards.borrow(n)) for n in range(count)]
             pool = stack.enter_context(ThreadPoolExecutor(PUTS_AT_ONCE))
 
             def put(row: tuple[int, dict[str, Any]]) -> None:
