@@ -183,9 +183,7 @@ def test_the_heaps_of_strings_stay(path, origin):
 def test_what_follows_a_contiguous_dataset_outlasts_its_last_tile(path):
     with h5py.File(path, "w") as file:
         words = file.create_dataset("words", (len(WORDS),), h5py.string_dtype(), chunks=(1000,))
-        file["x"] = noise(
-            10007, 300
-        )  # a prime, so its last tile takes in what comes next
+        file["x"] = noise(10007, 300)  # a prime, so its last tile takes in what comes next
         words[:] = WORDS
     ctl("adopt", path)
     with h5writerd.open(path) as store:
