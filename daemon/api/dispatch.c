@@ -73,7 +73,9 @@ static int run_handlers(struct store *store, struct request *request, struct err
         return -1;
     if (these->reply != NULL && these->reply(store, request, err) != 0)
         return -1;
-    if (operation_has(operation, TRAIT_PUBLISHES))
+    bool leaves_quietly =
+        operation == OPERATION_FLUSH && json_is_false(json_object_get(request->message, "publish"));
+    if (operation_has(operation, TRAIT_PUBLISHES) && !leaves_quietly)
         request_await_publish(store, request, request->private.waiter.trim);
     return 0;
 }

@@ -82,11 +82,20 @@ bool path_is_within(const char *path, const char *parent)
            (strncmp(path, parent, length) == 0 && (path[length] == '\0' || path[length] == '/'));
 }
 
+/* If it is, all above it are groups too. Looking each up would take seconds in deep groups. */
+static bool parent_is_group(const struct catalog *catalog, const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash == NULL || json_object_getn(catalog->groups, path, (size_t)(slash - path)) != NULL;
+}
+
 int catalog_check_name(const struct catalog *catalog, const char *name, struct error *err)
 {
     if (catalog_attrs(catalog, name) != NULL)
         return error_set(err, ERROR_MISMATCH, "the name \"%s\" is taken by a %s", name,
                          catalog_find(catalog, name) != NULL ? "dataset" : "group");
+    if (parent_is_group(catalog, name))
+        return 0;
     for (const char *slash = strchr(name, '/'); slash != NULL; slash = strchr(slash + 1, '/'))
         if (map_get(&catalog->datasets_by_name, name, (size_t)(slash - name)) != NULL)
             return error_set(err, ERROR_MISMATCH,
@@ -103,6 +112,8 @@ static void add_group(struct catalog *catalog, const char *path, size_t length)
 
 static void add_parents(struct catalog *catalog, const char *path)
 {
+    if (parent_is_group(catalog, path))
+        return;
     for (const char *slash = strchr(path, '/'); slash != NULL; slash = strchr(slash + 1, '/'))
         add_group(catalog, path, (size_t)(slash - path));
 }

@@ -27,12 +27,12 @@ struct catalog {
     char *fingerprint;       /* canonical JSON, or NULL */
     uint32_t shelves;        /* how many rollbacks `undo` can take back */
     uint32_t next_id;
-    uint64_t foreign_end;           /* no space below this is ever reused */
+    uint64_t foreign_end;           /* of what another program wrote: see store/foreign.h */
     VEC(struct dataset *) datasets; /* by rising id */
     struct map datasets_by_name;
     json_t *groups; /* path -> attributes, parents first; "" is the root */
     struct serials *serials;
-    json_t *origin;         /* what `adopt --undo` needs, which only adopt/ reads; or NULL */
+    json_t *origin;         /* what `adopt --undo` and store/foreign.h need, or NULL */
     uint64_t last_release;  /* the last commit that let go of space */
     struct ranges released; /* that space, until the catalog's owner takes it */
 };

@@ -193,12 +193,14 @@ static void pass_on(struct call *call)
         /* A client that has the reply to every earlier request will resend none of them, so the
          * store may forget their results. One that said goodbye ahead of its replies may still
          * lose them. */
+        request->message = json_pack("{ss sb sb}", "op", operation_name(OPERATION_FLUSH), "leaving",
+                                     request->serial.floor >= request->serial.number, "publish",
+                                     !json_is_false(json_object_get(message, "publish")));
         json_decref(message);
-        request->message = json_pack("{ss sb}", "op", operation_name(OPERATION_FLUSH), "leaving",
-                                     request->serial.floor >= request->serial.number);
         break;
     case OPERATION_FLUSH:
         json_object_del(message, "leaving"); /* only a `bye` can vouch for it */
+        json_object_del(message, "publish");
         break;
     default:
         break;

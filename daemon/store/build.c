@@ -23,9 +23,9 @@ struct layout_plan {
 static struct layout_plan plan_layout(const struct build *build)
 {
     struct layout_plan plan = {0};
-    uint64_t estimate = 0;
+    uint64_t estimate = 16 * build->snapshot->missing.count;
     vec_foreach (dataset, &build->snapshot->datasets) {
-        estimate += KIB + 16 * dataset->tiles.count;
+        estimate += KIB + 16 * (dataset->tiles.count + dataset->missing.count);
         vec_foreach (tile, &dataset->tiles) {
             if (tile->has_gaps) {
                 vec_push(&plan.views, (struct view){dataset, tile, *tile});

@@ -1,5 +1,6 @@
 #include "daemon/store/tidy.h"
 
+#include "daemon/store/foreign.h"
 #include "daemon/store/shared_tiles.h"
 
 /* Requests wait while a step reads this much. */
@@ -39,12 +40,6 @@ static bool shows_gaps(const struct dataset *dataset, uint64_t number, uint64_t 
            ranges_touch(&dataset->live_rows, visible) && !dataset_shelves_any(dataset, visible);
 }
 
-/* `adopt --undo` needs the tiles of the adopted file where they were. */
-static bool may_move(const struct catalog *catalog, const struct tile *tile)
-{
-    return catalog->origin == NULL || tile->address >= catalog->foreign_end;
-}
-
 /* A start could not tell whether a backup has these rows in a new place, so they never move. */
 static struct ranges rows_without_checksums(const struct dataset *dataset)
 {
@@ -76,7 +71,7 @@ static int examine(struct committer *committer, const struct dataset *dataset, u
             continue;
         if (*budget == first_budget) /* few passes get this far */
             unchecked = rows_without_checksums(dataset);
-        bool moves = may_move(catalog, tile) &&
+        bool moves = !foreign_pins(catalog, tile) &&
                      !ranges_touch(&unchecked, schema_tile_rows(dataset->schema, number));
         *budget -= MIN(*budget, dataset->schema->tile_size);
         enum scrubbed outcome = shared_scrub(committer, dataset, number, moves);

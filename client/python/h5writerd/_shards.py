@@ -69,7 +69,7 @@ class Shards:
 
     @contextlib.contextmanager
     def borrow(self, shard: int) -> Iterator[Store]:
-        """A connection for one task. Closing one for each would cost a header for each."""
+        """A connection for one task. Its end publishes nothing, which would cost a header."""
         try:
             store = self._idle[shard].pop() if self._idle else self.connect(shard)
         except IndexError:
@@ -79,6 +79,8 @@ class Shards:
             if idle := self._idle:
                 idle[shard].append(store)
                 stack.pop_all()
+            else:
+                store._client.session.close(publish=False)
 
     def each(self) -> Iterator[Store]:
         for shard in range(len(self)):

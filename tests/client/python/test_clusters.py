@@ -1,8 +1,10 @@
 """Ray Data and Dask write through retries and kills, and a rerun computes only what is missing."""
 
+import contextlib
 import importlib.util
 import json
 import os
+import pickle
 import sys
 from collections import Counter
 from itertools import groupby
@@ -15,7 +17,7 @@ import pytest
 import h5writerd
 from cluster_job import SOURCE
 from h5writerd._shards import stripe_shard
-from harness import ROOT, ctl, run
+from harness import ROOT, ctl, ctl_json, run
 
 # Only loopback exists in there, so neither engine can be reached from outside, or reach out.
 ISOLATED = ["unshare", "--user", "--map-current-user", "--keep-caps", "--net"]
@@ -102,6 +104,39 @@ def test_shards_may_be_added_and_reordered_between_runs(da, tmp_path):
     ctl("resume", "--from", 6, "--store", b)
     assert h5writerd.dask.to_hdf5(array, [c, b, a], "x") == 3
     np.testing.assert_array_equal(stitched(tmp_path, a, b, c), SOURCE)
+
+
+@contextlib.contextmanager
+def few_publishes(path):
+    """A reader pins so many headers that the daemon publishes only when it is asked to."""
+    with h5writerd.open(path) as store, h5py.File(path):
+        for turn in range(20):
+            store.attrs["bulk"] = np.full(1 << 17, turn)
+            store.flush()
+        before = ctl_json("stats", "--store", path)["store"]["publishes"]
+        yield
+        assert ctl_json("stats", "--store", path)["store"]["publishes"] - before < 10
+        assert store.status()["unpublished"] == 0
+
+
+@pytest.mark.parametrize("scheduler", ["threads", "processes"])
+def test_a_dask_task_builds_no_header_but_the_job_does(da, path, scheduler):
+    import dask
+
+    with few_publishes(path), dask.config.set(scheduler=scheduler, num_workers=2):
+        assert h5writerd.dask.to_hdf5(da.arange(60, chunks=1), path, "x") == 60
+    with h5py.File(path) as file:
+        assert file["x"][:].tolist() == list(range(60))
+
+
+def test_a_ray_task_builds_no_header_but_the_job_does(pa, path):
+    with few_publishes(path):
+        sink = h5writerd.ray.H5Sink(path)
+        blocks = [pa.table({"chunk": [i], "x": [i]}) for i in range(60)]
+        outcomes = [pickle.loads(pickle.dumps(sink)).write([block], None) for block in blocks]
+        sink.on_write_complete(SimpleNamespace(write_returns=outcomes))
+    with h5py.File(path) as file:
+        assert file["x"][:].tolist() == list(range(60))
 
 
 def test_small_chunks_go_to_shards_evenly_and_in_long_stripes():

@@ -154,10 +154,10 @@ class Pipeline:
             self._add_one_way({"op": "discard", "upload": upload.serial})
             self.flush()
 
-    def say_bye(self) -> Request | None:
+    def say_bye(self, publish: bool) -> Request | None:
         """Starts the last request, once. Returns None if there is no daemon to tell."""
         if self._bye is None and self._connected_at and not self._peer.stopped and not self.closed:
-            self._bye = Message({"op": "bye"})
+            self._bye = Message({"op": "bye", "publish": publish})
             self._start(self._bye, hold=False)
         return None if self.closed else self._bye
 

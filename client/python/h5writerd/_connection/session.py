@@ -139,11 +139,11 @@ class Session:
     def discard(self, upload: Upload) -> None:
         self.take_turn(self.pipeline.discard, upload)
 
-    def close(self) -> None:
+    def close(self, *, publish: bool = True) -> None:
         """Sends `bye` and disconnects. An absent daemon is not waited for, since the next one that
         starts makes the file show every commit."""
         try:
-            if (bye := self.take_turn(self.pipeline.say_bye)) is not None:
+            if (bye := self.take_turn(self.pipeline.say_bye, publish)) is not None:
                 self._await_bye(bye)
         finally:
             self.take_turn(self.pipeline.close)
