@@ -49,12 +49,6 @@ static int read_carry(struct history *history, const struct record *record, stru
     return 0;
 }
 
-/* A foreign tile may share a block with others, and is then never put back. */
-static bool has_own_blocks(const struct catalog *catalog, const struct tile *tile)
-{
-    return tile->address >= catalog->foreign_end || (tile->address | tile->size) % BLOCK == 0;
-}
-
 static void note_move(struct history *history, const struct record *record)
 {
     const struct catalog *catalog = history->catalog;
@@ -63,7 +57,7 @@ static void note_move(struct history *history, const struct record *record)
         return;
     const struct tile *old = table_get(&dataset->tiles, record->number);
     struct tile_move move = {catalog->commit, dataset->id, record->number, {0}};
-    if (old != NULL && has_own_blocks(catalog, old))
+    if (old != NULL && old->address % BLOCK == 0) /* or else it began in another tile's block */
         move.from = *old;
     if (old == NULL || old->address != record->tile.address)
         vec_push(&history->moves, move);

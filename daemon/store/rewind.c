@@ -10,6 +10,12 @@ struct formers {
     size_t count, capacity;
 };
 
+/* Not whole blocks, since an adopted neighbour may begin in the last of those. */
+static struct range bytes_of(const struct tile *tile)
+{
+    return (struct range){tile->address, tile->address + tile->size};
+}
+
 static int compare_id(const void *key, const void *item)
 {
     uint32_t wanted = *(const uint32_t *)key;
@@ -131,7 +137,7 @@ static void change(struct catalog *catalog, struct record record, struct records
     records_add(records, record);
 }
 
-/* `taken` are the blocks of all the former tiles, and `*end` lies past the file and its tiles. */
+/* `taken` are the bytes of all the former tiles, and `*end` lies past the file and its tiles. */
 static void put_back(struct catalog *catalog, const struct dataset *dataset,
                      const struct table *formers, const struct ranges *taken, uint64_t *end,
                      struct records *records)
@@ -143,7 +149,7 @@ static void put_back(struct catalog *catalog, const struct dataset *dataset,
         if (table_get(formers, number) != NULL) {
             record.tile = *(const struct tile *)table_get(formers, number);
             ranges_add(&numbers, (struct range){number, number + 1});
-        } else if (ranges_touch(taken, tile_blocks(tile))) {
+        } else if (ranges_touch(taken, bytes_of(tile))) {
             record.tile.address = *end;
             *end += block_ceil(tile->size);
         } else {
@@ -170,10 +176,10 @@ int rewind_tiles(struct file *data, const struct history *history, uint64_t show
         const struct tile *tile;
         /* A compaction may have hidden a move, and equal bytes pass for each other. */
         table_foreach (tile, number, &formers.items[i], 0, UINT64_MAX) {
-            if (ranges_touch(&taken, tile_blocks(tile)))
+            if (ranges_touch(&taken, bytes_of(tile)))
                 table_remove(&formers.items[i], number);
             else
-                ranges_add(&taken, tile_blocks(tile));
+                ranges_add(&taken, bytes_of(tile));
         }
     }
     struct ranges used = catalog_used_space(catalog);
