@@ -459,7 +459,9 @@ fuzzers: $(FUZZ_LIBS)
 	done
 
 # Built by scripts/bench, and by `make check` so that they cannot rot.
-BENCH_HELPERS = bench/pipelined bench/sparse_store
+BENCH_HELPERS = bench/listed bench/pipelined bench/sparse_store
+bench_listed_SOURCES = bench/listed.c
+bench_listed_LDADD = libclient.la $(PROTO_LIBS)
 bench_pipelined_SOURCES = bench/pipelined.c
 bench_pipelined_LDADD = libclient.la $(PROTO_LIBS)
 bench_sparse_store_SOURCES = bench/sparse_store.c

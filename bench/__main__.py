@@ -13,6 +13,7 @@ from pathlib import Path
 from bench import (
     clusters,
     crowd,
+    disorder,
     faults,
     folder,
     journal,
@@ -49,6 +50,9 @@ ROWS: dict[str, Callable[[Bench], Report]] = {
     "many-datasets": scale.many_datasets,
     "odd-shapes": odd_shapes.odd_shapes,
     "dask": clusters.dask_chunks,
+    "shuffled": disorder.shuffled,
+    "sparse-rows": disorder.sparse_rows,
+    "replaced": disorder.replaced_ragged,
     "terabytes": scale.terabytes,
     "faults": faults.compare,
     "soak": soak.soak,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+from numpy.typing import NDArray
 
 import h5writerd
 from bench.measure import (
@@ -25,6 +26,7 @@ from bench.report import Report, number
 from bench.speed import pipeline
 from tests import harness
 
+LISTED = harness.BUILD / "bench" / "listed"
 SPARSE_STORE = harness.BUILD / "bench" / "sparse_store"
 PEAK = "Daemon's peak memory, MiB"
 
@@ -59,6 +61,19 @@ def restart(path: Path) -> Restart:
         found = Restart(ready - started, peak_mib(daemon.pid), bytes_read, asking, committed)
         daemon.stop()
     return found
+
+
+def submit_listed(daemon: harness.Daemon, chunks: NDArray[np.int64], size: int) -> list[float]:
+    """Seconds in which the C client commits each tenth of those chunks to the dataset x."""
+    numbers = daemon.store.with_name("numbers")
+    chunks.astype(np.uint64).tofile(numbers)
+    output = harness.run(LISTED, daemon.address(), numbers, size, timeout=3600).stdout
+    return [float(seconds) for seconds in output.split()]
+
+
+def add_tenths(report: Report, count: int, tenths: list[float]) -> None:
+    rates = [number(count / 10 / seconds) for seconds in tenths]
+    report.add_table(["Tenth", *map(str, range(1, 11))], [["Chunks/s", *rates]])
 
 
 def with_a_tenth(bench: Bench, size: int, job: Callable[[Path, int, Report], Cost]) -> Report:
@@ -102,8 +117,7 @@ def write_many_chunks(path: Path, count: int, report: Report) -> Cost:
     assert after.committed == count
     data, peak = count * 4 * KIB, max(writing_peak, after.mebibytes)
     on_disk = path.stat().st_size + manifest_of(path).stat().st_size
-    rates = [number(share / seconds) for seconds in tenths]
-    report.add_table(["Tenth", *map(str, range(1, 11))], [["Chunks/s", *rates]])
+    add_tenths(report, count, tenths)
     report.at_least("Last tenth's rate ÷ the first's", tenths[0] / tenths[-1], 0.8)
     report.at_most(PEAK, peak, 256)
     report.at_most("Restart after a kill, s", after.seconds, 5)
