@@ -91,7 +91,7 @@ static void test_i9_a_table_holds_any_index_and_frees_empty_pages(void **state)
         table_remove(&table, index);
     }
     assert_memory_equal(seen, model, sizeof model);
-    assert_int_equal(table.pages.count, 0);
+    assert_int_equal(table.root.present, 0);
     table_free(&table);
 }
 
