@@ -47,6 +47,7 @@ ROWS: dict[str, Callable[[Bench], Report]] = {
     "compression": model.compression,
     "giant-chunk": scale.giant_chunk,
     "many-chunks": scale.many_chunks,
+    "ten-million": scale.ten_million,
     "many-datasets": scale.many_datasets,
     "odd-shapes": odd_shapes.odd_shapes,
     "dask": clusters.dask_chunks,

@@ -1,9 +1,12 @@
 """Huge chunks, millions of chunks, thousands of datasets, and terabytes."""
 
+import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from statistics import median
 
 import h5py
 import numpy as np
@@ -131,32 +134,135 @@ def many_chunks(bench: Bench) -> Report:
     return with_a_tenth(bench, bench.size(1_300_000, 20_000), write_many_chunks)
 
 
-def write_many_datasets(path: Path, count: int, report: Report) -> Cost:
-    arrays = {f"layer{n // 50}/x{n % 50}": np.full(256, n, "f4") for n in range(count)}
-    chunks = range(4)
+def copy_store(path: Path, to: Path) -> Path:
+    shutil.copy(path, to)
+    shutil.copy(manifest_of(path), manifest_of(to))
+    return to
 
-    def write(address: str) -> None:
-        with h5writerd.open(address) as store:
-            for name, array in arrays.items():
-                store.require_dataset(name, (len(chunks), *array.shape), array.dtype)
-            for index in chunks:
-                store.put(index, arrays)
 
-    with serve(path) as daemon:
-        cost = Cost(timed(lambda: write(daemon.address())), peak_mib(daemon.pid))
-        counted = harness.ctl_json("stats", "--store", path)["datasets"]
-        daemon.stop()
+def delete_all(daemon: harness.Daemon) -> float:
+    with h5writerd.open(daemon.address()) as store:
+        return timed(lambda: store.__delitem__("x"))
+
+
+def overwrite_all(daemon: harness.Daemon) -> float:
+    return timed(lambda: h5writerd.open(daemon.address(), overwrite=True).close())
+
+
+def trim_all(daemon: harness.Daemon) -> float:
+    harness.ctl_json("resume", "--from", 0, "--store", daemon.store)
+    return timed(lambda: harness.ctl_json("trim", "--store", daemon.store))
+
+
+def ten_million(bench: Bench) -> Report:
+    """Restarting with 10 million chunks of 64 B, and removing them"""
+    count, path = bench.size(10_000_000, 100_000), bench.folder / "data"
+    with serve(path) as daemon:  # which ends with a kill
+        with h5writerd.open(daemon.address()) as store:
+            store.require_dataset("x", (None, 8), np.uint64)
+        tenths = submit_listed(daemon, np.arange(count), 64)
+    after = restart(path)
+    assert after.committed == count
+    report = Report()
+    add_tenths(report, count, tenths)
+    report.at_most(f"Restart after a kill, s, in {number(after.mebibytes)} MiB", after.seconds, 5)
+    removals = {"`del`": delete_all, "`overwrite`": overwrite_all, "`trim`": trim_all}
+    replays = []
+    for name, remove in removals.items():
+        with bench.scratch() as folder:
+            copy = copy_store(path, folder / "data")
+            harness.run("sync", "--file-system", folder)
+            with serve(copy) as daemon:
+                report.at_most(f"{name} of them all, s", remove(daemon), 2)
+            replays.append(restart(copy))
+    assert not any(each.committed for each in replays)
+    report.at_most("The slowest restart after those, s", max(each.seconds for each in replays), 5)
+    return report
+
+
+def time_each(calls: Iterable[Callable[[], object]]) -> float:
+    """The median of their seconds. A publish that falls among them hardly moves it."""
+    return median(timed(call) for call in calls)
+
+
+@dataclass
+class Datasets:
+    """What a number of datasets costs: requests that concern a few of them, and those for all."""
+
+    for_few: dict[str, float]
+    for_all: dict[str, float]
+    mebibytes: float
+
+
+def use_datasets(store: h5writerd.Store, count: int) -> tuple[dict[str, float], dict[str, float]]:
+    row = np.arange(256, dtype="f4")
+    names = [f"layer{n // 50}/x{n % 50}" for n in range(count)]
+    some = names[:: count // 100]
+    for_all = {}
+
+    def declare(name: str) -> None:
+        store.require_dataset(name, (None, *row.shape), row.dtype)
+
+    def add(name: str) -> None:
+        declare(name)
+        store.put(0, {name: row})
+
+    for_all["Declare them one by one"] = sum(timed(partial(declare, name)) for name in names)
+    for_all["`put` to all"] = timed(lambda: store.put(0, dict.fromkeys(names, row)))
+    store.flush()
+    for_few = {
+        "Declare and fill one more": time_each(partial(add, f"more{n}/x") for n in range(100)),
+        "`put`": time_each(partial(store.put, 1, {name: row}) for name in some),
+        "`put` again": time_each(partial(store.put, 0, {name: row}) for name in some),
+        "`append`": time_each(partial(store.append, {some[0]: row}) for _ in some),
+        "`store[name]`": time_each(partial(store.__getitem__, name) for name in some),
+        "`store[name] = array`": time_each(partial(store.__setitem__, "w", row) for _ in some),
+        "`del` of a group": time_each(partial(store.__delitem__, f"more{n}") for n in range(100)),
+    }
+    flushes = []
+    for name in some[:3]:
+        store.flush()
+        store.put(2, {name: row}, replace=True)
+        flushes.append(timed(store.flush))
+    for_all["`flush`"] = median(flushes)
+    for_all["`status`"] = time_each([store.status] * 3)
+    return for_few, for_all
+
+
+def write_datasets(path: Path, count: int) -> Datasets:
+    with serve(path) as daemon:  # which ends with a kill
+        with h5writerd.open(daemon.address()) as store:
+            for_few, for_all = use_datasets(store, count)
+        memory = peak_mib(daemon.pid)
+        assert len(harness.ctl_json("stats", "--store", path)["datasets"]) == count + 1
+    for_all["Restart after a kill"] = restart(path).seconds
     with h5py.File(path) as file:
-        present = sum(bool((file[name][:] == array).all()) for name, array in arrays.items())
-    report.at_least(f"Datasets that h5py reads, written in {cost.seconds:.1f} s", present, count)
-    report.at_least("Datasets in `stats`", len(counted), count)
-    report.at_most(PEAK, cost.mebibytes, 256)
-    return cost
+        assert all(file[f"layer{n // 50}/x{n % 50}"][0, 255] == 255 for n in range(0, count, 7))
+    return Datasets(for_few, for_all, memory)
 
 
 def many_datasets(bench: Bench) -> Report:
-    """5,000 datasets, declared one by one, with four chunks each"""
-    return with_a_tenth(bench, bench.size(5000, 200), write_many_datasets)
+    """50,000 datasets against 5,000"""
+    counts, found = bench.size((5000, 50_000), (100, 1000)), []
+    for count in counts:
+        with bench.scratch() as folder:
+            found.append(write_datasets(folder / "data", count))
+    tenth, full = found
+    report = Report()
+    for scope, before, after, limit in (
+        ("one dataset", tenth.for_few, full.for_few, 2),
+        ("all datasets", tenth.for_all, full.for_all, 12),  # linear, and a fifth for noise
+    ):
+        ratios = {name: after[name] / before[name] for name in after}
+        rows = [
+            [name, *map(number, (1000 * before[name], 1000 * after[name], ratio))]
+            for name, ratio in ratios.items()
+        ]
+        report.add_table([f"Work on {scope}", *(f"Of {n:,}, ms" for n in counts), "Ratio"], rows)
+        report.at_most(f"The highest ratio for work on {scope}", max(ratios.values()), limit)
+    what = f"Memory ÷ that at a tenth of the size, at {number(full.mebibytes)} MiB"
+    report.at_most(what, full.mebibytes / tenth.mebibytes, 10)
+    return report
 
 
 def restart_terabytes(path: Path, chunks: int, report: Report) -> Cost:
