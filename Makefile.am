@@ -28,6 +28,7 @@ libbase_la_SOURCES = \
 	base/owned_io.c base/owned_io.h \
 	base/owner_record.c base/owner_record.h \
 	base/ownership.c base/ownership.h \
+	base/paged_ranges.c base/paged_ranges.h \
 	base/path.c base/path.h \
 	base/ranges.c base/ranges.h \
 	base/short_text.c base/short_text.h \
@@ -55,6 +56,7 @@ libcatalog_la_SOURCES = \
 	daemon/catalog/audit.c \
 	daemon/catalog/catalog.c daemon/catalog/catalog.h \
 	daemon/catalog/chunks.c \
+	daemon/catalog/coverage.c daemon/catalog/coverage.h \
 	daemon/catalog/dataset.c daemon/catalog/dataset.h \
 	daemon/catalog/drops.c \
 	daemon/catalog/dump.c \

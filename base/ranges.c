@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <inttypes.h>
+#include <stdio.h>
 
 /* Up to this many ranges are applied one by one; more are merged in one pass. */
 enum {
@@ -18,6 +19,33 @@ void ranges_sort(struct range *items, size_t count)
 {
     if (count > 0)
         qsort(items, count, sizeof *items, compare_starts);
+}
+
+void ranges_gather(struct ranges *list, struct range range)
+{
+    if (range.start >= range.stop)
+        return;
+    if (list->count > 0 && list->items[list->count - 1].stop == range.start)
+        list->items[list->count - 1].stop = range.stop;
+    else
+        vec_push(list, range);
+}
+
+void ranges_merge(struct ranges *list)
+{
+    size_t sorted = 1;
+    while (sorted < list->count && list->items[sorted - 1].start <= list->items[sorted].start)
+        sorted++;
+    if (sorted < list->count)
+        ranges_sort(list->items, list->count);
+    size_t kept = 0;
+    vec_foreach (range, list) {
+        if (kept > 0 && range->start <= list->items[kept - 1].stop)
+            list->items[kept - 1].stop = MAX(list->items[kept - 1].stop, range->stop);
+        else
+            list->items[kept++] = *range;
+    }
+    list->count = kept;
 }
 
 size_t ranges_seek(const struct ranges *set, uint64_t value)
@@ -38,6 +66,14 @@ void ranges_add(struct ranges *set, struct range range)
 {
     if (range.start >= range.stop)
         return;
+    if (set->count > 0 && range.start >= set->items[set->count - 1].start) { /* the usual case */
+        struct range *last = &set->items[set->count - 1];
+        if (range.start <= last->stop)
+            last->stop = MAX(last->stop, range.stop);
+        else
+            vec_push(set, range);
+        return;
+    }
     size_t first = range.start == 0 ? 0 : ranges_seek(set, range.start - 1);
     size_t end = first;
     for (; end < set->count && set->items[end].start <= range.stop; end++) {
@@ -73,7 +109,7 @@ void ranges_remove(struct ranges *set, struct range range)
 
 void ranges_add_all(struct ranges *set, const struct ranges *other)
 {
-    if (other->count <= FEW) {
+    if (other->count <= FEW || other->items[0].start >= ranges_end(set)) {
         vec_foreach (range, other)
             ranges_add(set, *range);
         return;
@@ -162,7 +198,10 @@ struct ranges ranges_gaps(const struct ranges *set, struct range within)
 struct ranges ranges_intersect(const struct ranges *a, const struct ranges *b)
 {
     struct ranges both = {0};
-    for (size_t i = 0, j = 0; i < a->count && j < b->count;) {
+    if (a->count == 0 || b->count == 0)
+        return both;
+    for (size_t i = ranges_seek(a, b->items[0].start), j = ranges_seek(b, a->items[0].start);
+         i < a->count && j < b->count;) {
         struct range x = a->items[i];
         struct range y = b->items[j];
         ranges_add(&both, range_overlap(x, y));
@@ -183,17 +222,34 @@ json_t *ranges_to_json(const struct ranges *set)
     return json;
 }
 
+void ranges_write_json(const struct ranges *set, struct buffer *text)
+{
+    buffer_add(text, "[", 1);
+    vec_foreach (range, set) {
+        char pair[48];
+        int size = snprintf(pair, sizeof pair, "%s[%" PRIu64 ",%" PRIu64 "]",
+                            range > set->items ? "," : "", range->start, range->stop - 1);
+        buffer_add(text, pair, (size_t)size);
+    }
+    buffer_add(text, "]", 1);
+}
+
 bool ranges_from_json(const json_t *json, struct ranges *set)
 {
-    for (size_t i = 0; i < json_array_size(json); i++) {
+    struct ranges given = {0};
+    bool valid = json_is_array(json);
+    for (size_t i = 0; valid && i < json_array_size(json); i++) {
         json_int_t first = 0;
         json_int_t last = 0;
-        if (json_unpack(json_array_get(json, i), "[II!]", &first, &last) != 0 || first < 0 ||
-            last < first)
-            return false;
-        ranges_add(set, (struct range){(uint64_t)first, (uint64_t)last + 1});
+        valid = json_unpack(json_array_get(json, i), "[II!]", &first, &last) == 0 && first >= 0 &&
+                last >= first;
+        if (valid)
+            ranges_gather(&given, (struct range){(uint64_t)first, (uint64_t)last + 1});
     }
-    return json_is_array(json);
+    ranges_merge(&given);
+    ranges_add_all(set, &given);
+    vec_free(&given);
+    return valid;
 }
 
 struct ranges_text ranges_text(const struct ranges *set)

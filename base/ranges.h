@@ -34,6 +34,11 @@ void ranges_remove(struct ranges *set, struct range range);
 void ranges_add_all(struct ranges *set, const struct ranges *other);
 void ranges_remove_all(struct ranges *set, const struct ranges *other);
 
+/* Builds a set from many ranges in any order, which ranges_add would do in quadratic time. `list`
+ * is no set between the first ranges_gather and the ranges_merge that follows the last. */
+void ranges_gather(struct ranges *list, struct range range);
+void ranges_merge(struct ranges *list);
+
 /* Sorts ranges that need not be a set, by their starts. */
 void ranges_sort(struct range *items, size_t count);
 
@@ -55,6 +60,8 @@ struct ranges ranges_intersect(const struct ranges *a, const struct ranges *b);
 /* [[first, last], ...], inclusive. ranges_from_json adds to `set`, and is false for bad input. */
 json_t *ranges_to_json(const struct ranges *set);
 bool ranges_from_json(const json_t *json, struct ranges *set);
+/* Appends the text of ranges_to_json, at a small part of its cost. */
+void ranges_write_json(const struct ranges *set, struct buffer *text);
 
 /* For use within one expression, as a struct short_text is. */
 struct ranges_text {

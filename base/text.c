@@ -111,7 +111,7 @@ char *text_base64(const void *bytes, size_t size)
 json_t *text_base64_json(const void *bytes, size_t size)
 {
     char *text = text_base64(size > 0 ? bytes : "", size);
-    json_t *json = json_string(text);
+    json_t *json = json_string_nocheck(text); /* it is ASCII, and may be megabytes */
     free(text);
     return json;
 }

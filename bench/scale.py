@@ -1,5 +1,6 @@
 """Huge chunks, millions of chunks, thousands of datasets, and terabytes."""
 
+import gc
 import shutil
 import time
 from collections.abc import Callable, Iterable
@@ -182,7 +183,11 @@ def ten_million(bench: Bench) -> Report:
 
 def time_each(calls: Iterable[Callable[[], object]]) -> float:
     """The median of their seconds. A publish that falls among them hardly moves it."""
-    return median(timed(call) for call in calls)
+    gc.disable()  # as timeit does: its cost follows all that this process holds
+    try:
+        return median(timed(call) for call in calls)
+    finally:
+        gc.enable()
 
 
 @dataclass

@@ -175,16 +175,22 @@ static void frame_end(struct buffer *out)
     out->count += FRAME_HEADER_SIZE + body_size;
 }
 
+void frame_add_text(struct buffer *out, uint64_t id, const char *text, size_t size,
+                    const void *payload, uint32_t payload_size)
+{
+    struct frame frame = {FRAME_MESSAGE, id, (uint32_t)size, payload_size,
+                          payload_size > 0 ? XXH3_64bits(payload, payload_size) : 0};
+    memcpy(frame_begin(out, frame), text, frame.body_size);
+    frame_end(out);
+}
+
 void frame_add_message(struct buffer *out, uint64_t id, const json_t *message, const void *payload,
                        uint32_t payload_size)
 {
     char *text = json_dumps(message, JSON_COMPACT);
     if (text == NULL)
         abort();
-    struct frame frame = {FRAME_MESSAGE, id, (uint32_t)strlen(text), payload_size,
-                          payload_size > 0 ? XXH3_64bits(payload, payload_size) : 0};
-    memcpy(frame_begin(out, frame), text, frame.body_size);
-    frame_end(out);
+    frame_add_text(out, id, text, strlen(text), payload, payload_size);
     free(text);
 }
 

@@ -101,6 +101,9 @@ int frame_parse_writes(const struct frame *frame, const void *body, struct write
 /* Each of these appends a header and a body to `out`. The caller sends any payload after them. */
 void frame_add_message(struct buffer *out, uint64_t id, const json_t *message, const void *payload,
                        uint32_t payload_size);
+/* The same for a message that is JSON text already. */
+void frame_add_text(struct buffer *out, uint64_t id, const char *text, size_t size,
+                    const void *payload, uint32_t payload_size);
 void frame_add_piece(struct buffer *out, uint64_t upload, const struct piece *piece,
                      uint32_t payload_size, uint64_t payload_hash);
 void frame_add_commit(struct buffer *out, uint64_t id, const struct commit *commit);

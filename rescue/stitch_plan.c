@@ -89,7 +89,11 @@ static int refuse_overlap(const struct stitch_plan *plan, const struct shard *sh
         const struct dataset *rival = catalog_find(other->catalog, dataset->schema->name);
         if (rival == NULL)
             continue;
-        struct ranges both = ranges_intersect(&rival->chunks, &dataset->chunks);
+        struct ranges ours = paged_ranges_copy(&dataset->chunks);
+        struct ranges theirs = paged_ranges_copy(&rival->chunks);
+        struct ranges both = ranges_intersect(&ours, &theirs);
+        vec_free(&theirs);
+        vec_free(&ours);
         if (both.count == 0)
             continue;
         error_format(err, ERROR_CONFLICT,
@@ -122,9 +126,12 @@ static int merge_share(struct stitch_plan *plan, size_t position, const struct s
     uint64_t length = catalog_length(dataset, catalog_total(shard->catalog));
     uint64_t shift = schema->layout == LAYOUT_RAGGED ? merged->length : 0;
     merged->length = MAX(merged->length, shift + length);
-    ranges_add_all(&merged->missing, &dataset->chunks);
-    vec_push(&plan->shares,
-             (struct h5_share){position, shard->link, length, &dataset->live_rows, shift});
+    struct ranges chunks = paged_ranges_copy(&dataset->chunks);
+    ranges_add_all(&merged->missing, &chunks);
+    vec_free(&chunks);
+    struct ranges rows = paged_ranges_copy(&dataset->live_rows);
+    vec_push(&plan->shares, (struct h5_share){position, shard->link, length,
+                                              memory_copy(&rows, sizeof rows), shift});
     return 0;
 }
 
@@ -146,7 +153,7 @@ static int merge_dataset(struct stitch_plan *plan, const struct shard *first,
         const struct dataset *share = catalog_find(shard->catalog, dataset->schema->name);
         if (share == NULL || share->schema->layout != LAYOUT_ROWS)
             continue;
-        uint64_t end = ranges_end(&share->live_rows);
+        uint64_t end = paged_ranges_end(&share->live_rows);
         if (end % share->schema->chunk_rows != 0 && end < merged->length)
             return error_set(err, ERROR_MISMATCH,
                              "/%s ends with a short chunk in %s, but goes on in another shard",
@@ -264,6 +271,10 @@ int stitch_plan_make(struct stitch_plan *plan, struct error *err)
 void stitch_plan_clear(struct stitch_plan *plan)
 {
     snapshot_free(plan->snapshot);
+    vec_foreach (share, &plan->shares) {
+        free(share->rows->items);
+        free((void *)share->rows);
+    }
     vec_free(&plan->shares);
     json_decref(plan->notices);
 }

@@ -26,8 +26,9 @@ static struct ranges rows_of(const struct dataset *dataset, const struct ranges 
         const struct slot *slot;
         table_foreach (slot, chunk, &dataset->slots, range->start, range->stop)
             if (slot->shelf == 0)
-                ranges_add(&rows, slot_rows(slot));
+                ranges_gather(&rows, slot_rows(slot));
     }
+    ranges_merge(&rows);
     return rows;
 }
 
@@ -54,7 +55,8 @@ static void report_one(struct file *data, const struct dataset *dataset, uint64_
     struct ranges lost = chunks_dropped(dataset, drops);
     struct ranges sound = {0};
     if (data != NULL) {
-        sound = ranges_without(&dataset->chunks, &lost);
+        sound = paged_ranges_copy(&dataset->chunks);
+        ranges_remove_all(&sound, &lost);
         struct ranges damaged = find_damaged(data, dataset, &sound);
         if (damaged.count > 0)
             report_hopeless(report, "%s has damaged chunks, which must be written again: %s.", path,
@@ -65,8 +67,9 @@ static void report_one(struct file *data, const struct dataset *dataset, uint64_
     }
     struct ranges lost_rows = rows_of(dataset, &lost);
     struct ranges intact = rows_of(dataset, &sound);
-    struct ranges unwritten = ranges_gaps(&dataset->live_rows, (struct range){0, length});
-    struct ranges unchecked = ranges_without(&dataset->live_rows, &lost_rows);
+    struct ranges unwritten = paged_ranges_gaps(&dataset->live_rows, (struct range){0, length});
+    struct ranges unchecked = paged_ranges_copy(&dataset->live_rows);
+    ranges_remove_all(&unchecked, &lost_rows);
     ranges_remove_all(&unchecked, &intact);
     report_dataset(report, path, length, ranges_size(&intact));
     report_rows(report, "lost_rows", path, &lost_rows);

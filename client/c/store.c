@@ -94,7 +94,9 @@ h5writer_result h5writer_wait(h5writer *store)
 h5writer_result h5writer_flush(h5writer *store)
 {
     h5writer_result result = h5writer_wait(store);
-    return result != H5WRITER_OK ? result : call(store, json_pack("{ss}", "op", "flush"), NULL);
+    if (result != H5WRITER_OK)
+        return result;
+    return call(store, json_pack("{ss sb}", "op", "flush", "brief", true), NULL);
 }
 
 h5writer_result h5writer_finish(h5writer *store, uint64_t total)

@@ -58,7 +58,7 @@ static int find_missing(const struct tally *tally, struct ranges *missing, struc
                          "/%s: " MARK_MISSING " must hold int64 pairs of first and last",
                          tally->choice->object->path);
     if (mark == NULL && !tally->choice->marked && tally->choice->old != NULL)
-        *missing = ranges_gaps(&tally->choice->old->chunks, (struct range){0, NUMBER_LIMIT});
+        *missing = paged_ranges_gaps(&tally->choice->old->chunks, (struct range){0, NUMBER_LIMIT});
     return 0;
 }
 

@@ -90,9 +90,9 @@ static void report_losses(const struct adoption_input *input, const struct catal
     for (size_t i = 0; i < old->datasets.count; i++) {
         const struct dataset *before = old->datasets.items[i];
         const struct dataset *now = catalog_find(catalog, before->schema->name);
-        struct ranges lost = ranges_copy(&before->chunks);
+        struct ranges lost = paged_ranges_copy(&before->chunks);
         if (now != NULL && dataset_has_chunks(now))
-            ranges_remove_all(&lost, &now->chunks);
+            ranges_remove_paged(&lost, &now->chunks);
         if (dataset_has_chunks(before) && lost.count > 0)
             text_list_add(input->notices, "/%s %s chunks %s.", before->schema->name,
                           now == NULL ? "is gone, with its" : "no longer has",

@@ -42,7 +42,7 @@ static bool was_copied(const struct adoption_input *input, const struct entry *e
     struct range rows = schema_tile_rows(entry->schema, number);
     rows.stop = MIN(rows.stop, catalog_length(entry->old, catalog_total(input->old)));
     return entry->tally->choice->marked && entry->schema->shared &&
-           !ranges_cover(&entry->old->live_rows, rows);
+           !paged_ranges_cover(&entry->old->live_rows, rows);
 }
 
 static struct slot make_slot(const struct adoption_input *input, const struct entry *entry,
@@ -85,7 +85,7 @@ static void enter_tiles(const struct entry *entry, struct catalog *catalog, stru
         struct tile tile = old != NULL ? *old : *found;
         if (entry->schema->shared)
             tile.flags = TILE_SEALED;
-        if (ranges_touch(&dataset->kept_rows, schema_tile_rows(entry->schema, number)))
+        if (paged_ranges_touch(&dataset->kept_rows, schema_tile_rows(entry->schema, number)))
             catalog_set_tile(catalog, dataset, number, tile);
     }
 }
@@ -117,7 +117,7 @@ static void enter_member(const struct adoption_input *input, const struct entry 
         if (entry->schema->value != NULL)
             return;
     }
-    catalog_add_remnants(dataset, &tally->remnants.shown, &(struct ranges){0});
+    catalog_add_remnants(catalog, dataset, &tally->remnants.shown, &(struct ranges){0});
     enter_slots(input, entry, catalog, dataset);
     enter_tiles(entry, catalog, dataset);
 }
@@ -158,7 +158,7 @@ static int decide_total(const struct adoption_input *input, struct catalog *cata
         if (!dataset_has_chunks(*dataset))
             continue;
         uint64_t count =
-            schema->grows ? ranges_end(&(*dataset)->chunks) : schema_chunk_count(schema);
+            schema->grows ? paged_ranges_end(&(*dataset)->chunks) : schema_chunk_count(schema);
         if (schema->grows ? count > fixed : count != fixed)
             return error_set(err, ERROR_MISMATCH,
                              "/%s has %" PRIu64 " chunks where another dataset has %" PRIu64

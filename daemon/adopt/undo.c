@@ -46,9 +46,9 @@ static uint64_t hash_contents(const struct catalog *catalog)
                                catalog->fingerprint, catalog->groups));
     vec_foreach (at, &catalog->datasets) {
         const struct dataset *dataset = *at;
-        hash_json(state,
-                  json_pack("[OOoo]", dataset->schema->json, dataset->attrs,
-                            ranges_to_json(&dataset->chunks), ranges_to_json(&dataset->live_rows)));
+        hash_json(state, json_pack("[OOoo]", dataset->schema->json, dataset->attrs,
+                                   paged_ranges_to_json(&dataset->chunks),
+                                   paged_ranges_to_json(&dataset->live_rows)));
         const struct tile *tile;
         table_foreach (tile, number, &dataset->tiles, 0, UINT64_MAX) {
             uint64_t place[] = {number, tile->address};

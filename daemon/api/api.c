@@ -159,8 +159,34 @@ struct request *api_next(struct link *finished)
     return first != NULL ? MEMBER_OF(first, struct request, private.call.link) : NULL;
 }
 
+const struct ranges *request_list(const struct request *request, const char *key)
+{
+    vec_foreach (list, &request->lists)
+        if (strcmp(list->key, key) == 0)
+            return &list->chunks;
+    return NULL;
+}
+
+struct buffer request_reply_text(const struct request *request)
+{
+    char *object = json_dumps(request->reply, JSON_COMPACT);
+    if (object == NULL)
+        memory_exhausted();
+    size_t size = strlen(object);
+    struct buffer text = {object, size - 1, size + 1}; /* without the closing brace */
+    vec_foreach (list, &request->lists) {
+        buffer_printf(&text, "%s\"%s\":", text.count > 1 ? "," : "", list->key);
+        ranges_write_json(&list->chunks, &text);
+    }
+    buffer_add(&text, "}", 1);
+    return text;
+}
+
 void request_clear(struct request *request)
 {
+    vec_foreach (list, &request->lists)
+        vec_free(&list->chunks);
+    vec_free(&request->lists);
     json_decref(request->message);
     json_decref(request->reply);
     free(request->commit.parts);

@@ -15,6 +15,12 @@
 #include "daemon/store/store.h"
 #include "proto/operations.h"
 
+/* A member of a reply that lists chunks. As jansson's values, a run would take 200 bytes. */
+struct reply_list {
+    const char *key;
+    struct ranges chunks;
+};
+
 /* Zero it, fill the first part, and submit it. It must stay where it is until it is collected.
  * Requests take effect in the order of submission, with one exception. If trials_needed is true of
  * one, later ones may overtake it, so whatever must follow it has to wait for its reply.
@@ -29,12 +35,14 @@ struct request {
     json_t *message;       /* or NULL for a commit; it is only read */
     struct commit commit;  /* its `upload` and `floor` are not read here */
     struct upload *upload; /* or NULL; the store takes it over */
+    bool lists_apart;      /* lists of chunks go to `lists`, and not into `reply` */
 
     struct error error;  /* on failure */
     json_t *reply;       /* on the success of a message */
     uint64_t chunk;      /* of a commit; for a message that changes the store, the epoch after it */
     void *payload;       /* for `read` */
     size_t payload_size; /* at most READ_LIMIT */
+    VEC(struct reply_list) lists;
 
     struct request_private {
         struct store *store;
@@ -66,7 +74,11 @@ void api_submit(struct store *store, struct request *request);
 void api_collect(struct store *store, struct link *finished);
 /* Takes the first request off such a list, or gives NULL. */
 struct request *api_next(struct link *finished);
-/* Frees what a collected request points to: message, parts, error, reply and payload. */
+/* One of its `lists`, or NULL. */
+const struct ranges *request_list(const struct request *request, const char *key);
+/* The reply with its lists, as JSON text that the caller frees. */
+struct buffer request_reply_text(const struct request *request);
+/* Frees what a collected request points to: message, parts, error, reply, lists and payload. */
 void request_clear(struct request *request);
 
 #endif

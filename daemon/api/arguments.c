@@ -23,6 +23,22 @@ int request_dataset(struct store *store, const struct request *request, struct d
     return *dataset != NULL ? 0 : error_set(err, ERROR_NOT_FOUND, "the dataset was deleted");
 }
 
+bool request_is_brief(const struct request *request)
+{
+    return json_is_true(json_object_get(request->message, "brief")) ||
+           json_object_get(request->message, "leaving") != NULL; /* a `bye` gets no status */
+}
+
+void request_reply_list(struct request *request, const char *key, struct ranges chunks)
+{
+    if (request->lists_apart) {
+        vec_push(&request->lists, (struct reply_list){key, chunks});
+        return;
+    }
+    json_object_set_new(request->reply, key, ranges_to_json(&chunks));
+    vec_free(&chunks);
+}
+
 int request_check_epoch(const struct store *store, const struct request *request, struct error *err)
 {
     if (request->epoch == catalog_of(store)->epoch)

@@ -21,6 +21,11 @@ int request_path(const struct request *request, const char *key, char **path, st
 int request_dataset(struct store *store, const struct request *request, struct dataset **dataset,
                     struct error *err);
 
+/* Whether the reply is to do without the members that can be long. */
+bool request_is_brief(const struct request *request);
+/* Adds a list of chunks to the reply, and takes it over. `key` is a literal. */
+void request_reply_list(struct request *request, const char *key, struct ranges chunks);
+
 /* Fails unless the request is of the store's current epoch. */
 int request_check_epoch(const struct store *store, const struct request *request,
                         struct error *err);

@@ -10,7 +10,7 @@
 static int explain_no_space(struct store *store, const struct request *request, struct error *err)
 {
     uint64_t free_bytes = room_free_disk(room_of(store));
-    struct ranges complete = catalog_complete_chunks(catalog_of(store));
+    struct ranges complete = paged_ranges_copy(catalog_complete(catalog_of(store)));
     error_format(err, ERROR_NO_SPACE,
                  "no space for chunk %" PRIu64 " (needs %s, %s free). Safe chunks: %s. %s, and "
                  "send it again",

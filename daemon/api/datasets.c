@@ -78,10 +78,14 @@ static void change_total(struct store *store, struct declaration *declaration,
             !may_reshape((*at)->schema, reshaped))
             return;
     /* These come first, since the same request may go on to give one of them its length. */
+    struct records records = {0};
     vec_foreach (at, &catalog_of(store)->datasets)
         if (dataset_has_chunks(*at) && !(*at)->schema->grows && *at != changed)
-            vec_insert(&declaration->records, 0,
-                       (struct record){RECORD_RESHAPE, (*at)->id, .number = NO_NUMBER});
+            records_add(&records, (struct record){RECORD_RESHAPE, (*at)->id, .number = NO_NUMBER});
+    vec_foreach (record, &declaration->records)
+        records_add(&records, *record);
+    records_free(&declaration->records);
+    declaration->records = records;
     records_add(&declaration->records, (struct record){RECORD_TOTAL, .number = NO_NUMBER});
     declaration->total = TOTAL_UNKNOWN;
 }
@@ -94,7 +98,7 @@ static int declare_reshaped(struct store *store, struct declaration *declaration
     struct schema *reshaped = NULL;
     if (schema_reshape(dataset->schema, length, &reshaped, err) != 0)
         return -1;
-    uint64_t end = ranges_end(&dataset->live_rows);
+    uint64_t end = paged_ranges_end(&dataset->live_rows);
     bool holds = reshaped->grows || end == reshaped->shape[0] ||
                  (end < reshaped->shape[0] && end % reshaped->chunk_rows == 0);
     int result = schema_check_same(holds ? reshaped : dataset->schema, wanted, definition, err);
@@ -150,25 +154,6 @@ static void warn_if_too_large(struct store *store, struct request *request, uint
     free(text);
 }
 
-static bool has_chunked_datasets(const struct catalog *catalog)
-{
-    vec_foreach (dataset, &catalog->datasets)
-        if (dataset_has_chunks(*dataset))
-            return true;
-    return false;
-}
-
-/* A new dataset makes every chunk incomplete, but must not lay finished values open to a put. */
-static void protect_complete_chunks(const struct catalog *catalog, struct records *records)
-{
-    struct ranges complete = catalog_restorable_chunks(catalog);
-    vec_foreach (dataset, &catalog->datasets)
-        if (complete.count > 0 && dataset_has_chunks(*dataset))
-            records_add(records,
-                        (struct record){RECORD_PROTECT, (*dataset)->id, .ranges = complete});
-    vec_free(&complete);
-}
-
 int serve_define(struct store *store, struct request *request, struct error *err)
 {
     const json_t *definitions = json_object_get(request->message, "datasets");
@@ -183,12 +168,12 @@ int serve_define(struct store *store, struct request *request, struct error *err
         result = declare(store, &declaration, json_array_get(definitions, i), err);
     if (result == 0 && declaration.added->datasets.count > 0 &&
         json_is_true(json_object_get(request->message, "first")) &&
-        has_chunked_datasets(catalog_of(store)))
+        catalog_of(store)->run.datasets > 0)
         result = error_set(err, ERROR_MISMATCH,
                            "there is no dataset \"%s\". Declare it with require_dataset",
                            declaration.added->datasets.items[0]->schema->name);
     if (declaration.added->datasets.count > 0)
-        protect_complete_chunks(catalog_of(store), &declaration.records);
+        records_add_protection(&declaration.records, catalog_of(store));
     catalog_free(declaration.added);
     if (result == 0)
         result = request_change(store, request, &declaration.records, ORDINARY, err);
@@ -257,14 +242,11 @@ int reply_describe(struct store *store, struct request *request, struct error *e
     json_t *datasets = json_array();
     json_t *groups = json_array();
     uint64_t total = catalog_total(catalog_of(store));
-    vec_foreach (dataset, &catalog_of(store)->datasets)
-        if (path_is_within((*dataset)->schema->name, name))
-            json_array_append_new(datasets, describe(*dataset, total));
-    const char *path;
-    json_t *attrs;
-    json_object_foreach (catalog_of(store)->groups, path, attrs)
-        if (*path != '\0' && path_is_within(path, name))
-            json_array_append_new(groups, json_string(path));
+    struct datasets found = {0};
+    catalog_list(catalog_of(store), name, &found, groups);
+    vec_foreach (dataset, &found)
+        json_array_append_new(datasets, describe(*dataset, total));
+    vec_free(&found);
     json_object_set_new(request->reply, "datasets", datasets);
     json_object_set_new(request->reply, "groups", groups);
     free(name);

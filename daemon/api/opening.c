@@ -17,8 +17,7 @@ static int check_total(const struct catalog *catalog, uint64_t total, bool may_r
                        struct error *err)
 {
     uint64_t known = catalog_total(catalog);
-    vec_foreach (dataset, &catalog->datasets)
-        may_raise = may_raise && (!dataset_has_chunks(*dataset) || (*dataset)->schema->grows);
+    may_raise = may_raise && catalog->run.first_fixed == NULL;
     if (known != TOTAL_UNKNOWN && total != known && !(may_raise && total > known))
         return error_set(err, ERROR_MISMATCH,
                          "the run has %" PRIu64 " chunks, not %" PRIu64
@@ -97,16 +96,15 @@ int serve_open(struct store *store, struct request *request, struct error *err)
 
 static int check_complete(const struct catalog *catalog, uint64_t total, struct error *err)
 {
-    struct ranges complete = catalog_complete_chunks(catalog);
-    struct ranges missing = ranges_gaps(&complete, (struct range){0, total});
+    const struct paged_ranges *complete = catalog_complete(catalog);
+    struct ranges missing = paged_ranges_gaps(complete, (struct range){0, total});
     int result = missing.count == 0
                      ? 0
                      : error_set(err, ERROR_INCOMPLETE,
                                  "the run is not finished: %" PRIu64 " of %" PRIu64
                                  " chunks are complete. Missing: %s",
-                                 ranges_size(&complete), total, ranges_text(&missing).text);
+                                 paged_ranges_size(complete), total, ranges_text(&missing).text);
     vec_free(&missing);
-    vec_free(&complete);
     return result;
 }
 

@@ -58,26 +58,41 @@ static json_t *dataset_status(const struct dataset *dataset, uint64_t total)
     json_t *status = json_pack("{so so ss so so so}", "id", number_json(dataset->id), "shape",
                                status_shape(dataset, total), "dtype", dtype, "rows",
                                json_deep_copy(json_object_get(dataset->schema->json, "rows")),
-                               "committed", number_json(ranges_size(&dataset->chunks)), "bytes",
-                               number_json(dataset_bytes(dataset)));
+                               "committed", number_json(paged_ranges_size(&dataset->chunks)),
+                               "bytes", number_json(dataset_bytes(dataset)));
     free(dtype);
     return status;
 }
 
-static json_t *progress(const struct catalog *catalog)
+static void add_progress(const struct catalog *catalog, struct request *request)
 {
     uint64_t total = catalog_total(catalog);
-    struct ranges complete = catalog_complete_chunks(catalog);
-    struct ranges missing = ranges_gaps(&complete, catalog_known_chunks(catalog));
-    bool finished = total != TOTAL_UNKNOWN && missing.count == 0;
-    uint64_t next = missing.count > 0 ? missing.items[0].start : ranges_end(&complete);
-    json_t *json = json_pack("{so so so so sb}", "total", total_json(total), "committed",
-                             number_json(ranges_size(&complete)), "next",
-                             finished ? json_null() : number_json(next), "missing",
-                             ranges_to_json(&missing), "complete", finished);
-    vec_free(&complete);
-    vec_free(&missing);
-    return json;
+    const struct paged_ranges *complete = catalog_complete(catalog);
+    struct range known = catalog_known_chunks(catalog);
+    struct range first = paged_ranges_next(complete, 0);
+    bool finished = total != TOTAL_UNKNOWN && paged_ranges_cover(complete, known);
+    json_object_update_new(
+        request->reply,
+        json_pack("{so so so sb}", "total", total_json(total), "committed",
+                  number_json(paged_ranges_size(complete)), "next",
+                  finished ? json_null() : number_json(first.start == 0 ? first.stop : 0),
+                  "complete", finished));
+    if (!request_is_brief(request))
+        request_reply_list(request, "missing", paged_ranges_gaps(complete, known));
+}
+
+static void add_datasets(const struct catalog *catalog, struct request *request)
+{
+    uint64_t total = catalog_total(catalog);
+    uint64_t bytes = 0;
+    json_t *datasets = request_is_brief(request) ? NULL : json_object();
+    vec_foreach (at, &catalog->datasets) {
+        if (datasets != NULL)
+            json_object_set_new(datasets, (*at)->schema->name, dataset_status(*at, total));
+        bytes += dataset_bytes(*at);
+    }
+    json_object_update_new(
+        request->reply, json_pack("{so* so}", "datasets", datasets, "bytes", number_json(bytes)));
 }
 
 static json_t *backlog(struct store *store)
@@ -131,13 +146,6 @@ int reply_status(struct store *store, struct request *request, struct error *err
 {
     (void)err;
     const struct catalog *catalog = catalog_of(store);
-    uint64_t total = catalog_total(catalog);
-    uint64_t bytes = 0;
-    json_t *datasets = json_object();
-    vec_foreach (dataset, &catalog->datasets) {
-        json_object_set_new(datasets, (*dataset)->schema->name, dataset_status(*dataset, total));
-        bytes += dataset_bytes(*dataset);
-    }
     json_t *notices = notes_notices(store_context(store));
     explain_backlog(store, notices);
     json_t *fingerprint = catalog->fingerprint != NULL
@@ -146,15 +154,15 @@ int reply_status(struct store *store, struct request *request, struct error *err
     if (fingerprint == NULL && catalog->fingerprint != NULL) /* such as an integer past 64 bits */
         fingerprint = json_string(catalog->fingerprint);
     json_object_set_new(request->reply, "store", text_json(store_path(store)));
-    json_object_update_new(request->reply, progress(catalog));
+    add_progress(catalog, request);
     json_object_update_new(request->reply, backlog(store));
     struct io_disk disk = disk_of(store);
     reductions_of_store(&disk, request->reply);
-    return json_object_update_new(
-        request->reply,
-        json_pack("{so so so so so? so}", "datasets", datasets, "bytes", number_json(bytes),
-                  "epoch", number_json(catalog->epoch), "undo", number_json(catalog->shelves),
-                  "fingerprint", fingerprint, "notices", notices));
+    add_datasets(catalog, request);
+    return json_object_update_new(request->reply,
+                                  json_pack("{so so so? so}", "epoch", number_json(catalog->epoch),
+                                            "undo", number_json(catalog->shelves), "fingerprint",
+                                            fingerprint, "notices", notices));
 }
 
 int reply_chunks(struct store *store, struct request *request, struct error *err)
@@ -163,20 +171,18 @@ int reply_chunks(struct store *store, struct request *request, struct error *err
     if (json_is_integer(json_object_get(request->message, "dataset")) &&
         request_dataset(store, request, &dataset, err) != 0)
         return -1;
-    struct ranges committed = dataset != NULL ? ranges_copy(&dataset->chunks)
-                                              : catalog_complete_chunks(catalog_of(store));
+    const struct catalog *catalog = catalog_of(store);
+    const struct paged_ranges *committed =
+        dataset != NULL ? &dataset->chunks : catalog_complete(catalog);
     bool whole = dataset != NULL && !dataset_has_chunks(dataset);
-    struct ranges missing =
-        ranges_gaps(&committed, whole ? (struct range){0, dataset->schema->value == NULL}
-                                      : catalog_known_chunks(catalog_of(store)));
-    json_object_update_new(request->reply, json_pack("{so so so so}", "total",
-                                                     total_json(catalog_total(catalog_of(store))),
-                                                     "committed", ranges_to_json(&committed),
-                                                     "missing", ranges_to_json(&missing), "epoch",
-                                                     number_json(catalog_of(store)->epoch)));
-    vec_free(&committed);
-    vec_free(&missing);
-    return 0;
+    struct range known =
+        whole ? (struct range){0, dataset->schema->value == NULL} : catalog_known_chunks(catalog);
+    if (!request_is_brief(request))
+        request_reply_list(request, "committed", paged_ranges_copy(committed));
+    request_reply_list(request, "missing", paged_ranges_gaps(committed, known));
+    return json_object_update_new(request->reply,
+                                  json_pack("{so so}", "total", total_json(catalog_total(catalog)),
+                                            "epoch", number_json(catalog->epoch)));
 }
 
 int reply_stats(struct store *store, struct request *request, struct error *err)

@@ -9,16 +9,16 @@
 static int change_chunks(struct store *store, struct request *request, struct record record,
                          struct error *err)
 {
-    struct ranges before = catalog_started_chunks(catalog_of(store));
+    struct range affected = {0, UINT64_MAX};
+    if (record.kind == RECORD_DROP && record.ranges.count > 0)
+        affected = (struct range){record.ranges.items[0].start, ranges_end(&record.ranges)};
+    struct ranges before = paged_ranges_within(catalog_started(catalog_of(store)), affected);
     int result = request_change_one(store, request, record, URGENT, err);
-    struct ranges after = catalog_started_chunks(catalog_of(store));
-    if (record.kind == RECORD_UNDO) {
-        ranges_remove_all(&after, &before);
-        json_object_set_new(request->reply, "restored", ranges_to_json(&after));
-    } else {
-        ranges_remove_all(&before, &after);
-        json_object_set_new(request->reply, "dropped", ranges_to_json(&before));
-    }
+    struct ranges after = paged_ranges_within(catalog_started(catalog_of(store)), affected);
+    if (record.kind == RECORD_UNDO)
+        request_reply_list(request, "restored", ranges_without(&after, &before));
+    else
+        request_reply_list(request, "dropped", ranges_without(&before, &after));
     vec_free(&before);
     vec_free(&after);
     return result;

@@ -65,7 +65,7 @@ static int apply_chunk(struct catalog *catalog, struct dataset *dataset, uint64_
     const struct slot *old = table_get(&dataset->slots, chunk);
     bool same_rows = old != NULL && old->start == slot.start && old->rows == slot.rows;
     bool placed = schema->layout == LAYOUT_RAGGED
-                      ? same_rows || !ranges_touch(&dataset->kept_rows, slot_rows(&slot))
+                      ? same_rows || !paged_ranges_touch(&dataset->kept_rows, slot_rows(&slot))
                       : slot.start % schema->chunk_rows == 0 &&
                             slot.start / schema->chunk_rows == chunk && slot.rows > 0 &&
                             slot.rows <= schema->chunk_rows;
@@ -85,13 +85,14 @@ static int apply_tile(struct catalog *catalog, struct dataset *dataset, uint64_t
     bool sized = tile.mask == plain ? tile.size == schema->tile_size
                                     : tile.size > 0 && tile.size <= 2 * schema->tile_size + MIB;
     if (number >= TILE_COUNT_LIMIT || tile.address == 0 || !sized || tile.mask > plain ||
-        !ranges_touch(&dataset->kept_rows, schema_tile_rows(schema, number)))
+        !paged_ranges_touch(&dataset->kept_rows, schema_tile_rows(schema, number)))
         return error_set(err, ERROR_CORRUPT, "tile %" PRIu64 " is misplaced", number);
     catalog_set_tile(catalog, dataset, number, tile);
     return 0;
 }
 
-static int apply_reshape(struct dataset *dataset, uint64_t length, struct error *err)
+static int apply_reshape(struct catalog *catalog, struct dataset *dataset, uint64_t length,
+                         struct error *err)
 {
     if (!dataset_has_chunks(dataset))
         return malformed(err);
@@ -100,17 +101,18 @@ static int apply_reshape(struct dataset *dataset, uint64_t length, struct error 
     int result = schema_reshape(dataset->schema, size, &schema, err);
     json_decref(size);
     if (result == 0)
-        catalog_reshape(dataset, schema);
+        catalog_reshape(catalog, dataset, schema);
     return result;
 }
 
-static int apply_remnants(struct dataset *dataset, const struct record *record, struct error *err)
+static int apply_remnants(struct catalog *catalog, struct dataset *dataset,
+                          const struct record *record, struct error *err)
 {
     if (!dataset_has_chunks(dataset) || table_next(&dataset->slots, &(uint64_t){0}) != NULL ||
         ranges_end(&record->ranges) > schema_row_limit(dataset->schema))
         return malformed(err);
     struct ranges shelved = ranges_intersect(&record->ranges, &record->shelved);
-    catalog_add_remnants(dataset, &record->ranges, &shelved);
+    catalog_add_remnants(catalog, dataset, &record->ranges, &shelved);
     vec_free(&shelved);
     return 0;
 }
@@ -141,17 +143,16 @@ static int apply_to_dataset(struct catalog *catalog, const struct record *record
     case RECORD_TILE:
         return apply_tile(catalog, dataset, record->number, record->tile, err);
     case RECORD_RESHAPE:
-        return apply_reshape(dataset, record->number, err);
+        return apply_reshape(catalog, dataset, record->number, err);
     case RECORD_REMNANTS:
-        return apply_remnants(dataset, record, err);
+        return apply_remnants(catalog, dataset, record, err);
     case RECORD_SEAL:
         return apply_seal(dataset, record, err);
     case RECORD_PROTECT:
-        ranges_add_all(&dataset->once_complete, &record->ranges);
+        catalog_protect(catalog, dataset, &record->ranges);
         return 0;
     default:
-        vec_foreach (chunks, &record->ranges)
-            catalog_drop_from(catalog, dataset, *chunks);
+        catalog_drop_from(catalog, dataset, &record->ranges);
         return 0;
     }
 }
@@ -195,8 +196,7 @@ int catalog_apply(struct catalog *catalog, const struct record *record, struct e
     case RECORD_DROP:
         if (record->dataset != ALL_DATASETS)
             return apply_to_dataset(catalog, record, err);
-        vec_foreach (chunks, &record->ranges)
-            catalog_drop(catalog, *chunks);
+        catalog_drop(catalog, &record->ranges);
         break;
     case RECORD_ROLLBACK:
         catalog_rollback(catalog, record->number);
@@ -267,7 +267,8 @@ static bool has_its_tiles(const struct dataset *dataset)
 {
     if (dataset->schema->adopted && !dataset_has_chunks(dataset))
         return true; /* its writer may have left parts of it to the fill value */
-    struct ranges in_chunks = ranges_without(&dataset->kept_rows, &dataset->remnant_rows);
+    struct ranges in_chunks = paged_ranges_copy(&dataset->kept_rows);
+    ranges_remove_all(&in_chunks, &dataset->remnant_rows);
     bool all = true;
     vec_foreach (rows, &in_chunks) {
         struct range wanted = schema_tiles(dataset->schema, *rows);
@@ -283,7 +284,7 @@ int record_check(const struct catalog *catalog, struct error *err)
     vec_foreach (dataset, &catalog->datasets) {
         const struct schema *schema = (*dataset)->schema;
         if (!has_its_tiles(*dataset) ||
-            (!schema->grows && ranges_end(&(*dataset)->live_rows) > schema->shape[0]))
+            (!schema->grows && paged_ranges_end(&(*dataset)->live_rows) > schema->shape[0]))
             return error_set(err, ERROR_CORRUPT,
                              "the chunks of \"%s\" do not agree with its tiles or its shape",
                              schema->name);

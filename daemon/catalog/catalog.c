@@ -12,6 +12,7 @@ struct catalog *catalog_new(uint64_t store_id)
     catalog->declared_total = TOTAL_UNKNOWN;
     catalog->next_id = 1;
     catalog->groups = json_pack("{s{}}", "");
+    catalog->members = json_pack("{s{}}", "");
     catalog->serials = serials_new();
     return catalog;
 }
@@ -24,8 +25,13 @@ void catalog_free(struct catalog *catalog)
         dataset_destroy(*dataset);
     vec_free(&catalog->datasets);
     vec_free(&catalog->released);
+    vec_free(&catalog->releasing);
+    coverage_free(&catalog->run.committed);
+    coverage_free(&catalog->run.protected);
+    vec_free(&catalog->run.with_remnants);
     map_clear(&catalog->datasets_by_name);
     json_decref(catalog->groups);
+    json_decref(catalog->members);
     json_decref(catalog->origin);
     serials_free(catalog->serials);
     free(catalog->fingerprint);
@@ -39,12 +45,17 @@ static int compare_id(const void *key, const void *item)
     return (wanted > id) - (wanted < id);
 }
 
-struct dataset *catalog_dataset(const struct catalog *catalog, uint64_t id)
+static struct dataset **place_of(const struct catalog *catalog, uint64_t id)
 {
     if (catalog->datasets.count == 0)
         return NULL;
-    struct dataset **found = bsearch(&id, catalog->datasets.items, catalog->datasets.count,
-                                     sizeof(struct dataset *), compare_id);
+    return bsearch(&id, catalog->datasets.items, catalog->datasets.count, sizeof(struct dataset *),
+                   compare_id);
+}
+
+struct dataset *catalog_dataset(const struct catalog *catalog, uint64_t id)
+{
+    struct dataset **found = place_of(catalog, id);
     return found != NULL ? *found : NULL;
 }
 
@@ -75,11 +86,42 @@ json_t *catalog_attrs(const struct catalog *catalog, const char *path)
     return dataset != NULL ? dataset->attrs : json_object_get(catalog->groups, path);
 }
 
-bool path_is_within(const char *path, const char *parent)
+static int compare_datasets(const void *a, const void *b)
 {
-    size_t length = strlen(parent);
-    return length == 0 ||
-           (strncmp(path, parent, length) == 0 && (path[length] == '\0' || path[length] == '/'));
+    return compare_id(&(uint64_t){(*(struct dataset *const *)a)->id}, b);
+}
+
+static void list_one(const struct catalog *catalog, const char *path, struct datasets *datasets,
+                     json_t *groups)
+{
+    struct dataset *dataset = catalog_find(catalog, path);
+    if (dataset != NULL)
+        vec_push(datasets, dataset);
+    else if (json_object_get(catalog->groups, path) != NULL)
+        json_array_append_new(groups, json_string(path));
+}
+
+static void list_members(const struct catalog *catalog, const char *group,
+                         struct datasets *datasets, json_t *groups)
+{
+    const char *path;
+    json_t *unused;
+    json_object_foreach (json_object_get(catalog->members, group), path, unused)
+        list_one(catalog, path, datasets, groups);
+}
+
+void catalog_list(const struct catalog *catalog, const char *path, struct datasets *datasets,
+                  json_t *groups)
+{
+    size_t next = json_array_size(groups);
+    if (*path == '\0')
+        list_members(catalog, path, datasets, groups);
+    else
+        list_one(catalog, path, datasets, groups);
+    for (; next < json_array_size(groups); next++)
+        list_members(catalog, json_string_value(json_array_get(groups, next)), datasets, groups);
+    if (datasets->count > 1)
+        qsort(datasets->items, datasets->count, sizeof(struct dataset *), compare_datasets);
 }
 
 /* If it is, all above it are groups too. Looking each up would take seconds in deep groups. */
@@ -104,10 +146,22 @@ int catalog_check_name(const struct catalog *catalog, const char *name, struct e
     return 0;
 }
 
+/* The members of the group that holds `path`, of which `length` bytes count. */
+static json_t *siblings_of(const struct catalog *catalog, const char *path, size_t length)
+{
+    while (length > 0 && path[--length] != '/')
+        continue;
+    return json_object_getn(catalog->members, path, length);
+}
+
 static void add_group(struct catalog *catalog, const char *path, size_t length)
 {
-    if (json_object_getn(catalog->groups, path, length) == NULL)
-        json_object_setn_new(catalog->groups, path, length, json_object());
+    if (json_object_getn(catalog->groups, path, length) != NULL)
+        return;
+    json_object_setn_new(catalog->groups, path, length, json_object());
+    json_object_setn_new(catalog->members, path, length, json_object());
+    if (length > 0)
+        json_object_setn_new(siblings_of(catalog, path, length), path, length, json_null());
 }
 
 static void add_parents(struct catalog *catalog, const char *path)
@@ -124,44 +178,97 @@ void catalog_add_group(struct catalog *catalog, const char *path)
     add_group(catalog, path, strlen(path));
 }
 
+static bool is_fixed(const struct dataset *dataset)
+{
+    return dataset_has_chunks(dataset) && !dataset->schema->grows;
+}
+
+/* No dataset before the position `from` is fixed. */
+static void find_first_fixed(struct catalog *catalog, size_t from)
+{
+    while (from < catalog->datasets.count && !is_fixed(catalog->datasets.items[from]))
+        from++;
+    catalog->run.first_fixed =
+        from < catalog->datasets.count ? catalog->datasets.items[from] : NULL;
+}
+
+static size_t position_of(const struct catalog *catalog, const struct dataset *dataset)
+{
+    return (size_t)(place_of(catalog, dataset->id) - catalog->datasets.items);
+}
+
 struct dataset *catalog_add(struct catalog *catalog, uint32_t id, struct schema *schema)
 {
     size_t count = catalog->datasets.count;
     assert(count == 0 || catalog->datasets.items[count - 1]->id < id);
     add_parents(catalog, schema->name);
     struct dataset *dataset = dataset_new(id, schema);
-    map_add(&catalog->datasets_by_name, schema->name, strlen(schema->name), dataset);
+    size_t length = strlen(schema->name);
+    map_add(&catalog->datasets_by_name, schema->name, length, dataset);
+    json_object_set_new(siblings_of(catalog, schema->name, length), schema->name, json_null());
     catalog->next_id = MAX(catalog->next_id, id + 1);
     vec_push(&catalog->datasets, dataset);
+    catalog->run.datasets += dataset_has_chunks(dataset);
+    if (catalog->run.first_fixed == NULL)
+        find_first_fixed(catalog, count);
     return dataset;
 }
 
-void catalog_reshape(struct dataset *dataset, struct schema *schema)
+void catalog_reshape(struct catalog *catalog, struct dataset *dataset, struct schema *schema)
 {
     schema_release(dataset->schema);
     dataset->schema = schema;
+    const struct dataset *first = catalog->run.first_fixed;
+    if (dataset == first)
+        find_first_fixed(catalog, position_of(catalog, dataset));
+    else if (is_fixed(dataset) && (first == NULL || dataset->id < first->id))
+        catalog->run.first_fixed = dataset;
+}
+
+/* Takes datasets, given by rising id, out of the catalog's list. */
+static void unlist(struct catalog *catalog, const struct datasets *gone)
+{
+    if (gone->count == 0)
+        return;
+    struct datasets *all = &catalog->datasets;
+    size_t kept = position_of(catalog, gone->items[0]);
+    size_t next = kept;
+    size_t search_from = SIZE_MAX;
+    vec_foreach (dataset, gone) {
+        while (all->items[next] != *dataset)
+            all->items[kept++] = all->items[next++];
+        next++;
+        if (*dataset == catalog->run.first_fixed)
+            search_from = kept;
+        catalog->run.datasets -= dataset_has_chunks(*dataset);
+    }
+    vec_erase(all, kept, next - kept);
+    if (search_from != SIZE_MAX)
+        find_first_fixed(catalog, search_from);
 }
 
 void catalog_delete(struct catalog *catalog, const char *path)
 {
-    size_t kept = 0;
-    vec_foreach (dataset, &catalog->datasets) {
-        if (!path_is_within((*dataset)->schema->name, path)) {
-            catalog->datasets.items[kept++] = *dataset;
-            continue;
-        }
-        catalog_drop_from(catalog, *dataset, (struct range){0, UINT64_MAX});
-        catalog_drop_remnants(catalog, *dataset, &(*dataset)->remnant_rows);
-        map_remove(&catalog->datasets_by_name, (*dataset)->schema->name,
-                   strlen((*dataset)->schema->name));
+    struct datasets datasets = {0};
+    json_t *groups = json_array();
+    catalog_list(catalog, path, &datasets, groups);
+    catalog_abandon(catalog, &datasets);
+    unlist(catalog, &datasets);
+    if (*path == '\0') {
+        json_object_set_new(catalog->groups, "", json_object());
+        json_object_set_new(catalog->members, "", json_object());
+    } else {
+        json_object_del(siblings_of(catalog, path, strlen(path)), path);
+    }
+    for (size_t i = 0; i < json_array_size(groups); i++) {
+        json_object_del(catalog->groups, json_string_value(json_array_get(groups, i)));
+        json_object_del(catalog->members, json_string_value(json_array_get(groups, i)));
+    }
+    vec_foreach (dataset, &datasets) {
+        const char *name = (*dataset)->schema->name;
+        map_remove(&catalog->datasets_by_name, name, strlen(name));
         dataset_destroy(*dataset);
     }
-    catalog->datasets.count = kept;
-    const char *name;
-    json_t *attrs;
-    void *next;
-    json_object_foreach_safe (catalog->groups, next, name, attrs)
-        if (path_is_within(name, path))
-            json_object_del(catalog->groups, name);
-    catalog_add_group(catalog, "");
+    json_decref(groups);
+    vec_free(&datasets);
 }

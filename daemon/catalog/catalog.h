@@ -14,10 +14,21 @@
 #define CATALOG_CATALOG_H
 
 #include "base/map.h"
+#include "daemon/catalog/coverage.h"
 #include "daemon/catalog/dataset.h"
 #include "daemon/catalog/serials.h"
 
 #define TOTAL_UNKNOWN UINT64_MAX
+
+/* What the datasets with chunks say of the run. It follows each change, so that no commit has to
+ * look at every dataset. */
+struct run {
+    size_t datasets;
+    const struct dataset *first_fixed; /* that with the lowest id of those that cannot grow */
+    struct coverage committed;         /* over their `chunks` */
+    struct coverage protected;         /* over their `once_complete` */
+    struct datasets with_remnants;
+};
 
 struct catalog {
     uint64_t store_id;
@@ -27,14 +38,17 @@ struct catalog {
     char *fingerprint;       /* canonical JSON, or NULL */
     uint32_t shelves;        /* how many rollbacks `undo` can take back */
     uint32_t next_id;
-    uint64_t foreign_end;           /* of what another program wrote: see store/foreign.h */
-    VEC(struct dataset *) datasets; /* by rising id */
+    uint64_t foreign_end;     /* of what another program wrote: see store/foreign.h */
+    struct datasets datasets; /* by rising id */
     struct map datasets_by_name;
-    json_t *groups; /* path -> attributes, parents first; "" is the root */
+    json_t *groups;  /* path -> attributes, parents first; "" is the root */
+    json_t *members; /* the path of a group -> an object with the paths directly in it as keys */
+    struct run run;
     struct serials *serials;
-    json_t *origin;         /* what `adopt --undo` and store/foreign.h need, or NULL */
-    uint64_t last_release;  /* the last commit that let go of space */
-    struct ranges released; /* that space, until the catalog's owner takes it */
+    json_t *origin;          /* what `adopt --undo` and store/foreign.h need, or NULL */
+    uint64_t last_release;   /* the last commit that let go of space */
+    struct ranges released;  /* that space, until the catalog's owner takes it */
+    struct ranges releasing; /* within a change: what it has gathered for `released` */
 };
 
 struct catalog *catalog_new(uint64_t store_id);
@@ -49,7 +63,10 @@ bool catalog_belong_together(const struct catalog *catalog, const struct dataset
                              const struct dataset *b);
 /* The attributes of a group or dataset, for the caller to read or change. */
 json_t *catalog_attrs(const struct catalog *catalog, const char *path);
-bool path_is_within(const char *path, const char *parent);
+/* Appends what lies at or under `path`: datasets by rising id, and to a JSON list the paths of
+ * groups, parents first and without the root. */
+void catalog_list(const struct catalog *catalog, const char *path, struct datasets *datasets,
+                  json_t *groups);
 
 /* Fails if something has that name, or a dataset stands where it needs a group. */
 int catalog_check_name(const struct catalog *catalog, const char *name, struct error *err);
@@ -61,7 +78,7 @@ void catalog_add_group(struct catalog *catalog, const char *path);
 void catalog_delete(struct catalog *catalog, const char *path);
 
 /* Gives an adopted dataset a schema that differs only in the size of axis 0. */
-void catalog_reshape(struct dataset *dataset, struct schema *schema);
+void catalog_reshape(struct catalog *catalog, struct dataset *dataset, struct schema *schema);
 
 /* Set a chunk's slot, then its tiles. What they replace is released. */
 void catalog_set_slot(struct catalog *catalog, struct dataset *dataset, uint64_t chunk,
@@ -70,13 +87,19 @@ void catalog_set_tile(struct catalog *catalog, struct dataset *dataset, uint64_t
                       struct tile tile);
 /* Add remnant rows, which no slot may have, before their tiles; `shelved` are among them. And
  * remove those within `rows`, which may be one of the dataset's own sets. */
-void catalog_add_remnants(struct dataset *dataset, const struct ranges *rows,
-                          const struct ranges *shelved);
+void catalog_add_remnants(struct catalog *catalog, struct dataset *dataset,
+                          const struct ranges *rows, const struct ranges *shelved);
 void catalog_drop_remnants(struct catalog *catalog, struct dataset *dataset,
                            const struct ranges *rows);
 /* Remove chunks, shelved ones and remnants too, from every dataset that has chunks, or from one. */
-void catalog_drop(struct catalog *catalog, struct range chunks);
-void catalog_drop_from(struct catalog *catalog, struct dataset *dataset, struct range chunks);
+void catalog_drop(struct catalog *catalog, const struct ranges *chunks);
+void catalog_drop_from(struct catalog *catalog, struct dataset *dataset,
+                       const struct ranges *chunks);
+/* Releases all tiles of datasets that are about to be destroyed, and takes their chunks out of the
+ * run. */
+void catalog_abandon(struct catalog *catalog, const struct datasets *datasets);
+/* Adds to the dataset's `once_complete`. */
+void catalog_protect(struct catalog *catalog, struct dataset *dataset, const struct ranges *chunks);
 /* Shelves the chunks from `first` on; takes the latest shelf back; and empties all shelves. */
 void catalog_rollback(struct catalog *catalog, uint64_t first);
 void catalog_undo(struct catalog *catalog);
@@ -92,9 +115,12 @@ struct range catalog_known_chunks(const struct catalog *catalog);
 uint64_t catalog_length(const struct dataset *dataset, uint64_t total);
 bool catalog_chunk_is_complete(const struct catalog *catalog, uint64_t chunk);
 
-/* Each of these returns a new set: the chunks that every dataset has, those that any has, the
- * known ones that are not complete, and the blocks of the file that tiles occupy. */
-struct ranges catalog_complete_chunks(const struct catalog *catalog);
+/* The chunks that every dataset has, and those that any has, until the next change. */
+const struct paged_ranges *catalog_complete(const struct catalog *catalog);
+const struct paged_ranges *catalog_started(const struct catalog *catalog);
+
+/* Each of these returns a new set: the chunks that any dataset has, the known ones that are not
+ * complete, and the blocks of the file that tiles occupy. */
 struct ranges catalog_started_chunks(const struct catalog *catalog);
 struct ranges catalog_missing_chunks(const struct catalog *catalog);
 struct ranges catalog_used_space(const struct catalog *catalog);

@@ -6,8 +6,43 @@
 static void release(struct catalog *catalog, struct dataset *dataset, const struct tile *tile)
 {
     dataset->stored_bytes -= tile->size;
-    ranges_add(&catalog->released, tile_blocks(tile));
+    ranges_gather(&catalog->releasing, tile_blocks(tile));
     catalog->last_release = catalog->commit;
+}
+
+/* Ends every change that may release tiles. They lie in any order, so they are sorted once. */
+static void end_releasing(struct catalog *catalog)
+{
+    if (catalog->releasing.count == 0)
+        return;
+    ranges_merge(&catalog->releasing);
+    ranges_add_all(&catalog->released, &catalog->releasing);
+    vec_free(&catalog->releasing);
+}
+
+/* These two change a set of a dataset, and the run's count over such sets. */
+static void add_counted(struct coverage *coverage, const struct dataset *dataset,
+                        struct paged_ranges *set, struct range chunks)
+{
+    if (dataset_has_chunks(dataset))
+        coverage_add_to(coverage, set, chunks);
+    else
+        paged_ranges_add(set, chunks);
+}
+
+static void remove_counted(struct coverage *coverage, const struct dataset *dataset,
+                           struct paged_ranges *set, struct range chunks)
+{
+    if (dataset_has_chunks(dataset))
+        coverage_remove_from(coverage, set, chunks);
+    else
+        paged_ranges_remove(set, chunks);
+}
+
+void catalog_protect(struct catalog *catalog, struct dataset *dataset, const struct ranges *chunks)
+{
+    vec_foreach (run, chunks)
+        add_counted(&catalog->run.protected, dataset, &dataset->once_complete, *run);
 }
 
 /* After `rows` have left `kept_rows`. I1: an older header may still show them. */
@@ -16,7 +51,7 @@ static void release_or_seal(struct catalog *catalog, struct dataset *dataset, st
     struct range numbers = schema_tiles(dataset->schema, rows);
     struct tile *tile;
     table_foreach (tile, number, &dataset->tiles, numbers.start, numbers.stop) {
-        if (!ranges_touch(&dataset->kept_rows, schema_tile_rows(dataset->schema, number))) {
+        if (!paged_ranges_touch(&dataset->kept_rows, schema_tile_rows(dataset->schema, number))) {
             release(catalog, dataset, tile);
             table_remove(&dataset->tiles, number);
         } else if (dataset->schema->shared) {
@@ -25,54 +60,74 @@ static void release_or_seal(struct catalog *catalog, struct dataset *dataset, st
     }
 }
 
-void catalog_add_remnants(struct dataset *dataset, const struct ranges *rows,
-                          const struct ranges *shelved)
+void catalog_add_remnants(struct catalog *catalog, struct dataset *dataset,
+                          const struct ranges *rows, const struct ranges *shelved)
 {
+    if (dataset->remnant_rows.count == 0 && rows->count > 0)
+        vec_push(&catalog->run.with_remnants, dataset);
     ranges_add_all(&dataset->remnant_rows, rows);
     ranges_add_all(&dataset->shelved_remnant_rows, shelved);
-    ranges_add_all(&dataset->kept_rows, rows);
-    ranges_add_all(&dataset->live_rows, rows);
-    ranges_remove_all(&dataset->live_rows, shelved);
+    paged_ranges_add_all(&dataset->kept_rows, rows);
+    paged_ranges_add_all(&dataset->live_rows, rows);
+    paged_ranges_remove_all(&dataset->live_rows, shelved);
 }
 
-void catalog_drop_remnants(struct catalog *catalog, struct dataset *dataset,
-                           const struct ranges *rows)
+/* Makes rows no remnants any more. `rows` is not one of the dataset's own sets. */
+static void unmark_remnants(struct catalog *catalog, struct dataset *dataset,
+                            const struct ranges *rows)
+{
+    if (dataset->remnant_rows.count == 0)
+        return;
+    ranges_remove_all(&dataset->remnant_rows, rows);
+    ranges_remove_all(&dataset->shelved_remnant_rows, rows);
+    if (dataset->remnant_rows.count > 0)
+        return;
+    struct datasets *listed = &catalog->run.with_remnants;
+    size_t at = 0;
+    while (listed->items[at] != dataset)
+        at++;
+    vec_erase(listed, at, 1);
+}
+
+static void drop_remnants(struct catalog *catalog, struct dataset *dataset,
+                          const struct ranges *rows)
 {
     struct ranges gone = ranges_intersect(&dataset->remnant_rows, rows);
-    ranges_remove_all(&dataset->remnant_rows, &gone);
-    ranges_remove_all(&dataset->shelved_remnant_rows, &gone);
-    ranges_remove_all(&dataset->live_rows, &gone);
-    ranges_remove_all(&dataset->kept_rows, &gone);
+    unmark_remnants(catalog, dataset, &gone);
+    paged_ranges_remove_all(&dataset->live_rows, &gone);
+    paged_ranges_remove_all(&dataset->kept_rows, &gone);
     vec_foreach (run, &gone)
         release_or_seal(catalog, dataset, *run);
     vec_free(&gone);
 }
 
+void catalog_drop_remnants(struct catalog *catalog, struct dataset *dataset,
+                           const struct ranges *rows)
+{
+    drop_remnants(catalog, dataset, rows);
+    end_releasing(catalog);
+}
+
+/* The rows of `chunks`, up to the end of the last chunk with a remnant. */
+static struct range rows_near_remnants(const struct dataset *dataset, struct range chunks)
+{
+    uint64_t chunk_rows = dataset->schema->chunk_rows;
+    uint64_t end = chunk_rows > 0 ? divide_up(ranges_end(&dataset->remnant_rows), chunk_rows) : 0;
+    return (struct range){MIN(chunks.start, end) * chunk_rows, MIN(chunks.stop, end) * chunk_rows};
+}
+
 /* The remnant rows that lie in `chunks`, as a new set. */
 static struct ranges remnants_of(const struct dataset *dataset, struct range chunks)
 {
-    uint64_t chunk_rows = dataset->schema->chunk_rows;
-    if (chunk_rows == 0)
-        return (struct ranges){0};
-    struct ranges rows = ranges_copy(&dataset->remnant_rows);
-    uint64_t end = divide_up(ranges_end(&rows), chunk_rows);
-    ranges_remove(&rows, (struct range){0, MIN(chunks.start, end) * chunk_rows});
-    ranges_remove(&rows, (struct range){MIN(chunks.stop, end) * chunk_rows, UINT64_MAX});
-    return rows;
-}
-
-static void drop_remnants_of(struct catalog *catalog, struct dataset *dataset, struct range chunks)
-{
-    struct ranges rows = remnants_of(dataset, chunks);
-    catalog_drop_remnants(catalog, dataset, &rows);
-    vec_free(&rows);
+    struct range rows = rows_near_remnants(dataset, chunks);
+    return ranges_intersect(&dataset->remnant_rows, &(struct ranges){&rows, 1, 1});
 }
 
 static void shelve_remnants(struct dataset *dataset, uint64_t first)
 {
     struct ranges rows = remnants_of(dataset, (struct range){first, UINT64_MAX});
     ranges_add_all(&dataset->shelved_remnant_rows, &rows);
-    ranges_remove_all(&dataset->live_rows, &rows);
+    paged_ranges_remove_all(&dataset->live_rows, &rows);
     vec_free(&rows);
 }
 
@@ -82,20 +137,20 @@ static void restore_remnants(struct catalog *catalog, struct dataset *dataset)
     struct ranges beyond = remnants_of(dataset, (struct range){catalog_total(catalog), UINT64_MAX});
     if (!dataset->schema->grows)
         ranges_add(&beyond, (struct range){dataset->schema->shape[0], UINT64_MAX});
-    catalog_drop_remnants(catalog, dataset, &beyond);
-    ranges_add_all(&dataset->live_rows, &dataset->shelved_remnant_rows);
+    drop_remnants(catalog, dataset, &beyond);
+    paged_ranges_add_all(&dataset->live_rows, &dataset->shelved_remnant_rows);
     vec_free(&dataset->shelved_remnant_rows);
     vec_free(&beyond);
 }
 
 /* The rows of the chunk that begins at `start`, if remnants give way to it, and otherwise none. */
-static struct range displace_remnants(struct dataset *dataset, uint64_t start)
+static struct range displace_remnants(struct catalog *catalog, struct dataset *dataset,
+                                      uint64_t start)
 {
     struct range rows = {start, start + dataset->schema->chunk_rows};
     if (!ranges_touch(&dataset->remnant_rows, rows))
         return (struct range){0, 0};
-    ranges_remove(&dataset->remnant_rows, rows);
-    ranges_remove(&dataset->shelved_remnant_rows, rows);
+    unmark_remnants(catalog, dataset, &(struct ranges){&rows, 1, 1});
     return rows;
 }
 
@@ -103,22 +158,30 @@ void catalog_set_slot(struct catalog *catalog, struct dataset *dataset, uint64_t
                       struct slot slot)
 {
     const struct slot *old = table_get(&dataset->slots, chunk);
-    struct range old_rows = old != NULL ? slot_rows(old) : displace_remnants(dataset, slot.start);
-    if (old == NULL || old->shelf != 0)
-        ranges_remove(&dataset->once_complete, (struct range){chunk, chunk + 1});
-    ranges_remove(&dataset->live_rows, old_rows);
-    ranges_remove(&dataset->kept_rows, old_rows);
+    struct range old_rows =
+        old != NULL ? slot_rows(old) : displace_remnants(catalog, dataset, slot.start);
+    struct range one = {chunk, chunk + 1};
+    if ((old == NULL || old->shelf != 0) && paged_ranges_touch(&dataset->once_complete, one))
+        remove_counted(&catalog->run.protected, dataset, &dataset->once_complete, one);
+    bool replaces = range_size(old_rows) > 0;
+    if (replaces) {
+        paged_ranges_remove(&dataset->live_rows, old_rows);
+        paged_ranges_remove(&dataset->kept_rows, old_rows);
+    }
     slot.flags |= SLOT_USED;
     dataset->highest_start = MAX(dataset->highest_start, slot.start);
     table_set(&dataset->slots, chunk, &slot);
-    ranges_add(&dataset->kept_rows, slot_rows(&slot));
+    paged_ranges_add(&dataset->kept_rows, slot_rows(&slot));
     if (slot.shelf == 0) {
-        ranges_add(&dataset->live_rows, slot_rows(&slot));
-        ranges_add(&dataset->chunks, (struct range){chunk, chunk + 1});
+        paged_ranges_add(&dataset->live_rows, slot_rows(&slot));
+        add_counted(&catalog->run.committed, dataset, &dataset->chunks, one);
     } else {
-        ranges_remove(&dataset->chunks, (struct range){chunk, chunk + 1});
+        remove_counted(&catalog->run.committed, dataset, &dataset->chunks, one);
     }
-    release_or_seal(catalog, dataset, old_rows);
+    if (replaces) {
+        release_or_seal(catalog, dataset, old_rows);
+        end_releasing(catalog);
+    }
 
     struct range numbers = schema_tiles(dataset->schema, slot_rows(&slot));
     struct tile *tile;
@@ -137,18 +200,19 @@ void catalog_set_tile(struct catalog *catalog, struct dataset *dataset, uint64_t
     tile.changed = catalog->commit;
     dataset->stored_bytes += tile.size;
     table_set(&dataset->tiles, number, &tile);
+    end_releasing(catalog);
 }
 
-/* Slots are gathered and then applied to the dataset's sets at once, which keeps a change of a
- * million scattered chunks linear. */
+/* Slots are gathered by rising chunk, and then applied to the dataset's sets a run at a time. */
 struct selection {
-    struct ranges chunks, rows;
+    struct ranges chunks;
+    struct ranges rows; /* those of a ragged dataset come in any order */
 };
 
 static void select_slot(struct selection *selection, uint64_t chunk, const struct slot *slot)
 {
-    ranges_add(&selection->chunks, (struct range){chunk, chunk + 1});
-    ranges_add(&selection->rows, slot_rows(slot));
+    ranges_gather(&selection->chunks, (struct range){chunk, chunk + 1});
+    ranges_gather(&selection->rows, slot_rows(slot));
 }
 
 static void selection_free(struct selection *selection)
@@ -157,10 +221,21 @@ static void selection_free(struct selection *selection)
     vec_free(&selection->rows);
 }
 
-static void hide(struct dataset *dataset, const struct selection *selection)
+/* Both leave the selection's rows as a set. */
+static void hide(struct catalog *catalog, struct dataset *dataset, struct selection *selection)
 {
-    ranges_remove_all(&dataset->chunks, &selection->chunks);
-    ranges_remove_all(&dataset->live_rows, &selection->rows);
+    ranges_merge(&selection->rows);
+    vec_foreach (chunks, &selection->chunks)
+        remove_counted(&catalog->run.committed, dataset, &dataset->chunks, *chunks);
+    paged_ranges_remove_all(&dataset->live_rows, &selection->rows);
+}
+
+static void show(struct catalog *catalog, struct dataset *dataset, struct selection *selection)
+{
+    ranges_merge(&selection->rows);
+    vec_foreach (chunks, &selection->chunks)
+        add_counted(&catalog->run.committed, dataset, &dataset->chunks, *chunks);
+    paged_ranges_add_all(&dataset->live_rows, &selection->rows);
 }
 
 /* Removes the slots of `chunks` whose shelf is at least `lowest_shelf`. */
@@ -175,24 +250,52 @@ static void discard(struct catalog *catalog, struct dataset *dataset, struct ran
             table_remove(&dataset->slots, chunk);
         }
     }
-    hide(dataset, &gone);
-    ranges_remove_all(&dataset->kept_rows, &gone.rows);
+    hide(catalog, dataset, &gone);
+    paged_ranges_remove_all(&dataset->kept_rows, &gone.rows);
     vec_foreach (rows, &gone.rows)
         release_or_seal(catalog, dataset, *rows);
     selection_free(&gone);
 }
 
-void catalog_drop_from(struct catalog *catalog, struct dataset *dataset, struct range chunks)
+static void drop_from(struct catalog *catalog, struct dataset *dataset, const struct ranges *chunks)
 {
-    discard(catalog, dataset, chunks, 0);
-    drop_remnants_of(catalog, dataset, chunks);
+    struct ranges rows = {0};
+    vec_foreach (run, chunks) {
+        discard(catalog, dataset, *run, 0);
+        ranges_add(&rows, rows_near_remnants(dataset, *run));
+    }
+    drop_remnants(catalog, dataset, &rows);
+    vec_free(&rows);
 }
 
-void catalog_drop(struct catalog *catalog, struct range chunks)
+void catalog_drop_from(struct catalog *catalog, struct dataset *dataset,
+                       const struct ranges *chunks)
+{
+    drop_from(catalog, dataset, chunks);
+    end_releasing(catalog);
+}
+
+void catalog_drop(struct catalog *catalog, const struct ranges *chunks)
 {
     vec_foreach (dataset, &catalog->datasets)
         if (dataset_has_chunks(*dataset))
-            catalog_drop_from(catalog, *dataset, chunks);
+            drop_from(catalog, *dataset, chunks);
+    end_releasing(catalog);
+}
+
+void catalog_abandon(struct catalog *catalog, const struct datasets *datasets)
+{
+    struct range all = {0, UINT64_MAX};
+    vec_foreach (at, datasets) {
+        struct dataset *dataset = *at;
+        remove_counted(&catalog->run.committed, dataset, &dataset->chunks, all);
+        remove_counted(&catalog->run.protected, dataset, &dataset->once_complete, all);
+        unmark_remnants(catalog, dataset, &(struct ranges){&all, 1, 1});
+        const struct tile *tile;
+        table_foreach (tile, number, &dataset->tiles, all.start, all.stop)
+            release(catalog, dataset, tile);
+    }
+    end_releasing(catalog);
 }
 
 void catalog_rollback(struct catalog *catalog, uint64_t first)
@@ -213,7 +316,7 @@ void catalog_rollback(struct catalog *catalog, uint64_t first)
                 select_slot(&shelved, chunk, slot);
             }
         }
-        hide(*dataset, &shelved);
+        hide(catalog, *dataset, &shelved);
         selection_free(&shelved);
     }
 }
@@ -223,16 +326,17 @@ void catalog_rollback(struct catalog *catalog, uint64_t first)
 static struct ranges superseded_chunks(const struct catalog *catalog)
 {
     struct ranges superseded = catalog_started_chunks(catalog);
-    ranges_add(&superseded, (struct range){catalog_total(catalog), UINT64_MAX});
+    ranges_gather(&superseded, (struct range){catalog_total(catalog), UINT64_MAX});
     struct error ignored = {0};
     vec_foreach (dataset, &catalog->datasets) {
         const struct slot *slot;
         table_foreach (slot, chunk, &(*dataset)->slots, 0, UINT64_MAX)
             if (slot->shelf == catalog->shelves &&
                 dataset_check_rows(*dataset, chunk, slot->rows, &ignored) != 0)
-                ranges_add(&superseded, (struct range){chunk, chunk + 1});
+                ranges_gather(&superseded, (struct range){chunk, chunk + 1});
     }
     error_clear(&ignored);
+    ranges_merge(&superseded);
     return superseded;
 }
 
@@ -249,14 +353,14 @@ void catalog_undo(struct catalog *catalog)
                 select_slot(&restored, chunk, slot);
             }
         }
-        ranges_add_all(&(*dataset)->chunks, &restored.chunks);
-        ranges_add_all(&(*dataset)->live_rows, &restored.rows);
+        show(catalog, *dataset, &restored);
         selection_free(&restored);
         discard(catalog, *dataset, (struct range){0, UINT64_MAX}, catalog->shelves);
         if (catalog->shelves == 1 && (*dataset)->shelved_remnant_rows.count > 0)
             restore_remnants(catalog, *dataset);
     }
     vec_free(&superseded);
+    end_releasing(catalog);
     catalog->shelves--;
     catalog->epoch++;
 }
@@ -265,7 +369,8 @@ void catalog_forget(struct catalog *catalog)
 {
     vec_foreach (dataset, &catalog->datasets) {
         discard(catalog, *dataset, (struct range){0, UINT64_MAX}, 1);
-        catalog_drop_remnants(catalog, *dataset, &(*dataset)->shelved_remnant_rows);
+        drop_remnants(catalog, *dataset, &(*dataset)->shelved_remnant_rows);
     }
+    end_releasing(catalog);
     catalog->shelves = 0;
 }

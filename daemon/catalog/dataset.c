@@ -23,10 +23,10 @@ void dataset_destroy(struct dataset *dataset)
     json_decref(dataset->attrs);
     table_free(&dataset->slots);
     table_free(&dataset->tiles);
-    vec_free(&dataset->chunks);
-    vec_free(&dataset->live_rows);
-    vec_free(&dataset->kept_rows);
-    vec_free(&dataset->once_complete);
+    paged_ranges_free(&dataset->chunks);
+    paged_ranges_free(&dataset->live_rows);
+    paged_ranges_free(&dataset->kept_rows);
+    paged_ranges_free(&dataset->once_complete);
     vec_free(&dataset->remnant_rows);
     vec_free(&dataset->shelved_remnant_rows);
     free(dataset);
@@ -55,7 +55,7 @@ static int check_only_last_is_short(const struct dataset *dataset, uint64_t chun
                                     struct error *err)
 {
     uint64_t full = dataset->schema->chunk_rows;
-    uint64_t end = ranges_end(&dataset->chunks);
+    uint64_t end = paged_ranges_end(&dataset->chunks);
     bool last_is_short = end > 0 && dataset_chunk(dataset, end - 1)->rows < full;
     if (rows < full && chunk + 1 < end) {
         error_format(err, ERROR_MISMATCH,
@@ -99,16 +99,16 @@ struct slot dataset_place(const struct dataset *dataset, uint64_t chunk, uint64_
 {
     if (dataset->schema->layout != LAYOUT_RAGGED)
         return (struct slot){.start = chunk * dataset->schema->chunk_rows, .rows = rows};
-    return (struct slot){.start = ranges_end(rows > 0 ? &dataset->kept_rows : &dataset->live_rows),
-                         .rows = rows};
+    uint64_t start = paged_ranges_end(rows > 0 ? &dataset->kept_rows : &dataset->live_rows);
+    return (struct slot){.start = start, .rows = rows};
 }
 
 bool dataset_shelves_any(const struct dataset *dataset, struct range rows)
 {
-    struct ranges gaps = ranges_gaps(&dataset->live_rows, rows);
+    struct ranges gaps = paged_ranges_gaps(&dataset->live_rows, rows);
     bool any = false;
     vec_foreach (gap, &gaps)
-        any = any || ranges_touch(&dataset->kept_rows, *gap);
+        any = any || paged_ranges_touch(&dataset->kept_rows, *gap);
     vec_free(&gaps);
     return any;
 }
@@ -143,10 +143,10 @@ struct dataset *dataset_excerpt(const struct dataset *dataset, struct range chun
     const struct slot *slot;
     table_foreach (slot, chunk, &dataset->slots, chunks.start, chunks.stop) {
         table_set(&excerpt->slots, chunk, slot);
-        ranges_add(&excerpt->kept_rows, slot_rows(slot));
+        paged_ranges_add(&excerpt->kept_rows, slot_rows(slot));
     }
-    vec_foreach (rows, &excerpt->kept_rows) {
-        struct range numbers = schema_tiles(dataset->schema, *rows);
+    paged_ranges_foreach (rows, &excerpt->kept_rows) {
+        struct range numbers = schema_tiles(dataset->schema, rows);
         const struct tile *tile;
         table_foreach (tile, number, &dataset->tiles, numbers.start, numbers.stop)
             table_set(&excerpt->tiles, number, tile);

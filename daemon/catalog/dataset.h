@@ -2,6 +2,7 @@
 #ifndef CATALOG_DATASET_H
 #define CATALOG_DATASET_H
 
+#include "base/paged_ranges.h"
 #include "daemon/catalog/schema.h"
 #include "daemon/catalog/table.h"
 
@@ -38,15 +39,15 @@ struct slot {
 struct dataset {
     uint32_t id;
     struct schema *schema;
-    json_t *attrs;           /* name -> value */
-    struct table slots;      /* by chunk */
-    struct table tiles;      /* by tile number */
-    struct ranges chunks;    /* the committed ones */
-    struct ranges live_rows; /* the rows of those */
-    struct ranges kept_rows; /* and of the shelved ones: a tile lives while it has any */
+    json_t *attrs;                 /* name -> value */
+    struct table slots;            /* by chunk */
+    struct table tiles;            /* by tile number */
+    struct paged_ranges chunks;    /* the committed ones */
+    struct paged_ranges live_rows; /* the rows of those */
+    struct paged_ranges kept_rows; /* and of the shelved ones: a tile lives while it has any */
     /* Chunks that were complete, and stay protected although another dataset is declared. A number
      * lingers here after its chunk has gone, until the chunk is written anew. */
-    struct ranges once_complete;
+    struct paged_ranges once_complete;
     /* Rows of missing chunks in which an adopted file held something. They count among the live and
      * the kept rows until their chunk is committed, and need not have all their tiles. In a ragged
      * dataset they belong to no chunk, and stay. */
@@ -59,6 +60,11 @@ struct dataset {
         uint64_t bytes, commits, rejections;
         double commit_seconds;
     } counted; /* since the daemon started */
+};
+
+struct datasets {
+    struct dataset **items;
+    size_t count, capacity;
 };
 
 /* Takes over the caller's reference to `schema`. */

@@ -93,8 +93,10 @@ static void add_dataset(struct dump *dump, const struct dataset *dataset)
                                   .shelved = dataset->shelved_remnant_rows});
     add_chunks(dump, dataset);
     add_tiles(dump, dataset, 0);
-    if (dataset->once_complete.count > 0)
-        add(dump, (struct record){RECORD_PROTECT, dataset->id, .ranges = dataset->once_complete});
+    struct ranges protected = paged_ranges_copy(&dataset->once_complete);
+    if (protected.count > 0)
+        add(dump, (struct record){RECORD_PROTECT, dataset->id, .ranges = protected});
+    vec_free(&protected);
 }
 
 static void add_answer(void *dump, struct serial serial, struct result result)

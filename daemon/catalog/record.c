@@ -233,7 +233,7 @@ static void encode_field(struct buffer *text, enum field_type type, const void *
         put_json(text, json_incref(*(json_t *const *)member));
         break;
     case FIELD_RANGES:
-        put_json(text, ranges_to_json(member));
+        ranges_write_json(member, text);
         break;
     case FIELD_SCHEMA:
         put_json(text, json_incref((*(struct schema *const *)member)->json));

@@ -143,6 +143,9 @@ void records_add_drop(struct records *records, uint32_t dataset, const struct ra
  * are written again as a whole, but not from those that were finished in an earlier pass. */
 void records_add_drop_of_damaged(struct records *records, const struct catalog *catalog,
                                  const struct dataset *damaged, const struct ranges *chunks);
+/* Adds the records that protect every chunk which is complete, or which `undo` could make so. A new
+ * dataset makes them all incomplete, but must not lay finished values open to a put. */
+void records_add_protection(struct records *records, const struct catalog *catalog);
 
 /* dump.c */
 

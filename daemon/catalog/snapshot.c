@@ -7,7 +7,7 @@ static bool needs_copy(const struct catalog *catalog, const struct dataset *data
         return false;
     if ((tile->flags & TILE_TIDY) != 0)
         return catalog->shelves > 0 && dataset_shelves_any(dataset, visible);
-    return !ranges_cover(&dataset->live_rows, visible);
+    return !paged_ranges_cover(&dataset->live_rows, visible);
 }
 
 static struct snapshot_dataset take_dataset(struct snapshot *snapshot,
@@ -18,17 +18,17 @@ static struct snapshot_dataset take_dataset(struct snapshot *snapshot,
     struct snapshot_dataset copy = {.schema = schema_retain(dataset->schema),
                                     .attrs = json_copy(dataset->attrs),
                                     .length = catalog_length(dataset, snapshot->total),
-                                    .live_rows = ranges_copy(&dataset->live_rows)};
+                                    .live_rows = paged_ranges_clone(&dataset->live_rows)};
     if (dataset_has_chunks(dataset))
-        copy.missing = ranges_gaps(&dataset->chunks, known);
+        copy.missing = paged_ranges_gaps(&dataset->chunks, known);
     else if (schema->value == NULL)
-        copy.missing = ranges_gaps(&dataset->chunks, (struct range){0, 1});
+        copy.missing = paged_ranges_gaps(&dataset->chunks, (struct range){0, 1});
     const struct tile *tile;
     table_foreach (tile, number, &dataset->tiles, 0, UINT64_MAX) {
         snapshot->data_end = MAX(snapshot->data_end, tile_blocks(tile).stop);
         struct range visible =
             range_overlap(schema_tile_rows(schema, number), (struct range){0, copy.length});
-        if (ranges_touch(&dataset->live_rows, visible))
+        if (paged_ranges_touch(&dataset->live_rows, visible))
             vec_push(&copy.tiles,
                      (struct snapshot_tile){tile->address, (uint32_t)number, tile->size, tile->mask,
                                             needs_copy(catalog, dataset, tile, visible)});
@@ -66,7 +66,7 @@ void snapshot_free(struct snapshot *snapshot)
         schema_release(dataset->schema);
         json_decref(dataset->attrs);
         vec_free(&dataset->missing);
-        vec_free(&dataset->live_rows);
+        paged_ranges_free(&dataset->live_rows);
         vec_free(&dataset->tiles);
     }
     vec_free(&snapshot->datasets);

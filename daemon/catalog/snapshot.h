@@ -17,7 +17,7 @@ struct snapshot_dataset {
     json_t *attrs;
     uint64_t length;       /* of axis 0 */
     struct ranges missing; /* chunks */
-    struct ranges live_rows;
+    struct paged_ranges live_rows;
     VEC(struct snapshot_tile) tiles; /* by rising number; only those with committed rows */
 };
 

@@ -196,10 +196,9 @@ static bool worth_waiting(const struct claims *claims)
     return claims->released.count > 0 || claims->covered < claims->waiting.count;
 }
 
-static void share_out(struct claims *claims, const json_t *lookup)
+static void share_out(struct claims *claims, const struct ranges *missing)
 {
-    struct ranges unclaimed = {0};
-    ranges_from_json(json_object_get(lookup, "missing"), &unclaimed);
+    struct ranges unclaimed = ranges_copy(missing);
     subtract_held(claims, &unclaimed);
     for (size_t i = 0; i < claims->covered && unclaimed.count > 0; i++)
         grant(claims, &claims->waiting.items[i], &unclaimed);
@@ -223,7 +222,8 @@ bool claims_begin_lookup(struct claims *claims)
     return true;
 }
 
-void claims_end_lookup(struct claims *claims, const json_t *lookup, struct error *err)
+void claims_end_lookup(struct claims *claims, const json_t *lookup, const struct ranges *missing,
+                       struct error *err)
 {
     assert(loop_is_this_thread() && claims->looking_up && claims->covered <= claims->waiting.count);
     claims->looking_up = false;
@@ -232,7 +232,7 @@ void claims_end_lookup(struct claims *claims, const json_t *lookup, struct error
                      "%s: chunks cannot be claimed while their total is unknown. Give it to open",
                      claims->path);
     if (err->code == ERROR_NONE)
-        share_out(claims, lookup);
+        share_out(claims, missing);
     else
         for (size_t i = 0; i < claims->covered; i++)
             answer(&claims->waiting.items[i], error_to_json(err));

@@ -20,7 +20,8 @@ void claims_outdate(struct claims *claims);
 void claims_void(struct claims *claims, uint64_t epoch);
 /* True if the caller must now submit a lookup, and later hand over its reply or its error. */
 bool claims_begin_lookup(struct claims *claims);
-void claims_end_lookup(struct claims *claims, const json_t *lookup, struct error *err);
+void claims_end_lookup(struct claims *claims, const json_t *lookup, const struct ranges *missing,
+                       struct error *err);
 
 /* A client's part in them. `epoch` points to the one that the client writes under. */
 struct claimant *claimant_new(struct claims *claims, struct connection *connection,

@@ -115,7 +115,9 @@ static void answer_message(struct call *call)
     size_t size = request->payload_size;
     assert(size <= READ_LIMIT);
     struct buffer frame = {0};
-    frame_add_message(&frame, call->id, request->reply, request->payload, (uint32_t)size);
+    struct buffer text = request_reply_text(request);
+    frame_add_text(&frame, call->id, text.items, text.count, request->payload, (uint32_t)size);
+    vec_free(&text);
     connection_send(client->connection, frame);
     if (size > 0) {
         connection_send(client->connection, (struct buffer){request->payload, size, size});
@@ -279,7 +281,8 @@ static struct call *call_new(struct client *client, const struct frame *frame, j
     struct call call = {
         .task = {.request = {.serial = {client->id, frame->id, 0},
                              .epoch = client->epoch,
-                             .message = message},
+                             .message = message,
+                             .lists_apart = true},
                  .done = on_answer},
         .client = client,
         .operation = operation_of(message),

@@ -73,10 +73,11 @@ void served_ask(struct served *served, enum operation operation, void (*done)(st
                 void *context)
 {
     assert(!operation_has(operation, TRAIT_CHANGES)); /* I5: it has no serial */
-    struct task task = {.request = {.message = json_pack("{ss}", "op", operation_name(operation)),
-                                    .epoch = served->epoch},
-                        .done = done,
-                        .context = context};
+    json_t *message = json_pack("{ss sb}", "op", operation_name(operation), "brief", true);
+    struct task task = {
+        .request = {.message = message, .epoch = served->epoch, .lists_apart = true},
+        .done = done,
+        .context = context};
     served_submit(served, memory_copy(&task, sizeof task));
 }
 
@@ -106,7 +107,9 @@ bool served_collect(struct served *served)
 
 static void on_lookup(struct task *task)
 {
-    claims_end_lookup(task->context, task->request.reply, &task->request.error);
+    struct request *request = &task->request;
+    claims_end_lookup(task->context, request->reply, request_list(request, "missing"),
+                      &request->error);
 }
 
 /* Reports */

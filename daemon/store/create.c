@@ -166,8 +166,11 @@ static void keep_protection(struct catalog *catalog, const struct catalog *old)
         const struct dataset *before = catalog_find(old, (*dataset)->schema->name);
         if (before == NULL || before->schema->chunk_rows != (*dataset)->schema->chunk_rows)
             continue;
-        vec_free(&(*dataset)->once_complete);
-        (*dataset)->once_complete = ranges_intersect(&before->once_complete, &before->chunks);
+        paged_ranges_foreach (run, &before->once_complete) {
+            struct ranges held = paged_ranges_within(&before->chunks, run);
+            catalog_protect(catalog, *dataset, &held);
+            vec_free(&held);
+        }
     }
 }
 

@@ -16,10 +16,11 @@ struct range tile_place_of_rows(const struct schema *schema, uint64_t number, st
                           address + (rows.stop - band.start) * schema->row_size};
 }
 
-bool gaps_fill(const struct schema *schema, const struct ranges *rows, uint64_t number, char *plain)
+bool gaps_fill(const struct schema *schema, const struct paged_ranges *rows, uint64_t number,
+               char *plain)
 {
     struct range band = schema_tile_rows(schema, number);
-    struct ranges gaps = ranges_gaps(rows, band);
+    struct ranges gaps = paged_ranges_gaps(rows, band);
     bool changed = false;
     vec_foreach (gap, &gaps) {
         char *bytes = plain + (gap->start - band.start) * schema->row_size;

@@ -2,6 +2,7 @@
 #ifndef STORE_GAPS_H
 #define STORE_GAPS_H
 
+#include "base/paged_ranges.h"
 #include "daemon/catalog/schema.h"
 
 /* Where its share of `rows` lies in the tile at `address`. */
@@ -9,7 +10,7 @@ struct range tile_place_of_rows(const struct schema *schema, uint64_t number, st
                                 uint64_t address);
 /* Sets the rows of a plain tile that are not among `rows` to the fill value, and returns whether
  * any had another. */
-bool gaps_fill(const struct schema *schema, const struct ranges *rows, uint64_t number,
+bool gaps_fill(const struct schema *schema, const struct paged_ranges *rows, uint64_t number,
                char *plain);
 
 #endif

@@ -99,7 +99,8 @@ int losses_find(struct file *data, struct catalog *catalog, uint64_t since, stru
         if (!dataset_has_chunks(dataset) && lost->count > 0)
             buffer_printf(&text, "the whole array \"%s\", ", dataset->schema->name);
         /* Other datasets keep a chunk of which only an old, shelved part is lost. */
-        struct ranges others = ranges_without(&started, &dataset->chunks);
+        struct ranges others = ranges_copy(&started);
+        ranges_remove_paged(&others, &dataset->chunks);
         ranges_remove_all(lost, &others);
         if (dataset_has_chunks(dataset) && lost->count > 0) {
             records_add_drop_of_damaged(drops, catalog, dataset, lost);
@@ -167,9 +168,9 @@ int losses_sample(struct file *data, const struct history *history, bool *matche
         if (largest == NULL || (*dataset)->stored_bytes > largest->stored_bytes)
             largest = *dataset;
     *matches = true;
-    if (largest == NULL || largest->chunks.count == 0)
+    if (largest == NULL || paged_ranges_end(&largest->chunks) == 0)
         return 0;
-    uint64_t count = ranges_size(&largest->chunks);
+    uint64_t count = paged_ranges_size(&largest->chunks);
     uint64_t each =
         largest->schema->shared ? largest->stored_bytes / count : largest->schema->tile_size;
     uint64_t samples = MIN(MAX(SAMPLE_BYTES / MAX(each, 1), FEWEST_SAMPLES), MOST_SAMPLES);
@@ -178,13 +179,13 @@ int losses_sample(struct file *data, const struct history *history, bool *matche
     struct verdict verdict = {0};
     struct ranges unsynced = carried_blocks(&history->carried);
     int votes = 0;
-    vec_foreach (chunks, &largest->chunks) {
-        for (; skip < range_size(*chunks); skip += step)
-            votes += sample(data, largest, chunks->start + skip, &unsynced, &verdict);
-        skip -= range_size(*chunks);
+    paged_ranges_foreach (chunks, &largest->chunks) {
+        for (; skip < range_size(chunks); skip += step)
+            votes += sample(data, largest, chunks.start + skip, &unsynced, &verdict);
+        skip -= range_size(chunks);
     }
     if (votes < 0 && count > 1) /* one bad chunk does not make the file another's */
-        votes += sample(data, largest, ranges_end(&largest->chunks) - 1, &unsynced, &verdict);
+        votes += sample(data, largest, paged_ranges_end(&largest->chunks) - 1, &unsynced, &verdict);
     vec_free(&unsynced);
     *matches = votes >= 0;
     int result = verdict_check_reads(&verdict, err);

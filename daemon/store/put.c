@@ -127,7 +127,7 @@ static int check_protected(const struct catalog *catalog, const struct put *put,
         const struct part *part = &put->parts.items[i];
         const struct slot *stored = dataset_chunk(part->dataset, put->chunk);
         if (stored == NULL ||
-            !(complete || ranges_contain(&part->dataset->once_complete, put->chunk))) {
+            !(complete || paged_ranges_contain(&part->dataset->once_complete, put->chunk))) {
             *is_repeat = false;
             continue;
         }

@@ -116,7 +116,9 @@ static int keep_useful(struct file *data, const struct dataset *dataset, struct 
     int result = 0;
     if (chunks.count > 0) {
         result = find_sound_rows(data, dataset, &chunks, &(struct table){0}, &sound, err);
-        keep_if_any(dataset->schema, formers, &dataset->kept_rows, &sound);
+        struct ranges kept = paged_ranges_copy(&dataset->kept_rows);
+        keep_if_any(dataset->schema, formers, &kept, &sound);
+        vec_free(&kept);
     }
     if (chunks.count > 0 && result == 0)
         result = find_sound_rows(data, dataset, &chunks, formers, &sound_then, err);

@@ -62,7 +62,7 @@ static bool can_fill_in_place(const struct committer *committer, const struct da
     if (tile == NULL || tile->mask != schema_plain_mask(dataset->schema))
         return false;
     return committer_tile_is_new(committer, tile) ||
-           ((tile->flags & TILE_SEALED) == 0 && !ranges_touch(&dataset->kept_rows, rows));
+           ((tile->flags & TILE_SEALED) == 0 && !paged_ranges_touch(&dataset->kept_rows, rows));
 }
 
 /* The stored tile, if it holds any rows to keep besides `rows`. */
@@ -70,8 +70,8 @@ static const struct tile *tile_to_keep(const struct dataset *dataset, uint64_t n
                                        struct range rows)
 {
     struct range band = schema_tile_rows(dataset->schema, number);
-    bool shares = ranges_touch(&dataset->kept_rows, (struct range){band.start, rows.start}) ||
-                  ranges_touch(&dataset->kept_rows, (struct range){rows.stop, band.stop});
+    bool shares = paged_ranges_touch(&dataset->kept_rows, (struct range){band.start, rows.start}) ||
+                  paged_ranges_touch(&dataset->kept_rows, (struct range){rows.stop, band.stop});
     return shares ? table_get(&dataset->tiles, number) : NULL;
 }
 
@@ -100,8 +100,8 @@ static bool is_complete_with(const struct dataset *dataset, uint64_t number, str
     const struct schema *schema = dataset->schema;
     struct range all = {0, schema->grows ? UINT64_MAX : schema->shape[0]};
     struct range band = range_overlap(schema_tile_rows(schema, number), all);
-    return ranges_cover(&dataset->live_rows, (struct range){band.start, rows.start}) &&
-           ranges_cover(&dataset->live_rows, (struct range){rows.stop, band.stop});
+    return paged_ranges_cover(&dataset->live_rows, (struct range){band.start, rows.start}) &&
+           paged_ranges_cover(&dataset->live_rows, (struct range){rows.stop, band.stop});
 }
 
 /* Room for a plain tile, with zeros after it up to the end of a block. */

@@ -36,8 +36,9 @@ static bool shows_gaps(const struct dataset *dataset, uint64_t number, uint64_t 
 {
     struct range visible =
         range_overlap(schema_tile_rows(dataset->schema, number), (struct range){0, length});
-    return !ranges_cover(&dataset->live_rows, visible) &&
-           ranges_touch(&dataset->live_rows, visible) && !dataset_shelves_any(dataset, visible);
+    return !paged_ranges_cover(&dataset->live_rows, visible) &&
+           paged_ranges_touch(&dataset->live_rows, visible) &&
+           !dataset_shelves_any(dataset, visible);
 }
 
 /* A start could not tell whether a backup has these rows in a new place, so they never move. */

@@ -70,6 +70,103 @@ static void test_ranges_agree_with_a_bitmap(void **state)
     vec_free(&set);
 }
 
+static void assert_same_runs(struct ranges got, const struct ranges *wanted)
+{
+    assert_int_equal(got.count, wanted->count);
+    if (got.count > 0)
+        assert_memory_equal(got.items, wanted->items, got.count * sizeof *got.items);
+    vec_free(&got);
+}
+
+static void test_ranges_may_be_gathered_in_any_order(void **state)
+{
+    (void)state;
+    for (int round = 0; round < 200; round++) {
+        struct ranges added = {0};
+        struct ranges gathered = {0};
+        for (uint64_t n = below(60); n > 0; n--) {
+            struct range range = random_range(12);
+            ranges_add(&added, range);
+            ranges_gather(&gathered, range);
+        }
+        ranges_merge(&gathered);
+        assert_same_runs(gathered, &added);
+
+        struct buffer text = {0};
+        ranges_write_json(&added, &text);
+        json_t *json = json_loads(text.items, 0, NULL);
+        struct ranges parsed = {0};
+        assert_true(ranges_from_json(json, &parsed));
+        assert_same_runs(parsed, &added);
+        json_decref(json);
+        vec_free(&text);
+        vec_free(&added);
+    }
+}
+
+static void test_paged_ranges_agree_with_plain_ones(void **state)
+{
+    (void)state;
+    const uint64_t universe = 20000;
+    struct paged_ranges set = {0};
+    struct ranges model = {0};
+    size_t most_pages = 0;
+    for (int round = 0; round < 200000; round++) {
+        uint64_t start = below(universe);
+        struct range range = {start, start + below(below(2000) == 0 ? universe / 2 : 3)};
+        bool adds = below(10) < (round / 20000 % 2 == 0 ? 7 : 3);
+        (adds ? paged_ranges_add : paged_ranges_remove)(&set, range);
+        (adds ? ranges_add : ranges_remove)(&model, range);
+        most_pages = MAX(most_pages, set.pages.count);
+
+        start = below(universe);
+        struct range probe = {start, start + below(5)};
+        assert_int_equal(paged_ranges_contain(&set, start), ranges_contain(&model, start));
+        assert_int_equal(paged_ranges_cover(&set, probe), ranges_cover(&model, probe));
+        assert_int_equal(paged_ranges_touch(&set, probe), ranges_touch(&model, probe));
+        assert_int_equal(paged_ranges_end(&set), ranges_end(&model));
+        if (round % 100 != 0 && range_size(range) < 3)
+            continue;
+        assert_same_runs(paged_ranges_copy(&set), &model);
+        assert_int_equal(paged_ranges_size(&set), ranges_size(&model));
+        probe.stop += below(universe);
+        struct ranges gaps = ranges_gaps(&model, probe);
+        assert_same_runs(paged_ranges_gaps(&set, probe), &gaps);
+        vec_free(&gaps);
+    }
+    assert_true(most_pages > 10);
+    paged_ranges_free(&set);
+    vec_free(&model);
+}
+
+static void test_a_coverage_counts_the_sets_that_hold_each_number(void **state)
+{
+    (void)state;
+    struct coverage coverage = {0};
+    struct paged_ranges sets[6] = {0};
+    for (int round = 0; round < 2000; round++) {
+        (below(2) == 0 ? coverage_add_to : coverage_remove_from)(
+            &coverage, &sets[below(COUNT_OF(sets))], random_range(round % 5 == 0 ? UNIVERSE : 8));
+        uint64_t sum = 0;
+        for (uint64_t i = 0; i < UNIVERSE; i++) {
+            size_t count = 0;
+            for (size_t n = 0; n < COUNT_OF(sets); n++)
+                count += paged_ranges_contain(&sets[n], i);
+            assert_int_equal(paged_ranges_contain(coverage_held_by(&coverage, count), i),
+                             count > 0);
+            assert_false(paged_ranges_contain(coverage_held_by(&coverage, count + 1), i));
+            sum += count;
+        }
+        assert_int_equal(coverage_sum(&coverage, (struct range){0, UNIVERSE}), sum);
+    }
+    for (size_t n = 0; n < COUNT_OF(sets); n++) {
+        coverage_remove_from(&coverage, &sets[n], (struct range){0, UINT64_MAX});
+        paged_ranges_free(&sets[n]);
+    }
+    assert_int_equal(coverage.layers.count, 0);
+    coverage_free(&coverage);
+}
+
 static void test_i9_a_table_holds_any_index_and_frees_empty_pages(void **state)
 {
     (void)state;
@@ -226,7 +323,7 @@ static void test_a_dump_rebuilds_the_catalog_with_its_shelves(void **state)
         if (round % 300 == 0)
             catalog_rollback(catalog, below(UNIVERSE / 2));
         if (round % 70 == 0)
-            catalog_drop(catalog, random_range(9));
+            catalog_drop(catalog, &(struct ranges){(struct range[]){random_range(9)}, 1, 1});
     }
     char *text = dumped(catalog);
     json_t *operations = json_loads(text, 0, NULL);
@@ -252,6 +349,67 @@ static void test_a_dump_rebuilds_the_catalog_with_its_shelves(void **state)
     catalog_free(catalog);
 }
 
+static void apply_protection(struct catalog *catalog)
+{
+    struct records records = {0};
+    records_add_protection(&records, catalog);
+    vec_foreach (record, &records)
+        assert_int_equal(catalog_apply(catalog, record, &(struct error){0}), 0);
+    records_free(&records);
+    paged_ranges_foreach (complete, catalog_complete(catalog))
+        vec_foreach (dataset, &catalog->datasets)
+            assert_true(paged_ranges_cover(&(*dataset)->once_complete, complete));
+}
+
+static void fill_chunk(struct catalog *catalog, struct dataset *dataset, uint64_t chunk)
+{
+    catalog_set_slot(catalog, dataset, chunk, dataset_place(dataset, chunk, 1));
+    catalog_set_tile(
+        catalog, dataset, 0,
+        (struct tile){.address = dataset->id * GIB, .size = (uint32_t)dataset->schema->tile_size});
+}
+
+static void test_what_is_kept_of_the_run_follows_its_datasets(void **state)
+{
+    (void)state;
+    static const char *const paths[] = {"a/b/x", "a/b/y", "a/bb", "a/c/d/x", "e/x", "f",
+                                        "g",     "a/b",   "a/c",  "a",       "e",   ""};
+    const uint64_t dataset_paths = 7;
+    struct catalog *catalog = catalog_new(1);
+    for (int round = 0; round < 20000; round++) {
+        const char *path = paths[below(dataset_paths)];
+        struct dataset *dataset = catalog_find(catalog, path);
+        uint64_t choice = below(40);
+        uint64_t chunk = below(4);
+        if (choice == 0) {
+            catalog_delete(catalog, paths[below(COUNT_OF(paths))]);
+        } else if (choice == 1) {
+            catalog_drop(catalog, &(struct ranges){&(struct range){chunk, chunk + 1}, 1, 1});
+        } else if (choice == 2) {
+            catalog_rollback(catalog, chunk);
+        } else if (choice == 3 && catalog->shelves > 0) {
+            catalog_undo(catalog);
+        } else if (choice == 4 && dataset != NULL) {
+            struct record reshape = {RECORD_RESHAPE, dataset->id,
+                                     .number = below(2) == 0 ? 4 : NO_NUMBER};
+            assert_int_equal(catalog_apply(catalog, &reshape, &(struct error){0}), 0);
+        } else if (dataset != NULL) {
+            fill_chunk(catalog, dataset, chunk);
+        } else if (choice < 10) {
+            apply_protection(catalog);
+            json_t *definition = json_pack("{ss ss s[o]}", "name", path, "type", "<i8", "shape",
+                                           below(2) == 0 ? json_null() : json_integer(4));
+            catalog_add(catalog, catalog->next_id, planned(definition, &(struct error){0}));
+        }
+        catalog_audit(catalog);
+        bool complete = catalog->datasets.count > 0;
+        vec_foreach (each, &catalog->datasets)
+            complete = complete && dataset_chunk(*each, chunk) != NULL;
+        assert_int_equal(catalog_chunk_is_complete(catalog, chunk), complete);
+    }
+    catalog_free(catalog);
+}
+
 int main(void)
 {
     print_message("seed %d\n", SEED);
@@ -259,11 +417,15 @@ int main(void)
     random_state[2] = SEED >> 16;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_ranges_agree_with_a_bitmap),
+        cmocka_unit_test(test_ranges_may_be_gathered_in_any_order),
+        cmocka_unit_test(test_paged_ranges_agree_with_plain_ones),
+        cmocka_unit_test(test_a_coverage_counts_the_sets_that_hold_each_number),
         cmocka_unit_test(test_i9_a_table_holds_any_index_and_frees_empty_pages),
         cmocka_unit_test(test_i5_results_are_kept_until_the_client_has_them),
         cmocka_unit_test(test_tiles_are_bounded_runs_of_the_array_and_waste_little),
         cmocka_unit_test(test_bad_definitions_are_refused_by_name),
         cmocka_unit_test(test_a_dump_rebuilds_the_catalog_with_its_shelves),
+        cmocka_unit_test(test_what_is_kept_of_the_run_follows_its_datasets),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -89,7 +89,7 @@ class Client:
     def flush(self) -> None:
         self.window.drain()
         try:
-            self.session.call("flush")
+            self.session.call("flush", brief=True)
         finally:
             self.window.raise_error()
 
