@@ -15,7 +15,7 @@
 /* Where old headers are never reused, this bounds those that a slow writer leaves: 1 GiB a day. */
 #define WASTED_BYTES_PER_SECOND (12 * KIB)
 /* A publish is also charged for the copies that its seals cause, at about this rate. */
-#define COPIED_BYTES_PER_SECOND (500 * MIB)
+#define COPIED_BYTES_PER_SECOND (200 * MIB)
 
 enum pace {
     PACE_STEADY,
@@ -38,9 +38,10 @@ struct publisher {
     double looked_at; /* for readers */
     /* The time that publishes have taken, less their share of the time up to `spent_at`. */
     double spent, spent_at;
-    /* The committer's count of copied bytes: at the last switch, and when no space was dead. */
-    uint64_t copied_at_switch, copied_at_reuse;
-    uint64_t copied_last; /* between the last two switches */
+    /* The committer's count of copied bytes: at the last snapshot, at that of the live header, and
+     * at that of the last header which left no dead space. */
+    uint64_t copied_at_snapshot, copied_at_live, copied_at_reuse;
+    uint64_t copied_last; /* between the snapshots of the last two headers */
 };
 
 struct publisher *publisher_new(struct committer *committer, const struct header *live,
@@ -99,7 +100,7 @@ static uint64_t copied(const struct publisher *publisher)
 
 uint64_t publisher_pinned_size(const struct publisher *publisher, const struct room_report *report)
 {
-    uint64_t copies = publisher->copied_at_switch - publisher->copied_at_reuse;
+    uint64_t copies = publisher->copied_at_live - publisher->copied_at_reuse;
     return MIN(report->space.dead, report->space.dead_headers + copies);
 }
 
@@ -133,7 +134,7 @@ double publisher_due_at(const struct publisher *publisher, bool awaited)
         double look_again = fmax(publisher->started_at, publisher->looked_at) + 1;
         return fmin(look_again, publisher->started_at + publisher_pinned_seconds(publisher));
     }
-    uint64_t copies = copied(publisher) - publisher->copied_at_switch; /* it would cause more */
+    uint64_t copies = copied(publisher) - publisher->copied_at_live; /* it would cause more */
     if (report.space.dying > waste_limit(&report) + copies && report.space.dead == 0)
         return 0; /* only a publish lets replaced tiles be reused */
     return publisher->spent_at + (publisher->spent - ALLOWANCE_SECONDS) / TIME_SHARE;
@@ -216,6 +217,7 @@ static void start_build(struct publisher *publisher)
 {
     assert(committer_group_size(publisher->committer) == 0 && "I3: it shows only synced commits");
     double start = now(publisher);
+    publisher->copied_at_snapshot = copied(publisher);
     publisher->build = (struct build){
         .snapshot = snapshot_take(committer_catalog(publisher->committer)),
         .room = room_swap_spare(publisher->resources->room, (struct range){0, 0}),
@@ -287,10 +289,10 @@ static int write_superblock(struct file *data, const struct header *header, stru
 
 static void account_for_copies(struct publisher *publisher)
 {
-    publisher->copied_last = copied(publisher) - publisher->copied_at_switch;
-    publisher->copied_at_switch = copied(publisher);
+    publisher->copied_last = publisher->copied_at_snapshot - publisher->copied_at_live;
+    publisher->copied_at_live = publisher->copied_at_snapshot;
     if (room_report(publisher->resources->room).space.dead == 0)
-        publisher->copied_at_reuse = copied(publisher);
+        publisher->copied_at_reuse = publisher->copied_at_live;
     spend(publisher, (double)publisher->copied_last / COPIED_BYTES_PER_SECOND);
 }
 
