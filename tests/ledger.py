@@ -137,6 +137,13 @@ def compact(store, path):
     pytest.fail("the manifest was not compacted")
 
 
+def hold_back_publishes(store):
+    """Has a reader, which the caller keeps open, pin so many headers that none comes unasked."""
+    for turn in range(20):
+        store.attrs["bulk"] = np.full(1 << 17, turn)
+        store.flush()
+
+
 def traced_bytes(path, *command):
     """Runs a command, and gives how many bytes of the file all its processes read and wrote."""
     with tempfile.TemporaryDirectory() as logs:

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 import h5writerd
+import ledger
 from cluster_job import SOURCE
 from h5writerd._shards import stripe_shard
 from harness import ROOT, ctl, ctl_json, run
@@ -110,9 +111,7 @@ def test_shards_may_be_added_and_reordered_between_runs(da, tmp_path):
 def few_publishes(path):
     """A reader pins so many headers that the daemon publishes only when it is asked to."""
     with h5writerd.open(path) as store, h5py.File(path):
-        for turn in range(20):
-            store.attrs["bulk"] = np.full(1 << 17, turn)
-            store.flush()
+        ledger.hold_back_publishes(store)
         before = ctl_json("stats", "--store", path)["store"]["publishes"]
         yield
         assert ctl_json("stats", "--store", path)["store"]["publishes"] - before < 10

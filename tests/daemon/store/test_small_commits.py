@@ -104,17 +104,16 @@ def test_a_store_that_is_read_only_serves_them(cut_off, path):
 @ledger.needs_strace
 def test_a_lone_small_put_costs_one_write_and_one_sync(daemon, path, tmp_path_factory):
     log = tmp_path_factory.mktemp("trace") / "log"
-    with h5writerd.open(daemon.address()) as store:
+    with h5writerd.open(daemon.address()) as store, h5py.File(path):
         declare(store)
-        with ledger.tracing(daemon, "-y", "-s99999", "-o", log, "-e", "trace=pwrite64,fdatasync"):
-            for chunk in range(TOTAL):
+        ledger.hold_back_publishes(store)
+        store.put(0, x=row(0))  # the file may have grown since its last sync
+        with ledger.tracing(daemon, "-y", "-o", log, "-e", "trace=pwrite64,fdatasync"):
+            for chunk in range(1, 16):
                 store.put(chunk, x=row(chunk))
-    calls = re.findall(r"(pwrite64|fdatasync)\(\d+<[^>]*\.(h5|manifest)>(.*)", log.read_text())
-    words = " ".join("put" if r"\"carry\"" in rest else f"{call}-{to}" for call, to, rest in calls)
-    # The others met a publish, which syncs the file for its header.
-    assert words.count("put fdatasync-manifest") == words.count("put") > TOTAL // 2
-    assert "fdatasync-manifest put fdatasync-manifest" in words
-    assert_rows(path, range(TOTAL))
+    calls = re.findall(r"(pwrite64|fdatasync)\(\d+<[^>]*\.(h5|manifest)>", log.read_text())
+    assert calls == [("pwrite64", "manifest"), ("fdatasync", "manifest")] * 15
+    assert_rows(path, range(16))
 
 
 def test_a_stop_leaves_no_heap_of_carried_bytes(path):
