@@ -24,6 +24,9 @@ struct upload {
     uint32_t piece_size, received, written;
     char *buffer;    /* of the pool. It holds the bytes that are received but not written, */
     char *remainder; /* or this does, after a yield */
+    /* The blocks of earlier pieces that wait at the start of the buffer. Small tiles that are
+     * neighbours on the disk share a write, since it is slow to take them one by one. */
+    struct range waiting;
     XXH3_state_t *hash;
 
     pthread_mutex_t lock; /* for the rest */
@@ -55,6 +58,7 @@ void upload_note_submitted(struct upload *upload)
 {
     if (upload == NULL)
         return;
+    upload_yield(upload);
     pool_note_submitted(upload->resources->pool, upload->held_size);
     pthread_mutex_lock(&upload->lock);
     upload->submitted = true;
@@ -184,17 +188,34 @@ static void run_write(struct job *started)
     end_job(job, &err);
 }
 
-/* Hands the buffer to a writer, for its first `size` bytes. */
-static void write_buffer(struct upload *upload, uint32_t size)
+/* Where the buffer has the last piece's byte number `written`. */
+static char *unwritten(const struct upload *upload)
+{
+    return upload->buffer + range_size(upload->waiting);
+}
+
+/* Adds the next `size` unwritten bytes of the last piece to those that wait. */
+static void seal(struct upload *upload, uint32_t size)
+{
+    memset(unwritten(upload) + size, 0, block_ceil(size) - size);
+    uint64_t address = last_piece(upload)->address + upload->written;
+    if (range_size(upload->waiting) == 0)
+        upload->waiting = (struct range){address, address};
+    assert(upload->waiting.stop == address);
+    upload->waiting.stop += block_ceil(size);
+    upload->written += size;
+}
+
+/* Hands the buffer to a writer, for the blocks that wait. */
+static void write_buffer(struct upload *upload)
 {
     struct upload_job job = {.job.run = run_write,
                              .upload = upload,
                              .buffer = upload->buffer,
-                             .address = last_piece(upload)->address + upload->written,
-                             .size = block_ceil(size)};
-    memset(job.buffer + size, 0, job.size - size);
+                             .address = upload->waiting.start,
+                             .size = range_size(upload->waiting)};
     upload->buffer = NULL;
-    upload->written += size;
+    upload->waiting = (struct range){0, 0};
     start_job(WORKER_WRITE, job);
 }
 
@@ -287,10 +308,16 @@ static bool take_buffer(struct upload *upload)
     return upload->buffer != NULL;
 }
 
+/* How many bytes a buffer is to take before it is written. */
+static uint64_t write_size(const struct upload *upload)
+{
+    return MIN(MAX(block_ceil(upload->size / 4), SMALLEST_WRITE), POOL_BUFFER_SIZE);
+}
+
 void upload_begin_piece(struct upload *upload, const struct piece *piece, uint32_t size,
                         uint64_t hash)
 {
-    assert(size > 0 && upload->buffer == NULL);
+    assert(size > 0 && (upload->buffer == NULL || range_size(upload->waiting) > 0));
     if (upload->error.code == ERROR_NONE && upload->pieces.count == PIECE_LIMIT)
         error_format(&upload->error, ERROR_LIMIT, "it is over the limit of %u pieces", PIECE_LIMIT);
     if (upload->error.code == ERROR_NONE && size > TILE_SIZE_LIMIT)
@@ -302,11 +329,17 @@ void upload_begin_piece(struct upload *upload, const struct piece *piece, uint32
     upload->received = upload->written = 0;
 }
 
-/* Where the buffer that begins at `written` ends. */
+/* Where the last piece's share of the buffer ends. */
 static uint32_t buffer_end(const struct upload *upload)
 {
-    uint64_t step = MIN(MAX(block_ceil(upload->size / 4), SMALLEST_WRITE), POOL_BUFFER_SIZE);
-    return (uint32_t)MIN(upload->written + step, upload->piece_size);
+    return (uint32_t)MIN(upload->written + write_size(upload), upload->piece_size);
+}
+
+/* Whether all of a piece that has its place can follow the blocks that wait. */
+static bool can_join(const struct upload *upload, const struct stored_piece *piece)
+{
+    return piece->address == upload->waiting.stop &&
+           range_size(upload->waiting) + piece->size <= write_size(upload);
 }
 
 bool upload_window(struct upload *upload, void **bytes, size_t *size)
@@ -317,6 +350,8 @@ bool upload_window(struct upload *upload, void **bytes, size_t *size)
     if (piece != NULL && piece->memory == NULL && piece->address == 0 &&
         !place_piece(upload, piece))
         return false;
+    if (range_size(upload->waiting) > 0 && (piece == NULL || !can_join(upload, piece)))
+        write_buffer(upload);
     *size = upload->piece_size - upload->received;
     if (piece == NULL || upload->error.code != ERROR_NONE) {
         *bytes = pool_sink(upload->resources->pool);
@@ -324,7 +359,7 @@ bool upload_window(struct upload *upload, void **bytes, size_t *size)
     } else if (piece->memory != NULL) {
         *bytes = piece->memory + upload->received;
     } else if (upload->buffer != NULL || take_buffer(upload)) {
-        *bytes = upload->buffer + (upload->received - upload->written);
+        *bytes = unwritten(upload) + (upload->received - upload->written);
         *size = buffer_end(upload) - upload->received;
     } else {
         return false;
@@ -358,9 +393,13 @@ void upload_received(struct upload *upload, size_t size)
     /* Hashed now, while the bytes are in this core's cache. */
     if (upload->hash == NULL)
         upload->hash = hash_begin();
-    XXH3_64bits_update(upload->hash, upload->buffer + (start - upload->written), size);
-    if (upload->received == buffer_end(upload))
-        write_buffer(upload, upload->received - upload->written);
+    XXH3_64bits_update(upload->hash, unwritten(upload) + (start - upload->written), size);
+    if (upload->received == buffer_end(upload)) {
+        seal(upload, upload->received - upload->written);
+        /* It waits only if another piece of this size would fit. */
+        if (range_size(upload->waiting) + piece->size > write_size(upload))
+            write_buffer(upload);
+    }
     if (whole) {
         check_hash(upload, hash_end(upload->hash));
         upload->hash = NULL;
@@ -373,6 +412,9 @@ void upload_yield(struct upload *upload)
         return;
     uint32_t filled = upload->received - upload->written;
     uint32_t blocks = (uint32_t)block_floor(filled);
-    upload->remainder = memory_copy(upload->buffer + blocks, filled - blocks);
-    write_buffer(upload, blocks);
+    if (filled > blocks)
+        upload->remainder = memory_copy(unwritten(upload) + blocks, filled - blocks);
+    if (blocks > 0) /* before that, the last piece may be a job's: see is_seeking_room */
+        seal(upload, blocks);
+    write_buffer(upload);
 }

@@ -38,7 +38,7 @@ struct stored_piece {
     uint64_t address; /* for any other; set it to 0 to keep the space when the upload ends */
 };
 
-/* From then on its last write nudges the commit thread. */
+/* Starts the writes that it has held back. Its last write then nudges the commit thread. */
 void upload_note_submitted(struct upload *upload);
 /* Whether all its writes have returned. Only then may the rest be called. */
 bool upload_is_written(struct upload *upload);
