@@ -6,11 +6,20 @@
 
 #include <inttypes.h>
 
-/* Readers crawl over smaller tiles, so smaller chunks share tiles of this size. */
-#define SMALLEST_TILE (64 * KIB)
-/* Large plain tiles keep the catalog and the header small. Smaller compressed ones spread over the
- * client's cores, and cost a reader less for one slice. */
-#define PLAIN_TILE (4 * MIB)
+/* libhdf5 reads a tile whole and then copies from it, unless the tile is plain and too large for
+ * its chunk cache. Then it reads only what was asked for, and straight into the caller's array. So
+ * a plain tile should be larger than that cache, or else small. */
+#define READER_CACHE (8 * MIB)
+#define LARGE_TILE (16 * MIB)
+/* Readers crawl over much smaller tiles, so smaller chunks share tiles of this size. */
+#define SMALL_TILE (64 * KIB)
+/* The most that reading one small row may bring along. */
+#define DRAG_LIMIT MIB
+/* Each tile costs memory and time in every publish, so a huge dataset gets no small ones. */
+#define MANY_TILES (UINT64_C(1) << 21)
+/* The tiles of a ragged dataset are shared, and so are filled in the daemon's memory. */
+#define RAGGED_TILE (4 * MIB)
+/* These spread over the client's cores, and cost a reader little for one slice. */
 #define COMPRESSED_TILE MIB
 /* HDF5 keeps the fill value in a message of under 64 KiB. */
 #define ELEMENT_LIMIT (60 * KIB)
@@ -60,31 +69,63 @@ static uint64_t largest_divisor(uint64_t number, uint64_t most)
     return divisor;
 }
 
-/* Chooses the rows of a tile that holds `row_size` bytes of each, and says if chunks share it. */
-static bool choose_rows(const struct schema *schema, uint64_t row_size, uint64_t target,
-                        uint64_t *rows)
+/* A divisor of a chunk's rows that gives a small tile, or 0. Each tile takes whole blocks, so one
+ * that wastes little of them is preferred. */
+static uint64_t small_tile_rows(const struct schema *schema, uint64_t row_size)
 {
-    uint64_t chunk_rows = schema->chunk_rows;
-    if (chunk_rows > 0) {
-        *rows = largest_divisor(chunk_rows, MAX(target / row_size, 1));
-        if (*rows * row_size >= SMALLEST_TILE)
-            return false;
+    uint64_t least = schema->shape[0] / MANY_TILES;
+    uint64_t most = MIN(MAX(DRAG_LIMIT / row_size, 2 * least), LARGE_TILE / row_size);
+    uint64_t best = 0;
+    for (uint64_t rows = largest_divisor(schema->chunk_rows, MAX(SMALL_TILE / row_size, 1));
+         rows <= MIN(MAX(most, 1), schema->chunk_rows); rows++) {
+        if (schema->chunk_rows % rows != 0)
+            continue;
+        uint64_t size = rows * row_size;
+        bool is_tight = size >= SMALL_TILE / 2 && block_ceil(size) - size <= size / 32;
+        if (is_tight || size >= SMALL_TILE)
+            best = rows;
+        if (is_tight && rows >= least)
+            break;
     }
-    *rows = divide_up(SMALLEST_TILE, row_size);
-    if (chunk_rows > 0 && chunk_rows < *rows)
-        *rows = divide_up(*rows, chunk_rows) * chunk_rows;
-    if (!schema->grows)
-        *rows = MIN(*rows, MAX(schema->shape[0], 1));
-    return true;
+    return best;
 }
 
-static void choose_tile(struct schema *schema, uint64_t target)
+/* The rows of a tile that holds `row_size` bytes of each, or 0 if chunks must share tiles. */
+static uint64_t own_tile_rows(const struct schema *schema, uint64_t row_size, uint64_t target)
 {
+    if (schema->chunk_rows == 0)
+        return 0;
+    uint64_t rows = largest_divisor(schema->chunk_rows, MAX(target / row_size, 1));
+    if (rows * row_size < SMALL_TILE)
+        return 0;
+    bool passes_cache =
+        rows * row_size > READER_CACHE && (schema->grows || rows <= schema->shape[0]);
+    if (rows == 1 || target == COMPRESSED_TILE || passes_cache)
+        return rows;
+    return small_tile_rows(schema, row_size);
+}
+
+static uint64_t shared_tile_rows(const struct schema *schema, uint64_t row_size)
+{
+    uint64_t rows = divide_up(SMALL_TILE, row_size);
+    if (schema->chunk_rows > 0 && schema->chunk_rows < rows)
+        rows = divide_up(rows, schema->chunk_rows) * schema->chunk_rows;
+    return schema->grows ? rows : MIN(rows, MAX(schema->shape[0], 1));
+}
+
+static void choose_tile(struct schema *schema, bool compressed)
+{
+    uint64_t plain = schema->layout == LAYOUT_RAGGED ? RAGGED_TILE : LARGE_TILE;
+    uint64_t target = compressed ? COMPRESSED_TILE : plain;
     uint64_t tile[RANK_LIMIT] = {0};
     bool whole = schema->layout == LAYOUT_WHOLE;
     uint64_t size = cut_axes(schema, whole ? 0 : 1, target, tile);
     bool cut = memcmp(tile + 1, schema->shape + 1, (schema->rank - 1) * sizeof *tile) != 0;
-    bool shared = !whole && choose_rows(schema, size, cut ? size : target, &tile[0]);
+    if (!whole)
+        tile[0] = own_tile_rows(schema, size, cut ? size : target);
+    bool shared = !whole && tile[0] == 0;
+    if (shared)
+        tile[0] = shared_tile_rows(schema, size);
     json_object_set_new(schema->json, "tile", text_shape_json(tile, schema->rank));
     json_object_set_new(schema->json, "shared", json_boolean(shared));
 }
@@ -109,7 +150,7 @@ static int choose_storage(struct schema *schema, struct error *err)
         json_object_set_new(schema->json, "filters",
                             json_pack("[{si s[I]} {si s[i]}]", "id", FILTER_SHUFFLE, "params",
                                       (json_int_t)schema->element_size, "id", filter, "params", 1));
-    choose_tile(schema, filter != 0 ? COMPRESSED_TILE : PLAIN_TILE);
+    choose_tile(schema, filter != 0);
     return 0;
 }
 
@@ -134,7 +175,7 @@ int schema_plan_spans(const struct schema *ragged, struct schema **schema, struc
     const int64_t absent = -1;
     json_t *description =
         json_pack("{ss+ ss s[ni] s[Ii] so sb}", "name", ragged->name, "_spans", "type", "<i8",
-                  "shape", 2, "tile", (json_int_t)(SMALLEST_TILE / (2 * sizeof absent)), 2, "fill",
+                  "shape", 2, "tile", (json_int_t)(SMALL_TILE / (2 * sizeof absent)), 2, "fill",
                   text_base64_json(&absent, sizeof absent), "spans", 1);
     int result = schema_parse(description, schema, err);
     json_decref(description);

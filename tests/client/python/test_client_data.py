@@ -47,6 +47,31 @@ def through(shared_store):
     return put
 
 
+@pytest.mark.parametrize("width", [384, 375])  # tiles of whole blocks, and tiles with a gap between
+def test_chunks_of_small_tiles_are_stored_however_they_are_sent(path, width):
+    data = np.random.default_rng(0).integers(1, 1 << 32, (4 * 1024 + 100, width), "u4")
+    chunks = np.split(data, range(1024, len(data), 1024))
+    with h5writerd.open(path) as store:
+        for name in "xy":
+            store.require_dataset(name, data.shape, "u4", rows=1024)
+        store.put(0, x=chunks[1], y=chunks[1])
+        store.put(0, x=chunks[0], y=chunks[0], replace=True)
+        store.flush()  # the next tiles are spread over the freed space and the new
+        store.put(1, x=np.asfortranarray(chunks[1]), y=chunks[1].astype("u8"))
+        store.submit(2, x=chunks[2], y=chunks[2])
+        slab = np.empty((64, width), "u4")
+        with store.chunk(3) as chunk:
+            for slab[:] in np.split(chunks[3], 16):
+                chunk.write("x", slab)
+                chunk.write("y", slab)
+        store.put(4, x=chunks[4], y=chunks[4])
+        assert np.array_equal(store["x"][:], data)
+    with h5py.File(path) as file:
+        assert file["x"].chunks == (32, width)
+        assert np.array_equal(file["x"], data)
+        assert np.array_equal(file["y"], data)
+
+
 def test_a_chunk_of_a_huge_dataset_streams_in_bounded_memory(path):
     slab = np.ones((3, 256000), "f2")
     with h5writerd.open(path) as store:
@@ -75,7 +100,8 @@ def test_a_put_does_not_copy_its_array(path, kind):
         store.put(0, x=data.T if kind == "transposed" else data)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    assert peak < (1 << 19 if kind == "as it is" else 16 << 20)
+    tile = 16 << 20
+    assert peak < (1 << 19 if kind == "as it is" else 1.5 * tile)
     path.unlink()
 
 

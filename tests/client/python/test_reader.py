@@ -196,6 +196,26 @@ def test_a_run_of_plain_tiles_reads_only_its_own_bytes(both, monkeypatch):
     assert wanted <= sum(sizes) <= wanted + 2 * 4096
 
 
+@pytest.mark.parametrize("width", [384, 375])  # tiles of whole blocks, and tiles with a gap between
+def test_small_tiles_cost_one_read_for_a_row_and_few_for_a_run(path, monkeypatch, width):
+    data = np.random.default_rng(0).integers(0, 1 << 32, (2048, width), "u4")
+    with h5writerd.open(path) as store:
+        store.require_dataset("x", data.shape, "u4", rows=len(data))
+        store.put(0, x=data)
+    monkeypatch.setattr("h5writerd._local.boxes.ADDRESS_LIMIT", 10)
+    with h5writerd.Reader(path) as reader:
+        array = reader["x"]
+        assert np.array_equal(array[:], data)  # libhdf5 now has the index
+        sizes, preadv = [], os.preadv
+        monkeypatch.setattr(os, "preadv", lambda *call: sizes.append(preadv(*call)) or sizes[-1])
+        for row in (0, 31, 32, 1000, 2047):
+            assert np.array_equal(array[row], data[row])
+        assert len(sizes) == 5
+        assert max(sizes) <= 8 << 10
+        assert np.array_equal(array[5:2000], data[5:2000])
+        assert len(sizes) < 5 + 8
+
+
 def test_data_in_other_files_is_read_and_not_cached(tmp_path):
     source, path = tmp_path / "source.h5", tmp_path / "view.h5"
     with h5py.File(source, "w") as file:

@@ -244,12 +244,44 @@ static void test_tiles_are_bounded_runs_of_the_array_and_waste_little(void **sta
                                                   "shape", height, width, "rows", rows),
                                         &err);
         assert_non_null(schema);
-        assert_in_range(schema->tile_size, 64 * KIB, 4 * MIB);
+        assert_in_range(schema->tile_size, 32 * KIB, 16 * MIB);
+        assert_true(schema->tile[0] == 1 || schema->tile_size <= MIB ||
+                    schema->tile_size > 8 * MIB);
         assert_true(schema->shared || (uint64_t)rows % schema->tile[0] == 0);
         assert_true(schema->tile[2] == (uint64_t)width || schema->tile[1] == 1);
         assert_true(schema->columns == 1 || schema->tile[0] == 1);
         uint64_t row = (uint64_t)(height * width) * 4;
         assert_in_range(schema->row_size * schema->columns, row, row + row / 10);
+        schema_release(schema);
+    }
+}
+
+static void test_plain_tiles_pass_the_readers_cache_or_are_small(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *definition, *tile;
+        bool shared;
+    } cases[] = {
+        {"{\"shape\":[8,16777216]}", "[1,4194304]", false},
+        {"{\"shape\":[479,8192,256000]}", "[1,16,256000]", false},
+        {"{\"shape\":[8,262144]}", "[1,262144]", false},
+        {"{\"shape\":[null,384],\"rows\":4096}", "[32,384]", false},
+        {"{\"shape\":[null,384],\"rows\":65536}", "[8192,384]", false},
+        {"{\"shape\":[1000,384],\"rows\":65536}", "[32,384]", false},
+        {"{\"shape\":[1000000000,384],\"rows\":4096}", "[512,384]", false},
+        {"{\"shape\":[null,384],\"rows\":2053}", "[43,384]", true},
+        {"{\"shape\":[null,384],\"rows\":4096,\"compression\":\"zstd\"}", "[512,384]", false},
+        {"{\"shape\":[null,16777216],\"rows\":\"ragged\"}", "[1,1048576]", true},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        json_t *definition = json_loads(cases[i].definition, 0, NULL);
+        json_object_update_new(definition, json_pack("{ss ss}", "name", "x", "type", "<f4"));
+        struct schema *schema = planned(definition, &(struct error){0});
+        char *tile = json_dumps(json_object_get(schema->json, "tile"), JSON_COMPACT);
+        assert_string_equal(tile, cases[i].tile);
+        assert_int_equal(schema->shared, cases[i].shared);
+        free(tile);
         schema_release(schema);
     }
 }
@@ -423,6 +455,7 @@ int main(void)
         cmocka_unit_test(test_i9_a_table_holds_any_index_and_frees_empty_pages),
         cmocka_unit_test(test_i5_results_are_kept_until_the_client_has_them),
         cmocka_unit_test(test_tiles_are_bounded_runs_of_the_array_and_waste_little),
+        cmocka_unit_test(test_plain_tiles_pass_the_readers_cache_or_are_small),
         cmocka_unit_test(test_bad_definitions_are_refused_by_name),
         cmocka_unit_test(test_a_dump_rebuilds_the_catalog_with_its_shelves),
         cmocka_unit_test(test_what_is_kept_of_the_run_follows_its_datasets),

@@ -130,10 +130,14 @@ class Layout:
         return tuple(ceil_div(n, t) for n, t in zip(self.shape[1:], self.tile[1:], strict=True))
 
     @_cached
+    def tile_bytes(self) -> int:
+        return math.prod(self.tile) * self.dtype.itemsize
+
+    @_cached
     def encodes(self) -> bool:
         """Whether the client compresses the tiles."""
-        size = math.prod(self.tile) * self.dtype.itemsize
-        return not self.shared and codec.can_encode(self.filters) and size <= _ENCODE_LIMIT
+        is_small = self.tile_bytes <= _ENCODE_LIMIT
+        return not self.shared and codec.can_encode(self.filters) and is_small
 
     @_cached
     def padded(self) -> bool:
@@ -175,6 +179,15 @@ class Layout:
     def chunk_tail(self) -> Shape:
         """A chunk's shape after its first axis."""
         return self.shape[2:] if self.rows is None else self.shape[1:]
+
+    @_cached
+    def tiles_follow_array(self) -> bool:
+        """Whether a chunk's own tiles are its bytes, cut at even steps and sent unchanged."""
+        if self.shared or self.encodes or self.padded:
+            return False
+        cut = next((axis for axis, size in enumerate(self.tile) if size != 1), len(self.tile) - 1)
+        fits = cut == 0 or self.shape[cut] % self.tile[cut] == 0
+        return fits and self.tile[cut + 1 :] == self.shape[cut + 1 :]
 
     def full_length(self, chunk: int | None) -> int | None:
         """The length of that chunk when it is full, or None if the dataset is ragged."""

@@ -1,4 +1,4 @@
-"""LazyPieces arrays into pieces, one tile at a time, so that memory does not grow with a chunk."""
+"""Cuts arrays into pieces, one tile at a time, so that memory does not grow with a chunk."""
 
 from __future__ import annotations
 
@@ -37,6 +37,10 @@ class LazyPieces:
         for layout, array, length in self._arrays:
             yield from pieces(layout, array, length)
 
+    def are_views(self) -> bool:
+        """Whether cutting them makes no new bytes, so that keeping them costs no memory."""
+        return all(_is_sent_as_it_is(*each) for each in self._arrays)
+
 
 def band_length(layout: Layout) -> int | None:
     """The length of a *band*: the shortest slab of a chunk that can be sent before the rest.
@@ -50,6 +54,8 @@ def band_length(layout: Layout) -> int | None:
 
 def pieces(layout: Layout, array: Array, length: int) -> Iterator[Piece]:
     """The pieces of a chunk, or of some bands of one, with its first axis filled to `length`."""
+    if _is_sent_as_it_is(layout, array, length):
+        return _views(layout, array)
     blocks = _blocks(layout, array, length)
     if layout.encodes and (length > layout.chunk_tile[0] or math.prod(layout.grid) > 1):
         return on_all_cores(partial(_piece, layout), blocks)
@@ -61,6 +67,25 @@ def check_values(layout: Layout, array: Array) -> None:
     if array.dtype != layout.dtype:
         for block in _blocks(layout, array, len(array)):
             _plain(layout, block)
+
+
+def _is_sent_as_it_is(layout: Layout, array: Array, length: int) -> bool:
+    """Whether the array is whole tiles of its own, one after another, in their stored form."""
+    return (
+        layout.tiles_follow_array
+        and len(array) == length
+        and length % layout.chunk_tile[0] == 0
+        and array.dtype == layout.dtype
+        and array.flags.c_contiguous
+    )
+
+
+def _views(layout: Layout, array: Array) -> Iterator[Piece]:
+    data, size = array.reshape(-1).view(np.uint8).data, layout.tile_bytes
+    for start in range(0, len(data), size):
+        tile = data[start : start + size]
+        digest = wire.digest(tile)
+        yield Piece(layout.id, wire.TILE, digest, digest, tile)
 
 
 def _blocks(layout: Layout, array: Array, length: int) -> Iterator[Block]:

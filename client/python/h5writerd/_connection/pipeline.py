@@ -201,19 +201,30 @@ class Pipeline:
         self._batched_weight += request.weight
 
     def _add_pieces(self, upload: int, pieces: Iterable[Piece]) -> Rejected | None:
-        """Pieces in a list join the batch. Others are sent as each is made, to bound memory."""
-        at_once = isinstance(pieces, list)
+        """Pieces in a list join the batch. Others are sent as they are made, to bound memory, and
+        all before it returns, since their bytes may be the caller's."""
+        if isinstance(pieces, list):
+            for piece in pieces:
+                self._add_piece(upload, piece)
+            return None
+        error, is_long = None, False
         try:
-            for count, piece in enumerate(pieces):
-                self._batch += (wire.piece_header(upload, piece), piece.payload)
-                self._batch_bytes += len(piece.payload)
-                if not at_once:
+            for piece in pieces:
+                self._add_piece(upload, piece)
+                del piece  # so that the next can have its memory
+                if self._batch_bytes >= _BATCH_BYTES:
                     self.flush()
-                    if count and self.link is not None:
+                    if is_long and self.link is not None:
                         self._receive(self.link)  # no other thread can, until this chunk is out
-        except Rejected as error:  # a value did not convert
-            return error
-        return None
+                    is_long = True
+        except Rejected as unconverted:
+            error = unconverted
+        self.flush()
+        return error
+
+    def _add_piece(self, upload: int, piece: Piece) -> None:
+        self._batch += (wire.piece_header(upload, piece), piece.payload)
+        self._batch_bytes += len(piece.payload)
 
     def _add_one_way(self, message: Json) -> None:
         """Adds a message whose reply is ignored, and which is never sent again."""

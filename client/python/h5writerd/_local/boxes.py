@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 
 from h5writerd._arrays.selection import expand
 from h5writerd._errors import OutOfRange
-from h5writerd._local.direct_io import DirectFile, Extent
+from h5writerd._local.direct_io import DirectFile, Extent, Probe
 
 # The sign's position, then the position and size of the exponent and of the mantissa.
 BFLOAT16_FIELDS = (15, 7, 8, 0, 7)
 # Below this, finding tiles one by one in Python costs more than h5py's copy does.
 SMALLEST_TILE = 32 << 10
+ADDRESS_LIMIT = 1 << 16  # tiles whose place each dataset remembers, at about 100 bytes each
 
 
 class Box(NamedTuple):
@@ -57,6 +58,15 @@ def _is_run(count: tuple[int, ...], shape: tuple[int, ...]) -> bool:
     return count[first + 1 :] == shape[first + 1 :]
 
 
+def _unflat(position: int, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The index of the element at that position of a C-ordered array."""
+    index = []
+    for length in reversed(shape):
+        position, coordinate = divmod(position, length)
+        index.append(coordinate)
+    return tuple(reversed(index))
+
+
 def _flat(index: tuple[int, ...], shape: tuple[int, ...]) -> int:
     """The position of an element in a C-ordered array."""
     position = 0
@@ -72,7 +82,7 @@ class BoxReader:
         self._id = dataset.id
         self._file = file
         self._shape: tuple[int, ...] = dataset.shape or ()
-        self._tile: tuple[int, ...] | None = dataset.chunks
+        self._row = math.prod(self._shape[1:])
         self._type = dataset.id.get_type()
         self._bfloat16 = (
             isinstance(self._type, h5py.h5t.TypeFloatID)
@@ -87,8 +97,12 @@ class BoxReader:
             and not self._stored.subdtype
             and self._type == h5py.h5t.py_create(self._stored, logical=True)
         )
-        self._unfiltered = dataset.id.get_create_plist().get_nfilters() == 0
         self._offset = dataset.id.get_offset() if self._is_contiguous() else None
+        self._tiles = None
+        tile = dataset.chunks
+        if tile and _is_run(tile, self._shape) and not dataset.id.get_create_plist().get_nfilters():
+            is_large = math.prod(tile) * self._stored.itemsize >= SMALLEST_TILE
+            self._tiles = _Tiles(dataset, file, self._stored.itemsize) if is_large else None
 
     def _is_contiguous(self) -> bool:
         layout = self._id.get_create_plist().get_layout()
@@ -96,18 +110,36 @@ class BoxReader:
 
     def read(self, key: Any) -> NDArray[Any] | None:
         """What h5py would give for `key`, or None if h5py should be asked."""
-        box = parse_box(key, self._shape) if self._usable else None
-        if box is None:
-            return None
-        if extents := self._extents(box):
-            stored = self._file.gather(extents).view(self._stored).reshape(box.shape)
-        elif self._bfloat16:
-            stored = self._read_unconverted(box)
-        else:
+        stored = self._read_stored(key) if self._usable else None
+        if stored is None:
             return None
         if self._bfloat16:  # the upper half of a float32; libhdf5 would widen it bit by bit
-            return np.left_shift(stored, 16, dtype=np.uint32).view(np.float32)
+            widened: NDArray[Any] = np.left_shift(stored, 16, dtype=np.uint32)
+            return widened.view(np.float32)
         return stored
+
+    def _read_stored(self, key: Any) -> NDArray[Any] | None:
+        shape = self._shape
+        if type(key) is int and len(shape) > 1 and 0 <= key < shape[0]:
+            # For one small row, parsing the key would be much of the cost.
+            row = self._read_run(key * self._row, self._row, shape[1:])
+            if row is not None:
+                return row
+        if (box := parse_box(key, shape)) is None:
+            return None
+        run = None
+        if _is_run(box.sizes, shape):
+            run = self._read_run(_flat(box.start, shape), math.prod(box.sizes), box.shape)
+        return self._read_unconverted(box) if run is None and self._bfloat16 else run
+
+    def _read_run(self, first: int, count: int, shape: tuple[int, ...]) -> NDArray[Any] | None:
+        """Those elements, or None if they cannot be read straight from the file."""
+        extents, item = None, self._stored.itemsize
+        if self._offset is not None:
+            extents = [(self._offset + first * item, count * item)]
+        elif self._tiles is not None:
+            extents = self._tiles.extents(first, first + count)
+        return np.ndarray(shape, self._stored, self._file.gather(extents)) if extents else None
 
     def _read_unconverted(self, box: Box) -> NDArray[Any]:
         stored = np.empty(box.sizes, self._stored)
@@ -116,46 +148,46 @@ class BoxReader:
         self._id.read(h5py.h5s.create_simple(box.sizes), selection, stored, self._type)
         return stored.reshape(box.shape)
 
-    def _extents(self, box: Box) -> list[Extent] | None:
-        """Where the box lies in the file, or None if it cannot be read straight from there."""
-        if not self._unfiltered or not _is_run(box.sizes, self._shape):
-            return None
-        first, count = _flat(box.start, self._shape), math.prod(box.sizes)
-        item = self._stored.itemsize
-        if self._offset is not None:
-            return [Extent(self._offset + first * item, count * item)]
-        tile = self._tile
-        if tile and _is_run(tile, self._shape) and math.prod(tile) * item >= SMALLEST_TILE:
-            return self._tile_extents(tile, first, first + count)
-        return None
 
-    def _tile_extents(self, tile: tuple[int, ...], first: int, stop: int) -> list[Extent] | None:
+class _Tiles:
+    """Finds the plain tiles of a dataset, each of which is one run of its array."""
+
+    def __init__(self, dataset: h5py.Dataset, file: DirectFile, item: int) -> None:
+        self._id, self._shape, self._file, self._item = dataset.id, dataset.shape, file, item
+        tile = dataset.chunks
+        cut = next((axis for axis, size in enumerate(tile) if size != 1), len(tile) - 1)
+        self._span = math.prod(tile)
+        self._line = math.prod(self._shape[cut:])  # tiles begin anew after so many elements
+        self._addresses: dict[int, int] = {}  # by the position of a tile's first element
+        self._probe: Probe | None = None
+
+    def extents(self, first: int, stop: int) -> list[Extent] | None:
         """Where elements `first` to `stop` lie, or None if one of their tiles is not stored."""
-        item = self._stored.itemsize
-        probe = np.empty(math.prod(tile) * item, np.uint8)  # never touched
         extents = []
         while first < stop:
-            index = tuple(map(int, np.unravel_index(first, self._shape)))
-            origin = tuple(i - i % size for i, size in zip(index, tile, strict=True))
-            address = self._locate(origin, probe)
+            in_line = first % self._line
+            skipped = in_line % self._span
+            address = self._addresses.get(first - skipped) or self._locate(first - skipped)
             if address is None:
                 return None
-            skipped = first - _flat(origin, self._shape)
-            held = math.prod(
-                min(size, length - i)
-                for i, size, length in zip(origin, tile, self._shape, strict=True)
-            )
-            count = min(held - skipped, stop - first)
-            extents.append(Extent(address + skipped * item, count * item))
+            count = min(self._span - skipped, self._line - in_line, stop - first)
+            extents.append((address + skipped * self._item, count * self._item))
             first += count
         return extents
 
-    def _locate(self, origin: tuple[int, ...], probe: NDArray[np.uint8]) -> int | None:
+    def _locate(self, start: int) -> int | None:
         # get_chunk_info_by_coord walks the whole index on every call; a raw read looks it up.
+        origin = _unflat(start, self._shape)
         with h5py_lock:
+            probe = self._probe = self._probe or Probe(self._span * self._item)
             try:
-                return self._file.locate(
-                    probe, lambda: self._id.read_direct_chunk(origin, out=probe)
+                address = self._file.locate(
+                    probe, lambda: self._id.read_direct_chunk(origin, out=probe.buffer)
                 )
             except (RuntimeError, OSError):  # no such tile; h5py will repeat any other error
                 return None
+        if len(self._addresses) >= ADDRESS_LIMIT:
+            self._addresses.clear()
+        if address is not None:
+            self._addresses[start] = address
+        return address

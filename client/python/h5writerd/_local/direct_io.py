@@ -7,8 +7,7 @@ import errno
 import io
 import os
 import threading
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,16 +22,20 @@ BLOCKS = (4 << 10, 8 << 10, 16 << 10, 32 << 10, 64 << 10)
 WINDOW = 64 << 10  # libhdf5's small reads are served from the latest window
 STEP = 4 << 20  # the most that one system call reads
 
-
-class Extent(NamedTuple):
-    """A run of bytes in the file."""
-
-    offset: int
-    size: int
+Extent = tuple[int, int]
+"""A run of bytes in the file: its offset and size."""
 
 
 def _address(data: ByteArray) -> int:
     return int(data.ctypes.data)
+
+
+class Probe:
+    """Memory that libhdf5 is asked to read into, and that is never touched."""
+
+    def __init__(self, size: int) -> None:
+        self.buffer = np.empty(size, np.uint8)
+        self.address = _address(self.buffer)
 
 
 def _aligned(size: int, block: int, offset: int = 0) -> ByteArray:
@@ -45,10 +48,10 @@ def _aligned(size: int, block: int, offset: int = 0) -> ByteArray:
 _local = threading.local()
 
 
-def _scratch() -> ByteArray:
+def _scratch() -> memoryview:
     if not hasattr(_local, "scratch"):
-        _local.scratch = _aligned(STEP + BLOCKS[-1], BLOCKS[-1])
-    scratch: ByteArray = _local.scratch
+        _local.scratch = _aligned(STEP + BLOCKS[-1], BLOCKS[-1]).data
+    scratch: memoryview = _local.scratch
     return scratch
 
 
@@ -70,6 +73,19 @@ def _open_direct(path: str) -> tuple[io.FileIO, int] | None:
     return None
 
 
+def _neighbours(extents: Sequence[Extent]) -> Iterator[list[Extent]]:
+    """Groups small extents that have only padding between them, so that one read serves many."""
+    group: list[Extent] = []
+    stop = 0
+    for offset, size in extents:
+        if group and not (0 <= offset - stop < BLOCKS[0] and offset + size - group[0][0] <= STEP):
+            yield group
+            group = []
+        group.append((offset, size))
+        stop = offset + size
+    yield group
+
+
 class DirectFile:
     """A read-only file. `gather` is thread-safe; the rest is called under h5py's own lock."""
 
@@ -88,22 +104,32 @@ class DirectFile:
     def close(self) -> None:
         self._file.close()
 
-    def gather(self, extents: Sequence[Extent]) -> ByteArray:
+    def gather(self, extents: Sequence[Extent]) -> ByteArray | bytearray:
         """The extents' bytes, end to end."""
-        result = _aligned(sum(extent.size for extent in extents), self._block, extents[0].offset)
+        offset, size = extents[0]
+        if len(extents) == 1 and size < WINDOW:
+            return bytearray(self._read_small(offset, size))
+        result = _aligned(sum(size for _, size in extents), self._block, offset)
         done = 0
-        for offset, size in extents:
-            self._fill(offset, result[done : done + size])
-            done += size
+        for group in _neighbours(extents):
+            start, stop = group[0][0], sum(group[-1])
+            total = sum(size for _, size in group)
+            if total == stop - start:
+                self._fill(start, result[done : done + total])
+            else:
+                read = self._read_small(start, stop - start)
+                parts = [np.asarray(read[offset - start :][:size]) for offset, size in group]
+                np.concatenate(parts, out=result[done : done + total])
+            done += total
         return result
 
-    def locate(self, probe: ByteArray, read: Callable[[], object]) -> int | None:
+    def locate(self, probe: Probe, read: Callable[[], object]) -> int | None:
         """Learns where some data lies, without reading it.
 
         `read` must ask libhdf5 to read that data into `probe`. When libhdf5 passes the request on
         to readinto(), we note the offset and read nothing.
         """
-        self._probe, self._probe_offset = _address(probe), None
+        self._probe, self._probe_offset = probe.address, None
         try:
             read()
         finally:
@@ -142,7 +168,7 @@ class DirectFile:
         if start < 0 or start + len(out) > len(self._window):
             start = offset % self._block
             window = _aligned(self._window_size, self._block)
-            count = self._read_blocks(offset - start, window, start + len(out))
+            count = self._read_blocks(offset - start, window.data, start + len(out))
             self._window, self._window_offset = window[:count], offset - start
         out[:] = self._window[start : start + len(out)]
 
@@ -158,19 +184,23 @@ class DirectFile:
             self._copy(offset, out)
             return
         self._copy(offset, out[:head])
-        self._read_blocks(offset + head, out[head : head + body], body)
+        self._read_blocks(offset + head, out[head : head + body].data, body)
         self._copy(offset + head + body, out[head + body :])
 
     def _copy(self, offset: int, out: ByteArray) -> None:
         if len(out):
-            start = offset % self._block
-            stop = start + len(out)
-            blocks = _scratch()[: stop + -stop % self._block]
-            self._read_blocks(offset - start, blocks, stop)
-            out[:] = blocks[start:stop]
+            out.data[:] = self._read_small(offset, len(out))
 
-    def _read_blocks(self, offset: int, blocks: ByteArray, needed: int) -> int:
-        count = system.read_at(self._file, offset, blocks.data)
+    def _read_small(self, offset: int, size: int) -> memoryview:
+        """At most STEP bytes, which last until this thread's next read."""
+        start = offset % self._block
+        stop = start + size
+        blocks = _scratch()[: stop + -stop % self._block]
+        self._read_blocks(offset - start, blocks, stop)
+        return blocks[start:stop]
+
+    def _read_blocks(self, offset: int, blocks: memoryview, needed: int) -> int:
+        count = system.read_at(self._file, offset, blocks)
         if not self._direct:
             system.drop_pages(self._file, offset, len(blocks))
         if count < needed:
