@@ -187,9 +187,9 @@ class TlsLink(Link):
         for buffer in _coalesced(buffers):
             rest = memoryview(buffer)
             while rest:
+                # A block stays in the core's cache, and the daemon decrypts one beside the next.
                 try:
-                    while rest and self._outgoing.pending < _BLOCK:
-                        rest = rest[self._tls.write(rest) :]
+                    rest = rest[self._tls.write(rest[:_BLOCK]) :]
                 except ssl.SSLError as error:
                     raise Lost(str(error)) from None
                 super().send([self._outgoing.read()], stalled)
