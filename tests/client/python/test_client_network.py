@@ -71,6 +71,19 @@ def test_chunks_that_are_cut_off_are_sent_again(relay, compression):
         assert np.array_equal(dataset[:], data)
 
 
+def test_a_submitted_chunk_of_many_tiles_is_sent_again_from_its_copy(relay):
+    data = np.random.default_rng(0).integers(0, 1 << 32, (4096, 384), "u4")
+    buffer = data.copy()
+    with h5writerd.open(relay.address) as store:
+        dataset = store.require_dataset("x", (None, 384), "u4", rows=4096)
+        relay.acks_to_drop = 2
+        store.submit(0, x=buffer)
+        buffer[:] = 0
+        store.flush()
+        assert relay.acks_to_drop == 0
+        assert np.array_equal(dataset[:], data)
+
+
 @pytest.mark.parametrize("width", [2, 1_000_000])
 def test_a_streamed_chunk_is_lost_with_its_connection(relay, width):
     with h5writerd.open(relay.address) as store:

@@ -13,11 +13,12 @@ import contextlib
 import functools
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError
 
 import numpy as np
 
+from h5writerd._arrays.pieces import LazyPieces
 from h5writerd._concurrency import threads
 from h5writerd._concurrency.futures import ChunkFuture, in_callback
 from h5writerd._connection.link import TICK
@@ -28,6 +29,7 @@ from h5writerd._log import log
 from h5writerd._wire import MIB, Piece
 
 WINDOW_BYTES = 256 * MIB
+_COPY_BYTES = 4 * MIB  # between two looks for the reply
 _LINGER_SECONDS = 0.1  # how long an idle collector waits for more work
 
 
@@ -36,27 +38,47 @@ class Submitted(Commit):
     buffer: memoryview | None = None
 
 
-class _CopiedPieces:
-    """Copies pieces as they are first sent, so that they can be sent again."""
+class _KeptPieces:
+    """Keeps pieces as they are first sent, so that they can be sent again.
 
-    def __init__(self, pieces: Iterable[Piece], get_buffer: Callable[[], memoryview]) -> None:
+    A piece that was made for sending is copied at once, so that the next can reuse its memory.
+    Views of the caller's arrays are copied afterwards, while the daemon writes and syncs. That
+    stops when the reply comes, so a submit never takes longer than a put.
+    """
+
+    def __init__(self, pieces: LazyPieces, get_buffer: Callable[[], memoryview]) -> None:
         self._source = iter(pieces)
+        self._are_views = pieces.are_views()
         self._get_buffer = get_buffer
         self._free: memoryview | None = None
         self._kept: list[Piece] = []
+        self._copied = 0  # how many of those are ours
 
     def __iter__(self) -> Iterator[Piece]:
-        if self._free is None:  # only now has the window made room
-            self._free = self._get_buffer()
         yield from self._kept
         for piece in self._source:
+            self._kept.append(piece)
+            del piece  # so that the next can have its memory
+            if not self._are_views:
+                self.copy_some()
+            yield self._kept[-1]
+
+    def are_ours(self) -> bool:
+        return self._copied == len(self._kept)
+
+    def copy_some(self) -> None:
+        if self._free is None:  # only now has the window made room
+            self._free = self._get_buffer()
+        done = 0
+        while done < _COPY_BYTES and not self.are_ours():
+            piece = self._kept[self._copied]
             if not isinstance(piece.payload, bytes):
                 size = len(piece.payload)
                 copy, self._free = self._free[:size], self._free[size:]
                 np.copyto(np.asarray(copy), np.asarray(piece.payload))  # releases the GIL
-                piece = piece._replace(payload=copy)
-            self._kept.append(piece)
-            yield piece
+                self._kept[self._copied] = Piece(*piece[:-1], copy)
+                done += size
+            self._copied += 1
 
 
 class Window:
@@ -74,18 +96,17 @@ class Window:
         """Sends a commit once the window has room, and returns its future.
 
         `size` is the size of its pieces before compression. Pieces in a list are copies already.
-        Others are copied as they are sent, so the caller may reuse its arrays afterwards.
+        Others are copied before it returns, so the caller may reuse its arrays afterwards.
         """
         future = request.future = ChunkFuture()
         request.on_done = self._on_done
         request.weight = min(size, WINDOW_BYTES) or 1
-        small = isinstance(request.pieces, list)
-        if not small and size <= WINDOW_BYTES:
-            request.pieces = _CopiedPieces(request.pieces, lambda: self._lend_buffer(request, size))
+        pieces = request.pieces
         try:
-            self._session.start(request, hold=small, weight_limit=WINDOW_BYTES)
-            if size > WINDOW_BYTES:  # too large to copy, so the caller keeps it until the reply
-                self._session.wait_all([request])
+            if isinstance(pieces, LazyPieces):
+                self._start_large(request, pieces, size)
+            else:
+                self._session.start(request, hold=True, weight_limit=WINDOW_BYTES)
         except BaseException:
             request.abandoned = True
             raise
@@ -95,6 +116,17 @@ class Window:
         if request.done and request.reply is None and isinstance(request.error, Mismatch):
             self.raise_error()  # a value did not convert; a small chunk raises that at once too
         return future
+
+    def _start_large(self, request: Submitted, pieces: LazyPieces, size: int) -> None:
+        session = self._session
+        if size > WINDOW_BYTES:  # too large to copy, so the caller keeps it until the reply
+            session.start(request, weight_limit=WINDOW_BYTES)
+            session.wait_all([request])
+            return
+        kept = request.pieces = _KeptPieces(pieces, lambda: self._lend_buffer(request, size))
+        session.start(request, weight_limit=WINDOW_BYTES)
+        while not request.done and not kept.are_ours():
+            session.take_turn(self._copy_unless_answered, request, kept)
 
     def drain(self) -> None:
         """Waits for what has been submitted so far, and for the callbacks of its futures."""
@@ -126,6 +158,12 @@ class Window:
                         self._errors.remove(error)
 
     # These run under the session's lock.
+
+    def _copy_unless_answered(self, request: Submitted, kept: _KeptPieces) -> None:
+        if not request.done:
+            kept.copy_some()
+        if not kept.are_ours():
+            self._pipeline.keep_alive()  # which takes the replies
 
     def _lend_buffer(self, request: Submitted, size: int) -> memoryview:
         """Reuses the latest buffer, since fresh pages cost more than the copy into them."""
