@@ -31,9 +31,9 @@ def draw(tables: list[str]) -> None:
     panels = figure.subplots(1, len(tables), sharey=True)
     for axes, table in zip(panels, tables, strict=True):
         heading, _, *rows = (re.split(r"\s*\|\s*", line)[1:-1] for line in table.splitlines())
-        for name, middle, spread in rows:
+        for name, middle, spread, *_ in rows:
             value, low, high = (float(n.replace(",", "")) for n in (middle, *spread.split(" to ")))
-            colour = "#1f6feb" if "h5writerd" in name else "#57606a" if name == "fio" else "#afb8c1"
+            colour = "#1f6feb" if "h5writerd" in name else "#57606a" if "fio" in name else "#afb8c1"
             axes.barh(name, value, color=colour)
             axes.plot([low, high], [name, name], color="black", linewidth=0.8)
             axes.annotate(f" {middle}", (high, name), va="center", fontsize=8)

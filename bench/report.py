@@ -40,6 +40,9 @@ class Report:
     def add_table(self, heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         self._tables.append(table(heading, rows))
 
+    def add_text(self, text: str) -> None:
+        self._tables.append(f"{text}\n")
+
     def add_rates(self, title: str, unit: str, rates: Mapping[str, Rate]) -> None:
         rows = [(name, number(rate.median), rate.spread) for name, rate in rates.items()]
         self.add_table([title, f"Median, {unit}", "Range"], rows)
@@ -50,8 +53,11 @@ class Report:
     def at_most(self, what: str, value: float, target: float) -> None:
         self._judge(what, value, f"at most {number(target)}", value <= target)
 
-    def ratio(self, rates: Mapping[str, Rate], ours: str, other: str, target: float) -> None:
-        self.at_least(f"{ours} ÷ {other}", rates[ours].median / rates[other].median, target)
+    def ratio(
+        self, rates: Mapping[str, Rate], ours: str, other: str, target: float, prefix: str = ""
+    ) -> None:
+        ratio = rates[ours].median / rates[other].median
+        self.at_least(f"{prefix}{ours} ÷ {other}", ratio, target)
 
     def _judge(self, what: str, value: float, target: str, met: bool) -> None:
         self._targets.append([what, number(value), target, "yes" if met else "**no**"])
