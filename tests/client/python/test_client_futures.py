@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from concurrent.futures import Future
 
 import h5py
 import pytest
@@ -15,6 +16,10 @@ def store(daemon):
     with h5writerd.open(daemon.address()) as opened:
         opened.require_dataset("x", (None,), "i4")
         yield opened
+
+
+def test_a_future_has_every_field_that_this_python_gives_one(store):
+    assert vars(store.submit(0, x=0)).keys() == vars(Future()).keys()
 
 
 def test_a_callback_may_use_the_store_and_close_it(store, daemon, path):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import _thread
 import functools
 import inspect
 import math
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Callable
@@ -57,12 +59,35 @@ def in_callback() -> bool:
     return any(frame.f_code is _call_back.__code__ for frame, _ in frames)
 
 
+class _LazyCondition(_thread.RLock):  # type: ignore[misc]  # it is final only in the stubs
+    """A lock that becomes a Condition when somebody waits, which for most futures nobody does.
+
+    A Condition is eight objects. Making them, and collecting garbage among those of a full window,
+    would take a quarter of a small submit's time.
+    """
+
+    _condition: threading.Condition | None = None
+
+    def wait(self, timeout: float | None = None) -> bool:
+        if self._condition is None:
+            self._condition = threading.Condition(self)
+        return self._condition.wait(timeout)
+
+    def notify_all(self) -> None:
+        if self._condition is not None:
+            self._condition.notify_all()
+
+
 class ChunkFuture(Future[int]):
     """Another thread can complete it even if a caller was interrupted in one of its methods."""
 
     def __init__(self) -> None:
-        super().__init__()
-        self._state = "RUNNING"  # as by set_running_or_notify_cancel(), which takes longer
+        """As Future's, followed by set_running_or_notify_cancel()."""
+        self._condition = _LazyCondition()  # type: ignore[assignment]
+        self._state = "RUNNING"
+        self._result = self._exception = None
+        self._waiters = []
+        self._done_callbacks: list[object] = []
 
     def unlock(self) -> None:
         """Releases the future's lock if an interrupt has left it with this thread."""
