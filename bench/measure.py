@@ -149,7 +149,11 @@ def fio(path: Path, direction: str, *options: str, depth: int = 1) -> Run:
     """One O_DIRECT job, with that many requests in flight."""
     engine = ["--ioengine=libaio", f"--iodepth={depth}"] if depth > 1 else ["--ioengine=psync"]
     words = ["--name=job", f"--filename={path.name}", "--direct=1", *engine, *options]
-    output = harness.run("fio", "--output-format=json", *words, cwd=path.parent, timeout=3600)
+    # Its buffers get huge pages, as the daemon's do. Small ones split each request to the disk.
+    huge = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+    output = harness.run(
+        "fio", "--output-format=json", *words, env=huge, cwd=path.parent, timeout=3600
+    )
     job = json.loads(output.stdout)["jobs"][0]
     cpu = (job["usr_cpu"] + job["sys_cpu"]) / 100 * job["job_runtime"] / 1000
     return Run(job[direction]["io_bytes"], job[direction]["runtime"] / 1000, cpu)
