@@ -53,11 +53,15 @@ def test_a_wrecked_header_is_rebuilt_from_the_manifest(whole):
 
 def test_a_store_that_was_cut_short_names_its_lost_rows(whole):
     with h5py.File(whole) as file:
-        cut = file["x"].id.get_chunk_info_by_coord((18, 0)).byte_offset
-    os.truncate(whole, cut + 1)
-    assert ctl_json("doctor", whole, status=1)["lost_rows"] == {"/x": [[18, 19]]}
-    assert ctl_json("repair", whole)["lost_rows"] == {"/x": [[18, 19]]}
-    finish_and_check(whole, [9])
+        # A late tile may fill the space of an old header, so any may lie last.
+        tiles = map(file["x"].id.get_chunk_info, range(file["x"].id.get_num_chunks()))
+        last = max(tiles, key=lambda tile: tile.byte_offset)
+    os.truncate(whole, last.byte_offset + 1)
+    chunk = last.chunk_offset[0] // 2
+    lost = {"/x": [[2 * chunk, 2 * chunk + 1]]}
+    assert ctl_json("doctor", whole, status=1)["lost_rows"] == lost
+    assert ctl_json("repair", whole)["lost_rows"] == lost
+    finish_and_check(whole, [chunk])
 
 
 def test_a_store_without_its_manifest_is_a_healthy_file(path):
