@@ -385,6 +385,7 @@ TESTS = \
 	tests/daemon/store/test_manifest_damage \
 	tests/daemon/store/test_publisher \
 	tests/daemon/store/test_sharing \
+	tests/daemon/store/test_upload \
 	tests/daemon/store/test_space \
 	tests/proto/test_address \
 	tests/proto/test_proto \
@@ -446,6 +447,8 @@ tests_daemon_catalog_test_record_LDADD = libcatalog.la $(PROTO_LIBS) $(CMOCKA_LI
 tests_daemon_store_test_carrier_LDADD = $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_daemon_store_test_publisher_LDADD = libsim.la $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_daemon_store_test_publisher_SOURCES = tests/daemon/store/test_publisher.c $(SIM_TRACE)
+tests_daemon_store_test_upload_LDADD = libsim.la $(STORE_LIBS) $(CMOCKA_LIBS)
+tests_daemon_store_test_upload_SOURCES = tests/daemon/store/test_upload.c $(SIM_TRACE)
 tests_daemon_store_test_sharing_LDADD = $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_daemon_store_test_space_LDADD = $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_proto_test_proto_LDADD = $(PROTO_LIBS) $(CMOCKA_LIBS)

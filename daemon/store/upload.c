@@ -10,6 +10,11 @@
 /* A small piece is written in parts of this size, so that its receiving and writing overlap. */
 #define SMALLEST_WRITE (256 * KIB)
 #define LARGEST_HELD_PIECE MIB
+/* A large plain tile begins this far into its first block. A reader's large array begins 16 bytes
+ * into a page, and AMD's Zen 3 copies at a fifth of its speed to a place that lies less than
+ * 32 bytes further into its page than the source does. */
+#define TILE_SKEW 64
+#define SMALLEST_SKEWED_TILE (512 * KIB)
 /* Enough for a chunk of 4 TiB in compressed tiles; it bounds the memory of the list itself. */
 #define PIECE_LIMIT (UINT32_C(1) << 22)
 
@@ -22,6 +27,7 @@ struct upload {
 
     /* The last piece's progress: the owner's. */
     uint32_t piece_size, received, written;
+    uint32_t skew;   /* how far into a block its byte number `written` belongs */
     char *buffer;    /* of the pool. It holds the bytes that are received but not written, */
     char *remainder; /* or this does, after a yield */
     /* The blocks of earlier pieces that wait at the start of the buffer. Small tiles that are
@@ -83,7 +89,8 @@ void upload_free(struct upload *upload)
     vec_foreach (piece, &upload->pieces) {
         free(piece->memory);
         if (piece->address != 0)
-            room_return(upload->resources->room, piece->address, piece->size);
+            room_return(upload->resources->room, block_floor(piece->address),
+                        piece->address % BLOCK + piece->size);
     }
     pool_release(upload->resources->pool, upload->held_size, upload->submitted);
     if (upload->buffer != NULL)
@@ -191,18 +198,21 @@ static void run_write(struct job *started)
 /* Where the buffer has the last piece's byte number `written`. */
 static char *unwritten(const struct upload *upload)
 {
-    return upload->buffer + range_size(upload->waiting);
+    return upload->buffer + range_size(upload->waiting) + upload->skew;
 }
 
 /* Adds the next `size` unwritten bytes of the last piece to those that wait. */
 static void seal(struct upload *upload, uint32_t size)
 {
-    memset(unwritten(upload) + size, 0, block_ceil(size) - size);
-    uint64_t address = last_piece(upload)->address + upload->written;
+    uint64_t start = last_piece(upload)->address + upload->written;
+    struct range blocks = {start - upload->skew, block_ceil(start + size)};
+    memset(unwritten(upload) - upload->skew, 0, upload->skew);
+    memset(unwritten(upload) + size, 0, blocks.stop - (start + size));
     if (range_size(upload->waiting) == 0)
-        upload->waiting = (struct range){address, address};
-    assert(upload->waiting.stop == address);
-    upload->waiting.stop += block_ceil(size);
+        upload->waiting = (struct range){blocks.start, blocks.start};
+    assert(upload->waiting.stop == blocks.start);
+    upload->waiting.stop = blocks.stop;
+    upload->skew = 0;
     upload->written += size;
 }
 
@@ -255,7 +265,7 @@ static void run_take_room(struct job *started)
     struct error err = {0};
     uint64_t address = 0;
     if (room_take(resources->room, job->size, &address, &err) == 0)
-        last_piece(upload)->address = address;
+        last_piece(upload)->address = address + upload->skew;
     else
         error_assign(&upload->error, &err);
     error_clear(&err);
@@ -288,12 +298,17 @@ static bool place_piece(struct upload *upload, struct stored_piece *piece)
     }
     if (hold == HOLD_LATER || !await_writing(upload))
         return false;
-    if (upload->error.code != ERROR_NONE ||
-        room_take_at_once(upload->resources->room, piece->size, &piece->address))
+    if (upload->error.code != ERROR_NONE)
         return true;
+    uint64_t size = upload->skew + (uint64_t)piece->size;
+    uint64_t address = 0;
+    if (room_take_at_once(upload->resources->room, size, &address)) {
+        piece->address = address + upload->skew;
+        return true;
+    }
     upload->seeks_room = true; /* the owner never waits for the disk */
     start_job(WORKER_WRITE,
-              (struct upload_job){.job.run = run_take_room, .upload = upload, .size = piece->size});
+              (struct upload_job){.job.run = run_take_room, .upload = upload, .size = size});
     return false;
 }
 
@@ -301,7 +316,7 @@ static bool take_buffer(struct upload *upload)
 {
     upload->buffer = pool_take_buffer(upload->resources->pool);
     if (upload->buffer != NULL && upload->remainder != NULL) {
-        memcpy(upload->buffer, upload->remainder, upload->received - upload->written);
+        memcpy(unwritten(upload), upload->remainder, upload->received - upload->written);
         free(upload->remainder);
         upload->remainder = NULL;
     }
@@ -311,7 +326,8 @@ static bool take_buffer(struct upload *upload)
 /* How many bytes a buffer is to take before it is written. */
 static uint64_t write_size(const struct upload *upload)
 {
-    return MIN(MAX(block_ceil(upload->size / 4), SMALLEST_WRITE), POOL_BUFFER_SIZE);
+    uint64_t quarter = block_ceil(upload->size / 4 + TILE_SKEW);
+    return MIN(MAX(quarter, SMALLEST_WRITE), POOL_BUFFER_SIZE);
 }
 
 void upload_begin_piece(struct upload *upload, const struct piece *piece, uint32_t size,
@@ -327,19 +343,20 @@ void upload_begin_piece(struct upload *upload, const struct piece *piece, uint32
     upload->size += size;
     upload->piece_size = size;
     upload->received = upload->written = 0;
+    upload->skew = piece->kind == PIECE_TILE && size >= SMALLEST_SKEWED_TILE ? TILE_SKEW : 0;
 }
 
 /* Where the last piece's share of the buffer ends. */
 static uint32_t buffer_end(const struct upload *upload)
 {
-    return (uint32_t)MIN(upload->written + write_size(upload), upload->piece_size);
+    return (uint32_t)MIN(upload->written + write_size(upload) - upload->skew, upload->piece_size);
 }
 
 /* Whether all of a piece that has its place can follow the blocks that wait. */
 static bool can_join(const struct upload *upload, const struct stored_piece *piece)
 {
-    return piece->address == upload->waiting.stop &&
-           range_size(upload->waiting) + piece->size <= write_size(upload);
+    return piece->address == upload->waiting.stop + upload->skew &&
+           range_size(upload->waiting) + upload->skew + piece->size <= write_size(upload);
 }
 
 bool upload_window(struct upload *upload, void **bytes, size_t *size)
@@ -411,10 +428,10 @@ void upload_yield(struct upload *upload)
     if (upload->buffer == NULL)
         return;
     uint32_t filled = upload->received - upload->written;
-    uint32_t blocks = (uint32_t)block_floor(filled);
-    if (filled > blocks)
-        upload->remainder = memory_copy(unwritten(upload) + blocks, filled - blocks);
-    if (blocks > 0) /* before that, the last piece may be a job's: see is_seeking_room */
-        seal(upload, blocks);
+    uint32_t left = MIN((upload->skew + filled) % (uint32_t)BLOCK, filled);
+    if (left > 0)
+        upload->remainder = memory_copy(unwritten(upload) + filled - left, left);
+    if (filled > left) /* before that, the last piece may be a job's: see is_seeking_room */
+        seal(upload, filled - left);
     write_buffer(upload);
 }

@@ -34,8 +34,10 @@ struct stored_piece {
     struct piece label;
     uint32_t size;
     uint64_t hash;
-    char *memory;     /* for a small piece of rows */
-    uint64_t address; /* for any other; set it to 0 to keep the space when the upload ends */
+    char *memory; /* for a small piece of rows */
+    /* For any other. That of a tile may lie within a block, whose rest is the tile's too. Set it
+     * to 0 to keep the space when the upload ends. */
+    uint64_t address;
 };
 
 /* Starts the writes that it has held back. Its last write then nudges the commit thread. */

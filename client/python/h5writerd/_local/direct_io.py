@@ -109,19 +109,33 @@ class DirectFile:
         offset, size = extents[0]
         if len(extents) == 1 and size < WINDOW:
             return bytearray(self._read_small(offset, size))
-        result = _aligned(sum(size for _, size in extents), self._block, offset)
-        done = 0
+        # The first and last blocks are read in place too, so there is room for them at the ends.
+        first = at = offset % self._block
+        memory = _aligned(sum(size for _, size in extents) + 2 * self._block, self._block)
         for group in _neighbours(extents):
             start, stop = group[0][0], sum(group[-1])
-            total = sum(size for _, size in group)
-            if total == stop - start:
-                self._fill(start, result[done : done + total])
-            else:
+            size = sum(size for _, size in group)
+            if size < stop - start:
                 read = self._read_small(start, stop - start)
                 parts = [np.asarray(read[offset - start :][:size]) for offset, size in group]
-                np.concatenate(parts, out=result[done : done + total])
-            done += total
-        return result
+                np.concatenate(parts, out=memory[at : at + size])
+            elif (start - at) % self._block:
+                self._fill(start, memory[at : at + size])
+            else:
+                self._read_in_place(start, size, memory.data, at)
+            at += size
+        return memory[first:at]
+
+    def _read_in_place(self, offset: int, size: int, memory: memoryview, at: int) -> None:
+        """Reads to `memory[at:]`, which must be aligned as `offset` is. It spoils what follows, up
+        to the end of the block."""
+        lead = offset % self._block
+        before, needed = bytes(memory[at - lead : at]), lead + size
+        blocks = memory[at - lead :][: needed + -needed % self._block]
+        for done in range(0, needed, STEP):
+            step = blocks[done : done + STEP]
+            self._read_blocks(offset - lead + done, step, min(needed - done, STEP))
+        memory[at - lead : at] = before
 
     def locate(self, probe: Probe, read: Callable[[], object]) -> int | None:
         """Learns where some data lies, without reading it.
