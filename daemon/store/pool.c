@@ -134,6 +134,14 @@ void pool_return_buffer(struct pool *pool, char *buffer)
     unlock_and_wake_the_starved(supply);
 }
 
+bool pool_is_in_use(struct pool *pool)
+{
+    struct supply *supply = lock(pool);
+    bool is_in_use = pool->buffers > 0;
+    unlock(supply);
+    return is_in_use;
+}
+
 char *pool_sink(struct pool *pool)
 {
     return pool->supply->sink;

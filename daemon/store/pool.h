@@ -14,7 +14,8 @@
 
 #define DEFAULT_MEMORY (64 * MIB)
 #define MINIMUM_MEMORY (8 * MIB)
-#define POOL_BUFFER_SIZE MIB
+/* A tile of 1 MiB that begins within a block still fits in one. */
+#define POOL_BUFFER_SIZE (MIB + BLOCK)
 #define POOL_SINK_SIZE (64 * KIB)
 
 enum hold {
@@ -41,6 +42,8 @@ uint64_t pool_tile_share(struct pool *pool);
 /* NULL if all are in use, or the store has its ration. */
 char *pool_take_buffer(struct pool *pool);
 void pool_return_buffer(struct pool *pool, char *buffer);
+/* Whether this store has any buffer. */
+bool pool_is_in_use(struct pool *pool);
 /* Where bytes go that are to be dropped. */
 char *pool_sink(struct pool *pool);
 

@@ -23,6 +23,7 @@ struct upload {
     const struct resources *resources;
     VEC(struct stored_piece) pieces;
     uint64_t size, held_size;
+    bool disk_was_busy; /* when it began */
     struct error error;
 
     /* The last piece's progress: the owner's. */
@@ -56,6 +57,7 @@ struct upload *upload_begin(struct committer *committer)
     struct upload *upload = memory_zeroed(sizeof *upload);
     upload->committer = committer;
     upload->resources = committer_resources(committer);
+    upload->disk_was_busy = pool_is_in_use(upload->resources->pool);
     pthread_mutex_init(&upload->lock, NULL);
     return upload;
 }
@@ -323,9 +325,12 @@ static bool take_buffer(struct upload *upload)
     return upload->buffer != NULL;
 }
 
-/* How many bytes a buffer is to take before it is written. */
+/* How many bytes a buffer is to take before it is written. Small writes give an idle disk an early
+ * start, and only hold up a busy one. */
 static uint64_t write_size(const struct upload *upload)
 {
+    if (upload->disk_was_busy)
+        return POOL_BUFFER_SIZE;
     uint64_t quarter = block_ceil(upload->size / 4 + TILE_SKEW);
     return MIN(MAX(quarter, SMALLEST_WRITE), POOL_BUFFER_SIZE);
 }
