@@ -140,7 +140,7 @@ static void change(struct catalog *catalog, struct record record, struct records
 }
 
 /* `taken` are the bytes of all the former tiles, and `*end` lies past the file and its tiles. */
-static void put_back(struct catalog *catalog, const struct dataset *dataset,
+static void put_back(struct catalog *catalog, const struct dataset *dataset, uint64_t shown,
                      const struct table *formers, const struct ranges *taken, uint64_t *end,
                      struct records *records)
 {
@@ -151,7 +151,8 @@ static void put_back(struct catalog *catalog, const struct dataset *dataset,
         if (table_get(formers, number) != NULL) {
             record.tile = *(const struct tile *)table_get(formers, number);
             ranges_add(&numbers, (struct range){number, number + 1});
-        } else if (ranges_touch(taken, bytes_of(tile))) {
+        } else if (ranges_touch(taken,
+                                tile->changed > shown ? tile_blocks(tile) : bytes_of(tile))) {
             record.tile.address = *end;
             *end += block_ceil(tile->size);
         } else {
@@ -188,7 +189,8 @@ int rewind_tiles(struct file *data, const struct history *history, uint64_t show
     uint64_t end = MAX(ranges_end(&used), block_ceil(data->opened.size));
     for (size_t i = 0; i < formers.count; i++) {
         if (result == 0 && taken.count > 0)
-            put_back(catalog, catalog->datasets.items[i], &formers.items[i], &taken, &end, records);
+            put_back(catalog, catalog->datasets.items[i], shown, &formers.items[i], &taken, &end,
+                     records);
         table_free(&formers.items[i]);
     }
     vec_free(&used);
