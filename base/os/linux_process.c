@@ -71,6 +71,8 @@ void os_share_heaps(void)
 {
 #ifdef M_ARENA_MAX /* glibc keeps up to eight for each core */
     (void)mallopt(M_ARENA_MAX, 2);
+    /* It would raise this by itself, and large buffers would then leave holes in the heaps. */
+    (void)mallopt(M_MMAP_THRESHOLD, 256 * 1024);
 #endif
 }
 

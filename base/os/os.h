@@ -178,8 +178,8 @@ double os_elapsed(void);
 /* At most 256 unpredictable bytes. */
 int os_random(void *bytes, size_t size);
 void os_prefer_huge_pages(void *memory, size_t size);
-/* Has all threads allocate from a few heaps, so that one reuses what another has freed. Call it
- * before any thread starts. */
+/* Has all threads allocate from a few heaps, so that one reuses what another has freed, and
+ * keeps large buffers out of them. Call it before any thread starts. */
 void os_share_heaps(void);
 /* The columns of a terminal, which are 0 if it does not say. Fails if `fd` is not one. */
 int os_terminal_width(int fd);

@@ -17,6 +17,14 @@ struct block {
     char bytes[BLOCK];
 };
 
+/* Memory for direct I/O. It is no larger than it has had to be, since hundreds of stores may be
+ * open.
+ */
+struct run {
+    char *bytes;
+    size_t size;
+};
+
 struct block_cache {
     struct file *file;
     struct pool *pool;
@@ -25,8 +33,18 @@ struct block_cache {
     struct link dirty, spare;
     size_t count; /* in all three lists */
     size_t limit;
-    char *read_run, *write_run;
+    struct run read_run, write_run;
 };
+
+static char *run_of_size(struct run *run, size_t size)
+{
+    if (run->size < size) {
+        free(run->bytes);
+        run->size = MIN(MAX(size, 2 * run->size), RUN_SIZE);
+        run->bytes = memory_blocks(run->size);
+    }
+    return run->bytes;
+}
 
 static size_t block_limit(struct pool *pool)
 {
@@ -43,8 +61,6 @@ struct block_cache *block_cache_new(struct file *file, struct pool *pool)
     list_init(&cache->clean);
     list_init(&cache->dirty);
     list_init(&cache->spare);
-    cache->read_run = memory_blocks(RUN_SIZE);
-    cache->write_run = memory_blocks(RUN_SIZE);
     return cache;
 }
 
@@ -62,8 +78,8 @@ void block_cache_free(struct block_cache *cache)
     free_blocks(&cache->dirty);
     free_blocks(&cache->spare);
     vec_free(&cache->buckets);
-    free(cache->read_run);
-    free(cache->write_run);
+    free(cache->read_run.bytes);
+    free(cache->write_run.bytes);
     free(cache);
 }
 
@@ -98,12 +114,13 @@ static int compare_addresses(const void *left, const void *right)
 static int write_sorted(struct block_cache *cache, struct block *const *blocks, size_t count,
                         struct error *err)
 {
+    char *run = run_of_size(&cache->write_run, MIN(count * BLOCK, RUN_SIZE));
     for (size_t at = 0; at < count;) {
         uint64_t start = blocks[at]->address;
         uint64_t size = 0;
         for (; at < count && blocks[at]->address == start + size && size < RUN_SIZE; size += BLOCK)
-            memcpy(cache->write_run + size, blocks[at++]->bytes, BLOCK);
-        if (file_write(cache->file, cache->write_run, size, start, err) != 0) {
+            memcpy(run + size, blocks[at++]->bytes, BLOCK);
+        if (file_write(cache->file, run, size, start, err) != 0) {
             err->code = ERROR_STORAGE; /* commits in the catalog depend on these bytes */
             return -1;
         }
@@ -184,7 +201,8 @@ static struct block *load(struct block_cache *cache, uint64_t address, uint64_t 
     uint64_t size = BLOCK;
     while (size < most && find(cache, address + size) == NULL)
         size += BLOCK;
-    if (file_read(cache->file, cache->read_run, size, address, err) != 0) {
+    char *run = run_of_size(&cache->read_run, size);
+    if (file_read(cache->file, run, size, address, err) != 0) {
         err->code = ERROR_CORRUPT;
         return NULL;
     }
@@ -194,7 +212,7 @@ static struct block *load(struct block_cache *cache, uint64_t address, uint64_t 
         block = add(cache, address + size, err);
         if (block == NULL)
             return NULL;
-        memcpy(block->bytes, cache->read_run + size, BLOCK);
+        memcpy(block->bytes, run + size, BLOCK);
     }
     return block;
 }
