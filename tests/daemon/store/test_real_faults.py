@@ -128,7 +128,9 @@ def test_no_small_commit_is_lost_in_a_power_cut(disk, start_daemon):
         daemon = start_daemon(path)
         with h5writerd.open(daemon.address()) as store:
             store.require_dataset("x", (SMALL_CHUNKS, 300), "i8", fillvalue=-1)
-            store.attrs["cut"] = cut
+            for turn in range(cut % 4 * 10):  # or else publishes follow each group, and sync it
+                store.attrs["turn"] = turn
+                store.flush()
         promised = cut_power_under_load(disk, daemon, append_small_chunks, acknowledged, rng)
 
         carried += b'["carry"' in ledger.manifest_of(path).read_bytes().split(b'["synced"]')[-1]
