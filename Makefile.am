@@ -407,6 +407,7 @@ libsim_la_SOURCES = \
 	tests/sim/plan.c tests/sim/plan.h \
 	tests/sim/producer.c tests/sim/producer.h \
 	tests/sim/session.c tests/sim/session.h \
+	tests/sim/subject.h \
 	tests/sim/tally.c tests/sim/tally.h \
 	tests/sim/trouble.c tests/sim/trouble.h \
 	tests/sim/workload.c tests/sim/workload.h

@@ -1,5 +1,5 @@
 /* I3: the publisher's states, one step at a time, on the simulated disk. */
-#include "tests/sim/driver.h"
+#include "tests/sim/subject.h"
 
 #include <errno.h>
 #include <math.h>
@@ -7,28 +7,6 @@
 #include <stdarg.h>
 
 #include <cmocka.h>
-
-struct subject {
-    struct disk *disk;
-    struct store *store;
-};
-
-static int open_store(void **state)
-{
-    struct subject *subject = memory_zeroed(sizeof *subject);
-    subject->disk = disk_new(1);
-    *state = subject;
-    return driver_open(subject->disk, &subject->store, &(struct error){0});
-}
-
-static int abandon_store(void **state)
-{
-    struct subject *subject = *state;
-    driver_abandon(subject->disk, subject->store);
-    disk_free(subject->disk);
-    free(subject);
-    return 0;
-}
 
 static bool step(struct subject *subject, enum worker worker)
 {

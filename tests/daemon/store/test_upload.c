@@ -1,6 +1,6 @@
 /* The way of own tiles through the pool's buffers, on the simulated disk. */
 #include "tests/sim/dice.h"
-#include "tests/sim/driver.h"
+#include "tests/sim/subject.h"
 
 #include <limits.h>
 #include <setjmp.h>
@@ -9,28 +9,6 @@
 #include <cmocka.h>
 
 #define DATASET 1
-
-struct subject {
-    struct disk *disk;
-    struct store *store;
-};
-
-static int open_store(void **state)
-{
-    struct subject *subject = memory_zeroed(sizeof *subject);
-    subject->disk = disk_new(1);
-    *state = subject;
-    return driver_open(subject->disk, &subject->store, &(struct error){0});
-}
-
-static int abandon_store(void **state)
-{
-    struct subject *subject = *state;
-    driver_abandon(subject->disk, subject->store);
-    disk_free(subject->disk);
-    free(subject);
-    return 0;
-}
 
 /* Each row is a tile. */
 static void define(struct subject *subject, int rows, int row_size)
