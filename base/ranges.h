@@ -29,6 +29,12 @@ static inline struct range range_overlap(struct range a, struct range b)
     return (struct range){start, MAX(start, MIN(a.stop, b.stop))};
 }
 
+/* The whole blocks in which some bytes lie. */
+static inline struct range range_blocks(struct range bytes)
+{
+    return (struct range){block_floor(bytes.start), block_ceil(bytes.stop)};
+}
+
 void ranges_add(struct ranges *set, struct range range);
 void ranges_remove(struct ranges *set, struct range range);
 void ranges_add_all(struct ranges *set, const struct ranges *other);

@@ -39,7 +39,7 @@ static void audit_tiles(const struct dataset *dataset, struct ranges *occupied)
     uint64_t size = 0;
     const struct tile *tile;
     table_foreach (tile, number, &dataset->tiles, 0, UINT64_MAX) {
-        struct range bytes = {tile->address, tile->address + tile->size};
+        struct range bytes = tile_extent(tile);
         assert(!ranges_touch(occupied, bytes) && "I1: two tiles share a byte");
         assert(paged_ranges_touch(&dataset->kept_rows, schema_tile_rows(dataset->schema, number)));
         ranges_add(occupied, bytes);

@@ -192,7 +192,7 @@ static void find_first_fixed(struct catalog *catalog, size_t from)
         from < catalog->datasets.count ? catalog->datasets.items[from] : NULL;
 }
 
-static size_t position_of(const struct catalog *catalog, const struct dataset *dataset)
+size_t catalog_position(const struct catalog *catalog, const struct dataset *dataset)
 {
     return (size_t)(place_of(catalog, dataset->id) - catalog->datasets.items);
 }
@@ -220,7 +220,7 @@ void catalog_reshape(struct catalog *catalog, struct dataset *dataset, struct sc
     dataset->schema = schema;
     const struct dataset *first = catalog->run.first_fixed;
     if (dataset == first)
-        find_first_fixed(catalog, position_of(catalog, dataset));
+        find_first_fixed(catalog, catalog_position(catalog, dataset));
     else if (is_fixed(dataset) && (first == NULL || dataset->id < first->id))
         catalog->run.first_fixed = dataset;
 }
@@ -231,7 +231,7 @@ static void unlist(struct catalog *catalog, const struct datasets *gone)
     if (gone->count == 0)
         return;
     struct datasets *all = &catalog->datasets;
-    size_t kept = position_of(catalog, gone->items[0]);
+    size_t kept = catalog_position(catalog, gone->items[0]);
     size_t next = kept;
     size_t search_from = SIZE_MAX;
     vec_foreach (dataset, gone) {

@@ -58,6 +58,8 @@ void catalog_free(struct catalog *catalog);
 struct dataset *catalog_dataset(const struct catalog *catalog, uint64_t id);
 struct dataset *catalog_find(const struct catalog *catalog, const char *name);
 struct dataset *catalog_spans_of(const struct catalog *catalog, const struct dataset *ragged);
+/* Where one of its datasets stands in `datasets`. */
+size_t catalog_position(const struct catalog *catalog, const struct dataset *dataset);
 /* Whether the two are one dataset, or a ragged one and its spans. */
 bool catalog_belong_together(const struct catalog *catalog, const struct dataset *a,
                              const struct dataset *b);

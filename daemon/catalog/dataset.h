@@ -76,9 +76,15 @@ static inline struct range slot_rows(const struct slot *slot)
     return (struct range){slot->start, slot->start + slot->rows};
 }
 
+/* Its stored bytes in the file. */
+static inline struct range tile_extent(const struct tile *tile)
+{
+    return (struct range){tile->address, tile->address + tile->size};
+}
+
 static inline struct range tile_blocks(const struct tile *tile)
 {
-    return (struct range){block_floor(tile->address), block_ceil(tile->address + tile->size)};
+    return range_blocks(tile_extent(tile));
 }
 
 static inline bool dataset_has_chunks(const struct dataset *dataset)

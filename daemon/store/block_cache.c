@@ -288,7 +288,7 @@ static void forget_listed(struct block_cache *cache, struct link *list, struct r
 
 void block_cache_forget(struct block_cache *cache, struct range place)
 {
-    struct range blocks = {block_floor(place.start), block_ceil(place.stop)};
+    struct range blocks = range_blocks(place);
     if (range_size(blocks) / BLOCK > cache->count) { /* a commit may release terabytes */
         forget_listed(cache, &cache->clean, blocks);
         forget_listed(cache, &cache->dirty, blocks);

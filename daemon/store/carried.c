@@ -49,8 +49,7 @@ struct ranges carried_blocks(const struct records *records)
 {
     struct ranges blocks = {0};
     vec_foreach (record, records)
-        ranges_add(&blocks, (struct range){block_floor(record->carry.place.start),
-                                           block_ceil(record->carry.place.stop)});
+        ranges_add(&blocks, range_blocks(record->carry.place));
     return blocks;
 }
 

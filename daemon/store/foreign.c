@@ -23,11 +23,6 @@ struct foreign {
     struct placed_tiles crowded;
 };
 
-static struct range blocks_of(struct range bytes)
-{
-    return (struct range){block_floor(bytes.start), block_ceil(bytes.stop)};
-}
-
 static int compare_addresses(const void *a, const void *b)
 {
     uint64_t x = ((const struct placed_tile *)a)->bytes.start;
@@ -51,7 +46,7 @@ static struct placed_tiles list_tiles(const struct catalog *catalog, bool with_o
         size_t first = tiles.count;
         const struct tile *tile;
         table_foreach (tile, number, &(*dataset)->tiles, 0, UINT64_MAX) {
-            struct range bytes = {tile->address, tile->address + tile->size};
+            struct range bytes = tile_extent(tile);
             if (bytes.start < catalog->foreign_end)
                 vec_push(&tiles, (struct placed_tile){bytes, (*dataset)->id, (uint32_t)number});
         }
@@ -72,7 +67,7 @@ static void add_untiled(struct ranges *kept, const struct catalog *catalog, uint
     for (size_t i = 0; i <= tiles.count && reach < end; i++) {
         struct range next = i < tiles.count ? tiles.items[i].bytes : (struct range){end, end};
         if (reach < next.start)
-            ranges_add(&untiled, blocks_of((struct range){reach, MIN(next.start, end)}));
+            ranges_add(&untiled, range_blocks((struct range){reach, MIN(next.start, end)}));
         reach = MAX(reach, next.stop);
     }
     ranges_add_all(kept, &untiled);
@@ -96,7 +91,7 @@ static bool read_kept(const struct catalog *catalog, struct ranges *kept)
     const json_t *list = json_object_get(catalog->origin, "kept");
     bool sound = list != NULL && ranges_from_json(list, &listed);
     for (size_t i = 0; sound && i < listed.count; i++)
-        ranges_add(kept, blocks_of(listed.items[i]));
+        ranges_add(kept, range_blocks(listed.items[i]));
     ranges_remove(kept, (struct range){block_ceil(catalog->foreign_end), UINT64_MAX});
     vec_free(&listed);
     return sound;
@@ -129,7 +124,7 @@ void foreign_note(struct catalog *catalog, const struct catalog *old,
      * in the same place could have that superblock too, and an edit of it would go unnoticed. */
     uint64_t root = load64(superblock + SUPERBLOCK_ROOT_FIELD);
     if (old != NULL && root < catalog->foreign_end)
-        ranges_add(&kept, blocks_of((struct range){root, root + 1}));
+        ranges_add(&kept, range_blocks((struct range){root, root + 1}));
     coarsen(&kept);
     if (catalog->origin == NULL)
         catalog->origin = json_object();
@@ -150,7 +145,7 @@ static struct placed_tiles list_crowded(const struct catalog *catalog)
     uint64_t reach = 0;
     for (size_t i = 0; i < tiles.count; i++) {
         struct placed_tile tile = tiles.items[i];
-        struct range blocks = blocks_of(tile.bytes);
+        struct range blocks = range_blocks(tile.bytes);
         bool shares = blocks.start < reach ||
                       (i + 1 < tiles.count && tiles.items[i + 1].bytes.start < blocks.stop);
         tile.bytes.stop = reach = MAX(reach, blocks.stop);

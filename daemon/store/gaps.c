@@ -19,14 +19,12 @@ struct range tile_place_of_rows(const struct schema *schema, uint64_t number, st
 bool gaps_fill(const struct schema *schema, const struct paged_ranges *rows, uint64_t number,
                char *plain)
 {
-    struct range band = schema_tile_rows(schema, number);
-    struct ranges gaps = paged_ranges_gaps(rows, band);
+    struct ranges gaps = paged_ranges_gaps(rows, schema_tile_rows(schema, number));
     bool changed = false;
     vec_foreach (gap, &gaps) {
-        char *bytes = plain + (gap->start - band.start) * schema->row_size;
-        size_t size = range_size(*gap) * schema->row_size;
-        if (!is_fill(schema, bytes, size)) {
-            schema_fill(schema, bytes, size);
+        struct range place = tile_place_of_rows(schema, number, *gap, 0);
+        if (!is_fill(schema, plain + place.start, range_size(place))) {
+            schema_fill(schema, plain + place.start, range_size(place));
             changed = true;
         }
     }

@@ -10,19 +10,6 @@ struct formers {
     size_t count, capacity;
 };
 
-/* Not whole blocks, since an adopted neighbour may begin in the last of those. */
-static struct range bytes_of(const struct tile *tile)
-{
-    return (struct range){tile->address, tile->address + tile->size};
-}
-
-static int compare_id(const void *key, const void *item)
-{
-    uint32_t wanted = *(const uint32_t *)key;
-    uint32_t id = (*(struct dataset *const *)item)->id;
-    return (wanted > id) - (wanted < id);
-}
-
 /* A manifest may define an id anew, which no daemon does. */
 static bool could_be_tile_of(const struct schema *schema, const struct tile *tile)
 {
@@ -42,15 +29,13 @@ static struct formers formers_at(const struct history *history, uint64_t shown, 
     /* Backwards, so that a tile's first move after that commit has the last word. */
     for (size_t i = history->moves.count; i-- > 0 && formers.count > 0;) {
         const struct tile_move *move = &history->moves.items[i];
-        struct dataset **at =
-            bsearch(&move->dataset, catalog->datasets.items, catalog->datasets.count,
-                    sizeof(struct dataset *), compare_id);
-        if (at == NULL || move->commit <= shown)
+        const struct dataset *dataset = catalog_dataset(catalog, move->dataset);
+        if (dataset == NULL || move->commit <= shown)
             continue;
-        struct table *tiles = &formers.items[at - catalog->datasets.items];
+        struct table *tiles = &formers.items[catalog_position(catalog, dataset)];
         if (move->from.address != 0 && tile_blocks(&move->from).stop <= length &&
-            table_get(&(*at)->tiles, move->number) != NULL &&
-            could_be_tile_of((*at)->schema, &move->from))
+            table_get(&dataset->tiles, move->number) != NULL &&
+            could_be_tile_of(dataset->schema, &move->from))
             table_set(tiles, move->number, &move->from);
         else
             table_remove(tiles, move->number);
@@ -139,7 +124,8 @@ static void change(struct catalog *catalog, struct record record, struct records
     records_add(records, record);
 }
 
-/* `taken` are the bytes of all the former tiles, and `*end` lies past the file and its tiles. */
+/* `taken` are the bytes of all the former tiles, and not their blocks, since an adopted neighbour
+ * may begin in the last of those. `*end` lies past the file and its tiles. */
 static void put_back(struct catalog *catalog, const struct dataset *dataset, uint64_t shown,
                      const struct table *formers, const struct ranges *taken, uint64_t *end,
                      struct records *records)
@@ -152,7 +138,7 @@ static void put_back(struct catalog *catalog, const struct dataset *dataset, uin
             record.tile = *(const struct tile *)table_get(formers, number);
             ranges_add(&numbers, (struct range){number, number + 1});
         } else if (ranges_touch(taken,
-                                tile->changed > shown ? tile_blocks(tile) : bytes_of(tile))) {
+                                tile->changed > shown ? tile_blocks(tile) : tile_extent(tile))) {
             record.tile.address = *end;
             *end += block_ceil(tile->size);
         } else {
@@ -179,10 +165,10 @@ int rewind_tiles(struct file *data, const struct history *history, uint64_t show
         const struct tile *tile;
         /* A compaction may have hidden a move, and equal bytes pass for each other. */
         table_foreach (tile, number, &formers.items[i], 0, UINT64_MAX) {
-            if (ranges_touch(&taken, bytes_of(tile)))
+            if (ranges_touch(&taken, tile_extent(tile)))
                 table_remove(&formers.items[i], number);
             else
-                ranges_add(&taken, bytes_of(tile));
+                ranges_add(&taken, tile_extent(tile));
         }
     }
     struct ranges used = catalog_used_space(catalog);

@@ -117,7 +117,7 @@ static int load_plain(struct committer *committer, const struct schema *schema,
                       const struct tile *tile, char *plain, struct error *err)
 {
     struct block_cache *cache = committer_blocks(committer);
-    struct range place = {tile->address, tile->address + tile->size};
+    struct range place = tile_extent(tile);
     if (tile->mask == schema_plain_mask(schema))
         return block_cache_read(cache, plain, place, err);
     char *stored = memory_resize(NULL, tile->size);

@@ -48,7 +48,8 @@ static struct ranges rows_without_checksums(const struct dataset *dataset)
     const struct slot *slot;
     table_foreach (slot, chunk, &dataset->slots, 0, UINT64_MAX)
         if ((slot->flags & SLOT_UNCHECKED) != 0)
-            ranges_add(&rows, slot_rows(slot));
+            ranges_gather(&rows, slot_rows(slot));
+    ranges_merge(&rows);
     return rows;
 }
 
