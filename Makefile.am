@@ -63,6 +63,7 @@ libcatalog_la_SOURCES = \
 	daemon/catalog/packed.c daemon/catalog/packed.h \
 	daemon/catalog/plan.c \
 	daemon/catalog/progress.c \
+	daemon/catalog/shelves.c \
 	daemon/catalog/record.c daemon/catalog/record.h \
 	daemon/catalog/remedy.h \
 	daemon/catalog/schema.c daemon/catalog/schema.h \
@@ -161,6 +162,7 @@ libapi_la_SOURCES = \
 	daemon/api/api.c daemon/api/api.h \
 	daemon/api/arguments.c daemon/api/arguments.h \
 	daemon/api/arrays.c \
+	daemon/api/chunk_lists.c \
 	daemon/api/datasets.c \
 	daemon/api/dispatch.c daemon/api/dispatch.h \
 	daemon/api/file_session.c daemon/api/file_session.h \
@@ -168,7 +170,9 @@ libapi_la_SOURCES = \
 	daemon/api/names.c daemon/api/names.h \
 	daemon/api/notes.c daemon/api/notes.h \
 	daemon/api/objects.c \
+	daemon/api/fingerprint.c daemon/api/fingerprint.h \
 	daemon/api/opening.c \
+	daemon/api/resizing.c \
 	daemon/api/reading.c \
 	daemon/api/reductions.c daemon/api/reductions.h \
 	daemon/api/status.c \
@@ -417,9 +421,8 @@ tests_proto_test_address_LDADD = $(PROTO_LIBS) $(CMOCKA_LIBS)
 tests_daemon_catalog_test_catalog_LDADD = libcatalog.la $(PROTO_LIBS) $(CMOCKA_LIBS)
 tests_daemon_adopt_test_child_LDADD = libadopt.la $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_daemon_store_test_crash_LDADD = libsim.la $(STORE_LIBS) $(CMOCKA_LIBS)
-tests_daemon_store_test_crash_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=schema_plan
 tests_daemon_store_test_crash_SOURCES = tests/daemon/store/test_crash.c \
-	tests/sim/tiling.c $(SIM_TRACE)
+	$(SIM_TRACE)
 tests_daemon_journal_test_crash_LDADD = libsim.la $(STORE_LIBS) $(CMOCKA_LIBS)
 tests_daemon_journal_test_crash_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=codec_encode_entry
 tests_daemon_journal_test_crash_SOURCES = tests/daemon/journal/test_crash.c \

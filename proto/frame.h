@@ -13,6 +13,8 @@
 #include <stdbool.h>
 
 #define PROTOCOL_VERSION 1
+/* Rises with each addition that an earlier daemon would ignore, and not refuse. */
+#define PROTOCOL_REVISION 1
 #define FRAME_HEADER_SIZE 40
 /* The most bytes that one `read` returns. */
 #define READ_LIMIT (4 * MIB)

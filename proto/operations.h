@@ -41,6 +41,7 @@ enum operation_trait {
     X(OPERATION_STATUS, "status", TRAIT_STATUS)                                                    \
     X(OPERATION_FLUSH, "flush", TRAIT_PUBLISHES | TRAIT_STATUS)                                    \
     X(OPERATION_FINISH, "finish", TRAIT_CHANGES | TRAIT_PUBLISHES | TRAIT_STATUS)                  \
+    X(OPERATION_RESIZE, "resize", TRAIT_CHANGES | TRAIT_PUBLISHES | TRAIT_STATUS)                  \
     X(OPERATION_ROLLBACK, "rollback",                                                              \
       TRAIT_CHANGES | TRAIT_PUBLISHES | TRAIT_STATUS | TRAIT_NEW_EPOCH)                            \
     X(OPERATION_UNDO, "undo", TRAIT_CHANGES | TRAIT_PUBLISHES | TRAIT_STATUS | TRAIT_NEW_EPOCH)    \

@@ -5,14 +5,51 @@
 #include "daemon/store/manifest.h"
 
 #include <assert.h>
+#include <inttypes.h>
 
-/* The short ones, which do not name the file. */
+/* Those that name a call or an argument. Where a language has none, the user cannot take the step.
+ */
+static const char *const calls[REMEDY_COUNT][LANGUAGE_COUNT] = {
+    [REMEDY_PAD] = {[LANGUAGE_PYTHON] = "Pass pad=True to fill it up",
+                    [LANGUAGE_C] = "Fill it up to that many rows"},
+    [REMEDY_REPLACE] = {[LANGUAGE_PYTHON] = "If the new values are the right ones, pass "
+                                            "replace=True. To skip it, loop over missing()",
+                        [LANGUAGE_C] = "If the new values are the right ones, pass "
+                                       "H5WRITER_REPLACE. To skip it, ask h5writer_missing",
+                        [LANGUAGE_SHELL] = "Write to another file, or put the stored chunks aside "
+                                           "with `h5writerctl resume --from N`"},
+    [REMEDY_REPLACE_OR_LEAVE_OUT] =
+        {[LANGUAGE_PYTHON] = "Leave that dataset out, or pass replace=True to replace it",
+         [LANGUAGE_C] = "Leave that dataset out, or pass H5WRITER_REPLACE to replace it",
+         [LANGUAGE_SHELL] = "Leave that dataset out"},
+    [REMEDY_REPLACE_SHORT_CHUNK] = {[LANGUAGE_PYTHON] =
+                                        "Put it again with replace=True, in full or with pad=True",
+                                    [LANGUAGE_C] = "Put it again in full, with H5WRITER_REPLACE"},
+    [REMEDY_KEEP_ROWS] =
+        {[LANGUAGE_PYTHON] = "Declare it with the rows that it has. A batch of another size can "
+                             "still be written: ds[a:b] = x takes any number of whole chunks, and "
+                             "store.chunk(i) takes one in parts",
+         [LANGUAGE_C] = "Declare it with the rows that it has. A batch of another size can still "
+                        "be written: h5writer_submit takes it chunk by chunk, and a stream takes "
+                        "a chunk in parts",
+         [LANGUAGE_SHELL] = "Give the rows that it has, or another name"},
+    [REMEDY_LET_IT_GROW] = {[LANGUAGE_PYTHON] = "Give shape[0] as None",
+                            [LANGUAGE_C] = "Give shape[0] as H5WRITER_GROWS"},
+    [REMEDY_DECLARE] = {[LANGUAGE_PYTHON] = "Declare it with require_dataset",
+                        [LANGUAGE_C] = "Declare it with h5writer_require_dataset"},
+    [REMEDY_STORE_WITHOUT_CHUNKS] =
+        {[LANGUAGE_PYTHON] =
+             "An array that is no part of the run is stored with store[name] = array",
+         [LANGUAGE_C] =
+             "An array that is no part of the run is stored with h5writer_set_attribute"},
+    [REMEDY_GIVE_TOTAL] = {[LANGUAGE_PYTHON] = "Give it with finish(total=N)",
+                           [LANGUAGE_C] = "Give it to h5writer_finish",
+                           [LANGUAGE_SHELL] = "Give it with `h5writerctl resize --total N`"},
+};
+
+/* The other short ones, which do not name the file. */
 static const char *const wordings[REMEDY_COUNT] = {
-    [REMEDY_PAD] = "Pass pad=True to fill it up",
-    [REMEDY_REPLACE] = "Pass replace=True to replace it",
-    [REMEDY_REPLACE_OR_LEAVE_OUT] = "Leave that dataset out, or pass replace=True to replace it",
-    [REMEDY_REPLACE_SHORT_CHUNK] = "Put it again with replace=True, in full or with pad=True",
-    [REMEDY_DECLARE_AS_IT_IS] = "Declare it as it is, or start afresh with overwrite=True",
+    [REMEDY_DECLARE_AS_IT_IS] = "Declare it as it is, or use another name or file",
     [REMEDY_SEND_AGAIN] = "Send it again",
     [REMEDY_TRY_AGAIN] = "Try it again",
     [REMEDY_FIND_BAD_CHUNKS] = "Run `h5writerctl verify` to find them",
@@ -47,6 +84,12 @@ static void advise_without_manifest(struct error *err, const char *path, const c
         error_suffix(err,
                      "Nothing was changed. Choose another path, or run `h5writerctl %s %s` to %s",
                      command, word, adoptable ? "turn it into a store" : "see what it holds");
+    else if (err->remedy == REMEDY_BRING_MANIFEST)
+        error_suffix(err,
+                     "Nothing was changed. If the file was renamed, moved or copied, do the same "
+                     "with its manifest, which has its checksums and must be %s" MANIFEST_SUFFIX
+                     ". If that is lost, run `h5writerctl %s %s`",
+                     path, command, word);
     else if (err->remedy == REMEDY_RESTORE_MANIFEST)
         error_suffix(err,
                      "Nothing was changed. Put the right manifest back, or move this one away and "
@@ -85,6 +128,7 @@ void advice_add(struct error *err, const char *path, adoption_check *would_adopt
                      word);
         break;
     case REMEDY_ADOPT:
+    case REMEDY_BRING_MANIFEST:
     case REMEDY_RESTORE_MANIFEST:
     case REMEDY_CHOOSE_EDIT_OR_COMMITS:
         advise_without_manifest(err, path, word, is_adoptable(path, would_adopt));
@@ -95,4 +139,33 @@ void advice_add(struct error *err, const char *path, adoption_check *would_adopt
     }
     err->remedy = REMEDY_NONE;
     free(word);
+}
+
+void advice_add_in(enum language language, struct error *err, const char *path)
+{
+    if (calls[err->remedy][LANGUAGE_PYTHON] == NULL) {
+        advice_add(err, path, NULL);
+        return;
+    }
+    if (calls[err->remedy][language] != NULL)
+        error_suffix(err, "%s", calls[err->remedy][language]);
+    err->remedy = REMEDY_NONE;
+}
+
+void advice_add_resize(enum language language, struct error *err, uint64_t total, uint64_t length)
+{
+    char *call = NULL;
+    if (language == LANGUAGE_C)
+        call = text_format("h5writer_resize(store, %" PRIu64 ", %" PRIu64 ")", total, length);
+    else if (language == LANGUAGE_PYTHON && length == 0)
+        call = text_format("store.resize(%" PRIu64 ")", total);
+    else if (language == LANGUAGE_PYTHON)
+        call = text_format("store.resize(%" PRIu64 ", length=%" PRIu64 ")", total, length);
+    else if (length == 0)
+        call = text_format("`h5writerctl resize --total %" PRIu64 "`", total);
+    else
+        call = text_format("`h5writerctl resize --total %" PRIu64 " --length %" PRIu64 "`", total,
+                           length);
+    error_suffix(err, "To change the length of the run and keep its chunks, first use %s", call);
+    free(call);
 }

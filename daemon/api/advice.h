@@ -7,5 +7,9 @@
 /* Adds the next step to the message of an error, if it has a remedy. `path` is the store's. A
  * command is advised only if it would work, which `would_adopt`, unless NULL, is asked about. */
 void advice_add(struct error *err, const char *path, adoption_check *would_adopt);
+/* The same for the error of a request, in its client's language. */
+void advice_add_in(enum language language, struct error *err, const char *path);
+/* Adds how to give the run `total` chunks. `length` is that of a resize request, or 0. */
+void advice_add_resize(enum language language, struct error *err, uint64_t total, uint64_t length);
 
 #endif

@@ -134,7 +134,7 @@ void api_submit(struct store *store, struct request *request)
 /* An error names the file and the next step, and comes without a reply. */
 static void finish_error(const char *path, struct request *request)
 {
-    advice_add(&request->error, path, NULL);
+    advice_add_in(request->language, &request->error, path);
     if (strncmp(request->error.message, path, strlen(path)) != 0)
         error_prefix(&request->error, "%s", path);
     json_decref(request->reply);

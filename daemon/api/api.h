@@ -15,6 +15,14 @@
 #include "daemon/store/store.h"
 #include "proto/operations.h"
 
+/* In which a client's user has to take the next step. */
+enum language {
+    LANGUAGE_PYTHON,
+    LANGUAGE_C,
+    LANGUAGE_SHELL,
+    LANGUAGE_COUNT,
+};
+
 /* A member of a reply that lists chunks. As jansson's values, a run would take 200 bytes. */
 struct reply_list {
     const char *key;
@@ -36,6 +44,7 @@ struct request {
     struct commit commit;  /* its `upload` and `floor` are not read here */
     struct upload *upload; /* or NULL; the store takes it over */
     bool lists_apart;      /* lists of chunks go to `lists`, and not into `reply` */
+    enum language language;
 
     struct error error;  /* on failure */
     json_t *reply;       /* on the success of a message */

@@ -20,6 +20,12 @@ int request_number(const struct request *request, const char *key, uint64_t *num
 int request_path(const struct request *request, const char *key, char **path, struct error *err);
 int request_dataset(struct store *store, const struct request *request, struct dataset **dataset,
                     struct error *err);
+/* Leaves `*number` as it is if the argument is absent or null. */
+int request_optional_number(const struct request *request, const char *key, uint64_t *number,
+                            struct error *err);
+/* Appends the datasets that "names" lists, if any, each ragged one with its spans. */
+int request_named(struct store *store, const struct request *request, struct datasets *named,
+                  struct error *err);
 
 /* Whether the reply is to do without the members that can be long. */
 bool request_is_brief(const struct request *request);

@@ -43,7 +43,8 @@ static int plan_whole(struct store *store, const struct dataset *fresh, struct r
     const struct dataset *old = catalog_find(catalog_of(store), name);
     if (old != NULL && dataset_has_chunks(old))
         return error_set(err, ERROR_MISMATCH,
-                         "\"%s\" has chunks, so a whole array cannot replace it. Delete it first",
+                         "\"%s\" has chunks, so a whole array cannot replace it. Assign to its "
+                         "rows, or use another name",
                          name);
     if (old == NULL && catalog_check_name(catalog_of(store), name, err) != 0)
         return -1;

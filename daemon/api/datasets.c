@@ -3,6 +3,8 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "daemon/api/advice.h"
+#include "daemon/catalog/remedy.h"
 
 #include <inttypes.h>
 
@@ -14,7 +16,40 @@ struct declaration {
     uint32_t next_id;
     uint64_t total;
     uint64_t plain_bytes; /* of the new fixed shapes without compression */
+    uint32_t tiny_tiles;  /* a new dataset whose chosen tiles waste most of their blocks, or 0 */
 };
+
+/* Of axis 0, as a reshape record gives it. */
+static uint64_t declared_length(const struct schema *schema)
+{
+    return schema->grows ? NO_NUMBER : schema->shape[0];
+}
+
+/* Where only the size of axis 0 differs, the advice is the resize that mends that. */
+static int check_same(struct store *store, const struct declaration *declaration,
+                      const struct schema *have, const struct schema *wanted,
+                      const json_t *definition, struct error *err)
+{
+    if (schema_check_same(have, wanted, definition, err) == 0)
+        return 0;
+    if (have->layout == LAYOUT_WHOLE || have->grows || wanted->grows)
+        return -1;
+    uint64_t total = schema_chunk_count(wanted);
+    struct schema *resized = NULL;
+    struct error ignored = {0};
+    if (total >= catalog_chunk_end(catalog_of(store)) &&
+        schema_reshape(have, wanted->shape[0], &resized, &ignored) == 0 &&
+        schema_check_same(resized, wanted, definition, &ignored) == 0) {
+        bool needs_length =
+            wanted->shape[0] % wanted->chunk_rows != 0 || total == schema_chunk_count(have);
+        err->remedy = REMEDY_NONE;
+        advice_add_resize(declaration->request->language, err, total,
+                          needs_length ? wanted->shape[0] : 0);
+    }
+    schema_release(resized);
+    error_clear(&ignored);
+    return -1;
+}
 
 static int check_total(struct store *store, struct declaration *declaration,
                        const struct schema *schema, struct error *err)
@@ -23,11 +58,14 @@ static int check_total(struct store *store, struct declaration *declaration,
         return 0;
     uint64_t count = schema_chunk_count(schema);
     uint64_t end = catalog_chunk_end(catalog_of(store));
-    if (declaration->total != TOTAL_UNKNOWN && count != declaration->total)
-        return error_set(err, ERROR_MISMATCH,
-                         "dataset \"%s\" would have %" PRIu64 " chunks, but the run has %" PRIu64
-                         ". Store an array without chunks with store[name] = array",
-                         schema->name, count, declaration->total);
+    if (declaration->total != TOTAL_UNKNOWN && count != declaration->total) {
+        error_format(err, ERROR_MISMATCH,
+                     "dataset \"%s\" would have %" PRIu64 " chunks, but the run has %" PRIu64,
+                     schema->name, count, declaration->total);
+        if (declaration->total == catalog_total(catalog_of(store)) && count >= end)
+            advice_add_resize(declaration->request->language, err, count, 0);
+        return remedy_set(err, REMEDY_STORE_WITHOUT_CHUNKS);
+    }
     if (count < end)
         return error_set(err, ERROR_MISMATCH,
                          "dataset \"%s\" would have %" PRIu64 " chunks, but chunk %" PRIu64
@@ -94,9 +132,8 @@ static int declare_reshaped(struct store *store, struct declaration *declaration
                             const struct dataset *dataset, const struct schema *wanted,
                             const json_t *definition, struct error *err)
 {
-    json_t *length = json_array_get(json_object_get(wanted->json, "shape"), 0);
     struct schema *reshaped = NULL;
-    if (schema_reshape(dataset->schema, length, &reshaped, err) != 0)
+    if (schema_reshape(dataset->schema, declared_length(wanted), &reshaped, err) != 0)
         return -1;
     uint64_t end = paged_ranges_end(&dataset->live_rows);
     bool holds = reshaped->grows || end == reshaped->shape[0] ||
@@ -107,9 +144,8 @@ static int declare_reshaped(struct store *store, struct declaration *declaration
         result = check_total(store, declaration, reshaped, err);
     }
     if (result == 0)
-        records_add(&declaration->records,
-                    (struct record){RECORD_RESHAPE, dataset->id,
-                                    .number = reshaped->grows ? NO_NUMBER : reshaped->shape[0]});
+        records_add(&declaration->records, (struct record){RECORD_RESHAPE, dataset->id,
+                                                           .number = declared_length(reshaped)});
     schema_release(reshaped);
     return result;
 }
@@ -128,12 +164,14 @@ static int declare(struct store *store, struct declaration *declaration, const j
     if (have != NULL) {
         int result = may_reshape(have->schema, schema)
                          ? declare_reshaped(store, declaration, have, schema, definition, err)
-                         : schema_check_same(have->schema, schema, definition, err);
+                         : check_same(store, declaration, have->schema, schema, definition, err);
         schema_release(schema);
         return result;
     }
     if (declare_new(store, declaration, schema, err) != 0)
         return -1;
+    if (json_is_array(json_object_get(definition, "chunks")) && schema->tile_size < BLOCK / 2)
+        declaration->tiny_tiles = declaration->next_id - 1;
     struct schema *spans = NULL;
     if (schema->layout == LAYOUT_RAGGED && (schema_plan_spans(schema, &spans, err) != 0 ||
                                             declare_new(store, declaration, spans, err) != 0))
@@ -141,17 +179,34 @@ static int declare(struct store *store, struct declaration *declaration, const j
     return 0;
 }
 
-static void warn_if_too_large(struct store *store, struct request *request, uint64_t size)
+/* Takes over `text`. */
+static void add_notice(struct request *request, char *text)
 {
-    uint64_t free_bytes = size > 0 ? room_free_disk(room_of(store)) : UINT64_MAX;
-    if (size <= free_bytes)
-        return;
-    char *text = text_format("%s: the declared shape needs %s, but the disk has only %s free. "
-                             "Chunks will be refused once it is full",
-                             store_path(store), text_size(size).text, text_size(free_bytes).text);
     log_line("%s", text);
-    json_object_set_new(request->reply, "notices", json_pack("[o]", text_json(text)));
+    json_object_update_missing_new(request->reply, json_pack("{s[]}", "notices"));
+    json_array_append_new(json_object_get(request->reply, "notices"), text_json(text));
     free(text);
+}
+
+static void warn_of_space(struct store *store, struct request *request,
+                          const struct declaration *declaration)
+{
+    uint64_t size = declaration->plain_bytes;
+    uint64_t free_bytes = size > 0 ? room_free_disk(room_of(store)) : UINT64_MAX;
+    if (size > free_bytes)
+        add_notice(request,
+                   text_format("%s: the declared shape needs %s, but the disk has only %s free. "
+                               "Chunks will be refused once it is full",
+                               store_path(store), text_size(size).text,
+                               text_size(free_bytes).text));
+    if (declaration->tiny_tiles == 0)
+        return;
+    const struct schema *tiny = catalog_dataset(catalog_of(store), declaration->tiny_tiles)->schema;
+    add_notice(request,
+               text_format("%s: each tile of \"%s\" holds %s, but takes %s of the disk. Give "
+                           "larger chunks, or leave them out",
+                           store_path(store), tiny->name, text_size(tiny->tile_size).text,
+                           text_size(BLOCK).text));
 }
 
 int serve_define(struct store *store, struct request *request, struct error *err)
@@ -168,10 +223,11 @@ int serve_define(struct store *store, struct request *request, struct error *err
         result = declare(store, &declaration, json_array_get(definitions, i), err);
     if (result == 0 && declaration.added->datasets.count > 0 &&
         json_is_true(json_object_get(request->message, "first")) &&
-        catalog_of(store)->run.datasets > 0)
-        result = error_set(err, ERROR_MISMATCH,
-                           "there is no dataset \"%s\". Declare it with require_dataset",
-                           declaration.added->datasets.items[0]->schema->name);
+        catalog_of(store)->run.datasets > 0) {
+        error_format(err, ERROR_MISMATCH, "there is no dataset \"%s\"",
+                     declaration.added->datasets.items[0]->schema->name);
+        result = remedy_set(err, REMEDY_DECLARE);
+    }
     if (declaration.added->datasets.count > 0)
         records_add_protection(&declaration.records, catalog_of(store));
     catalog_free(declaration.added);
@@ -179,7 +235,7 @@ int serve_define(struct store *store, struct request *request, struct error *err
         result = request_change(store, request, &declaration.records, ORDINARY, err);
     records_free(&declaration.records);
     if (result == 0)
-        warn_if_too_large(store, request, declaration.plain_bytes);
+        warn_of_space(store, request, &declaration);
     return result;
 }
 

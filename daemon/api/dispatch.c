@@ -40,6 +40,7 @@ static const struct handlers {
     [OPERATION_STATS] = {.reply = reply_stats},
     [OPERATION_FLUSH] = {.reply = reply_flush},
     [OPERATION_FINISH] = {.serve = serve_finish},
+    [OPERATION_RESIZE] = {.serve = serve_resize},
     [OPERATION_ROLLBACK] = {.serve = serve_rollback},
     [OPERATION_UNDO] = {.serve = serve_undo},
     [OPERATION_TRIM] = {.serve = serve_trim, .reply = reply_trim},
@@ -52,7 +53,7 @@ static int change(void *context, uint64_t *result, struct error *err)
     struct store *store = request->private.store;
     int status = handlers[request->private.operation].serve(store, request, err);
     *result = request->message != NULL ? catalog_of(store)->epoch : request->chunk;
-    advice_add(err, store_path(store), NULL); /* a repeat gets the same words */
+    advice_add_in(request->language, err, store_path(store)); /* a repeat gets the same words */
     return status;
 }
 

@@ -15,6 +15,8 @@ typedef int request_handler(struct store *store, struct request *request, struct
 
 /* arrays.c */
 request_handler serve_commit, serve_whole;
+/* chunk_lists.c */
+request_handler reply_chunks;
 /* datasets.c */
 request_handler serve_define, reply_define, reply_plan, reply_describe;
 /* objects.c */
@@ -23,8 +25,12 @@ request_handler serve_delete, serve_set_attrs, reply_attrs;
 request_handler serve_open, serve_finish;
 /* reading.c */
 request_handler reply_locate, start_read, start_verify;
+/* resizing.c */
+request_handler serve_resize;
 /* status.c */
-request_handler reply_hello, reply_status, reply_chunks, reply_stats;
+request_handler reply_hello, reply_status, reply_stats;
+/* Null if it is unknown. */
+json_t *status_total(uint64_t total);
 /* The shape of a dataset as the file shows it. */
 json_t *status_shape(const struct dataset *dataset, uint64_t total);
 /* taking_back.c */

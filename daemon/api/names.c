@@ -49,7 +49,7 @@ static int check_sidecars(const char *path, struct error *err)
         if (lstat(sidecar, &found) == 0 && !S_ISREG(found.st_mode)) {
             result = error_set(err, ERROR_REFUSED,
                                "%s is %s, and h5writerd needs that name for a file of its own. "
-                               "Remove it on the daemon's machine",
+                               "Move it away on the daemon's machine",
                                sidecar,
                                S_ISLNK(found.st_mode) ? "a symbolic link" : "not a regular file");
             err->number = EACCES;
@@ -170,7 +170,7 @@ int names_check_store(const struct root *root, const char *path, bool overwrite,
         return result;
     return error_set(err, ERROR_REFUSED,
                      "%s is not an HDF5 file, so it is left as it is. Choose another name, or "
-                     "remove it on the daemon's machine",
+                     "move it away on the daemon's machine",
                      path);
 }
 

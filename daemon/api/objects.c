@@ -28,8 +28,8 @@ int serve_delete(struct store *store, struct request *request, struct error *err
         dataset != NULL ? catalog_spans_of(catalog_of(store), dataset) : NULL;
     int result = 0;
     if (*path == '\0') {
-        result = error_set(err, ERROR_MISMATCH,
-                           "the root cannot be deleted. Start afresh with overwrite=True");
+        result =
+            error_set(err, ERROR_MISMATCH, "the root cannot be deleted. Name a dataset or a group");
     } else if (dataset != NULL && dataset->schema->spans) {
         result = error_set(err, ERROR_MISMATCH,
                            "\"%s\" belongs to a ragged dataset. Delete that instead", path);

@@ -2,31 +2,32 @@
 #include "daemon/api/handlers.h"
 
 #include "base/log.h"
+#include "daemon/api/advice.h"
+#include "daemon/api/fingerprint.h"
+#include "daemon/catalog/remedy.h"
 
 #include <inttypes.h>
 
-static int optional_total(const struct request *request, uint64_t *total, struct error *err)
-{
-    const json_t *given = json_object_get(request->message, "total");
-    *total = TOTAL_UNKNOWN;
-    return given == NULL || json_is_null(given) ? 0 : request_number(request, "total", total, err);
-}
-
-/* A run whose datasets all grow may be made longer; any other change of its total is a mistake. */
-static int check_total(const struct catalog *catalog, uint64_t total, bool may_raise,
-                       struct error *err)
+/* A run whose datasets all grow may be made longer; any other change of its total takes a resize.
+ */
+static int check_total(const struct catalog *catalog, const struct request *request, uint64_t total,
+                       bool may_raise, struct error *err)
 {
     uint64_t known = catalog_total(catalog);
+    uint64_t end = catalog_chunk_end(catalog);
     may_raise = may_raise && catalog->run.first_fixed == NULL;
-    if (known != TOTAL_UNKNOWN && total != known && !(may_raise && total > known))
-        return error_set(err, ERROR_MISMATCH,
-                         "the run has %" PRIu64 " chunks, not %" PRIu64
-                         ". Give that total, or start afresh with overwrite=True",
-                         known, total);
-    if (total < catalog_chunk_end(catalog))
+    if (known != TOTAL_UNKNOWN && total != known && !(may_raise && total > known)) {
+        error_format(err, ERROR_MISMATCH,
+                     "the run has %" PRIu64 " chunks, not %" PRIu64 ". Give that total or none",
+                     known, total);
+        if (total >= end)
+            advice_add_resize(request->language, err, total, 0);
+        return -1;
+    }
+    if (total < end)
         return error_set(err, ERROR_MISMATCH,
                          "the total cannot be %" PRIu64 ", since chunk %" PRIu64 " is stored",
-                         total, catalog_chunk_end(catalog) - 1);
+                         total, end - 1);
     return 0;
 }
 
@@ -52,23 +53,12 @@ static int overwrite(struct store *store, struct request *request, uint64_t tota
     return 0;
 }
 
-/* JSON libraries differ in how they spell a float. */
-static bool same_fingerprint(const char *a, const char *b)
-{
-    json_t *first = json_loads(a, JSON_DECODE_ANY, NULL);
-    json_t *second = json_loads(b, JSON_DECODE_ANY, NULL);
-    bool same = strcmp(a, b) == 0 || json_equal(first, second);
-    json_decref(first);
-    json_decref(second);
-    return same;
-}
-
 int serve_open(struct store *store, struct request *request, struct error *err)
 {
     const struct catalog *catalog = catalog_of(store);
     const char *fingerprint = json_string_value(json_object_get(request->message, "fingerprint"));
-    uint64_t total = 0;
-    if (optional_total(request, &total, err) != 0)
+    uint64_t total = TOTAL_UNKNOWN;
+    if (request_optional_number(request, "total", &total, err) != 0)
         return -1;
     const char *rival = json_string_value(json_object_get(request->message, "other_writer"));
     if (rival != NULL)
@@ -76,16 +66,17 @@ int serve_open(struct store *store, struct request *request, struct error *err)
                          "cannot overwrite it while another client is connected: %s. Nothing has "
                          "changed. Close that client first",
                          rival);
-    if (json_is_true(json_object_get(request->message, "overwrite")) && catalog->commit > 0)
+    bool readonly = json_is_true(json_object_get(request->message, "readonly"));
+    if (json_is_true(json_object_get(request->message, "overwrite")) && !readonly &&
+        catalog->commit > 0)
         return overwrite(store, request, total, fingerprint, err);
     if (fingerprint != NULL && catalog->fingerprint != NULL &&
-        !same_fingerprint(fingerprint, catalog->fingerprint))
-        return error_set(err, ERROR_MISMATCH,
-                         "it was written with the fingerprint %s, and this run has %s. Use another "
-                         "file, or start afresh with overwrite=True",
-                         catalog->fingerprint, fingerprint);
-    if (total != TOTAL_UNKNOWN && check_total(catalog, total, true, err) != 0)
+        fingerprint_check(catalog->fingerprint, fingerprint, err) != 0)
         return -1;
+    if (total != TOTAL_UNKNOWN && check_total(catalog, request, total, !readonly, err) != 0)
+        return -1;
+    if (readonly)
+        return 0;
     struct records records = {0};
     if (fingerprint != NULL && catalog->fingerprint == NULL)
         records_add(&records, (struct record){RECORD_FINGERPRINT, .text = fingerprint});
@@ -111,14 +102,15 @@ static int check_complete(const struct catalog *catalog, uint64_t total, struct 
 int serve_finish(struct store *store, struct request *request, struct error *err)
 {
     uint64_t known = catalog_total(catalog_of(store));
-    uint64_t total = 0;
-    if (optional_total(request, &total, err) != 0)
+    uint64_t total = TOTAL_UNKNOWN;
+    if (request_optional_number(request, "total", &total, err) != 0)
         return -1;
-    if (total == TOTAL_UNKNOWN && known == TOTAL_UNKNOWN)
-        return error_set(err, ERROR_UNSUPPORTED,
-                         "the number of chunks is unknown. Give it with finish(total=N)");
+    if (total == TOTAL_UNKNOWN && known == TOTAL_UNKNOWN) {
+        error_format(err, ERROR_UNSUPPORTED, "the number of chunks is unknown");
+        return remedy_set(err, REMEDY_GIVE_TOTAL);
+    }
     total = total != TOTAL_UNKNOWN ? total : known;
-    if (check_total(catalog_of(store), total, false, err) != 0 ||
+    if (check_total(catalog_of(store), request, total, false, err) != 0 ||
         check_complete(catalog_of(store), total, err) != 0)
         return -1;
     if (total == known)

@@ -6,7 +6,7 @@
 #include "daemon/api/notes.h"
 #include "daemon/api/reductions.h"
 
-static json_t *total_json(uint64_t total)
+json_t *status_total(uint64_t total)
 {
     return total != TOTAL_UNKNOWN ? number_json(total) : json_null();
 }
@@ -73,7 +73,7 @@ static void add_progress(const struct catalog *catalog, struct request *request)
     bool finished = total != TOTAL_UNKNOWN && paged_ranges_cover(complete, known);
     json_object_update_new(
         request->reply,
-        json_pack("{so so so sb}", "total", total_json(total), "committed",
+        json_pack("{so so so sb}", "total", status_total(total), "committed",
                   number_json(paged_ranges_size(complete)), "next",
                   finished ? json_null() : number_json(first.start == 0 ? first.stop : 0),
                   "complete", finished));
@@ -165,24 +165,16 @@ int reply_status(struct store *store, struct request *request, struct error *err
                                             fingerprint, "notices", notices));
 }
 
-int reply_chunks(struct store *store, struct request *request, struct error *err)
+/* Of its committed chunks, before compression. */
+static uint64_t plain_bytes(const struct dataset *dataset)
 {
-    struct dataset *dataset = NULL;
-    if (json_is_integer(json_object_get(request->message, "dataset")) &&
-        request_dataset(store, request, &dataset, err) != 0)
-        return -1;
-    const struct catalog *catalog = catalog_of(store);
-    const struct paged_ranges *committed =
-        dataset != NULL ? &dataset->chunks : catalog_complete(catalog);
-    bool whole = dataset != NULL && !dataset_has_chunks(dataset);
-    struct range known =
-        whole ? (struct range){0, dataset->schema->value == NULL} : catalog_known_chunks(catalog);
-    if (!request_is_brief(request))
-        request_reply_list(request, "committed", paged_ranges_copy(committed));
-    request_reply_list(request, "missing", paged_ranges_gaps(committed, known));
-    return json_object_update_new(request->reply,
-                                  json_pack("{so so}", "total", total_json(catalog_total(catalog)),
-                                            "epoch", number_json(catalog->epoch)));
+    const struct schema *schema = dataset->schema;
+    if (schema->value != NULL)
+        return dataset_bytes(dataset);
+    uint64_t bytes = paged_ranges_size(&dataset->live_rows) * schema->element_size;
+    for (unsigned axis = 1; axis < schema->rank; axis++)
+        bytes *= schema->shape[axis];
+    return bytes;
 }
 
 int reply_stats(struct store *store, struct request *request, struct error *err)
@@ -192,12 +184,14 @@ int reply_stats(struct store *store, struct request *request, struct error *err)
     vec_foreach (at, &catalog_of(store)->datasets) {
         const struct dataset *dataset = *at;
         json_object_set_new(datasets, dataset->schema->name,
-                            json_pack("{so so so sf so}", "bytes",
+                            json_pack("{so so so sf so so so}", "bytes",
                                       number_json(dataset->counted.bytes), "commits",
                                       number_json(dataset->counted.commits), "rejections",
                                       number_json(dataset->counted.rejections), "commit_seconds",
                                       dataset->counted.commit_seconds, "stored_bytes",
-                                      number_json(dataset->stored_bytes)));
+                                      number_json(dataset->stored_bytes), "plain_bytes",
+                                      number_json(plain_bytes(dataset)), "chunks",
+                                      number_json(paged_ranges_size(&dataset->chunks))));
     }
     const struct committer_counts *counts = committer_counts(store_committer(store));
     json_t *whole = json_pack("{so so so so}", "bytes", number_json(counts->bytes), "groups",

@@ -5,23 +5,27 @@
 
 #include <inttypes.h>
 
-/* Makes a change, and replies with the chunks that it has brought back or made missing. */
-static int change_chunks(struct store *store, struct request *request, struct record record,
-                         struct error *err)
+/* Makes a change, and replies with the chunks that it takes. It takes over both. */
+static int take_chunks(struct store *store, struct request *request, struct records *records,
+                       struct ranges dropped, struct error *err)
 {
-    struct range affected = {0, UINT64_MAX};
-    if (record.kind == RECORD_DROP && record.ranges.count > 0)
-        affected = (struct range){record.ranges.items[0].start, ranges_end(&record.ranges)};
-    struct ranges before = paged_ranges_within(catalog_started(catalog_of(store)), affected);
-    int result = request_change_one(store, request, record, URGENT, err);
-    struct ranges after = paged_ranges_within(catalog_started(catalog_of(store)), affected);
-    if (record.kind == RECORD_UNDO)
-        request_reply_list(request, "restored", ranges_without(&after, &before));
-    else
-        request_reply_list(request, "dropped", ranges_without(&before, &after));
-    vec_free(&before);
-    vec_free(&after);
-    return result;
+    request_reply_list(request, "dropped", dropped);
+    return request_change(store, request, records, URGENT, err);
+}
+
+static int drop(struct store *store, struct request *request, const struct ranges *chunks,
+                struct error *err)
+{
+    struct ranges started = {0};
+    vec_foreach (run, chunks) {
+        struct ranges within = paged_ranges_within(catalog_started(catalog_of(store)), *run);
+        vec_foreach (part, &within)
+            ranges_add(&started, *part);
+        vec_free(&within);
+    }
+    struct records records = {0};
+    records_add(&records, (struct record){RECORD_DROP, ALL_DATASETS, .ranges = *chunks});
+    return take_chunks(store, request, &records, started, err);
 }
 
 static bool changed_after(const struct dataset *dataset, const struct slot *slot, uint64_t commit)
@@ -71,26 +75,67 @@ int serve_drop(struct store *store, struct request *request, struct error *err)
     else if (json_object_get(request->message, "unchanged_since") != NULL)
         result = drop_damaged(store, request, &chunks, err);
     else
-        result = change_chunks(store, request,
-                               (struct record){RECORD_DROP, ALL_DATASETS, .ranges = chunks}, err);
+        result = drop(store, request, &chunks, err);
     vec_free(&chunks);
     if (result == 0 && room_report(room_of(store)).full) /* the next put may need the space */
         request_await_publish(store, request, TRIM_NONE);
     return result;
 }
 
+/* Adds the records of a rollback of some datasets alone, and returns the chunks that it takes. */
+static struct ranges plan_rollback_of(const struct catalog *catalog, const struct datasets *named,
+                                      uint64_t first, struct records *records)
+{
+    struct ranges dropped = {0};
+    uint64_t end = 0;
+    vec_foreach (dataset, named) {
+        struct ranges own =
+            paged_ranges_within(&(*dataset)->chunks, (struct range){first, UINT64_MAX});
+        ranges_add_all(&dropped, &own);
+        vec_free(&own);
+        end = MAX(end, catalog_chunk_end_of(*dataset));
+    }
+    if (end <= first) {
+        records_add(records, (struct record){RECORD_EPOCH, .number = catalog->epoch + 1});
+        return dropped;
+    }
+    /* The chunks become incomplete, which must not lay the other datasets open to a put. */
+    records_add_protection(records, catalog);
+    struct range shelf = {catalog->shelves + 1, catalog->shelves + 2};
+    vec_foreach (dataset, named)
+        records_add(records,
+                    (struct record){RECORD_SCOPE, (*dataset)->id, .ranges = {&shelf, 1, 1}});
+    records_add(records, (struct record){RECORD_ROLLBACK, .number = first});
+    return dropped;
+}
+
 int serve_rollback(struct store *store, struct request *request, struct error *err)
 {
+    const struct catalog *catalog = catalog_of(store);
     uint64_t first = 0;
     if (request_number(request, "from", &first, err) != 0)
         return -1;
-    if (first > catalog_total(catalog_of(store)))
+    if (first > catalog_total(catalog))
         return error_set(err, ERROR_MISMATCH,
                          "chunk %" PRIu64 " is out of range, since the run has %" PRIu64, first,
-                         catalog_total(catalog_of(store)));
-    if (change_chunks(store, request, (struct record){RECORD_ROLLBACK, .number = first}, err) != 0)
+                         catalog_total(catalog));
+    struct datasets named = {0};
+    if (request_named(store, request, &named, err) != 0)
         return -1;
-    log_line("%s: rolled back to chunk %" PRIu64, store_path(store), first);
+    bool is_partial = named.count > 0;
+    struct records records = {0};
+    struct ranges dropped = {0};
+    if (is_partial) {
+        dropped = plan_rollback_of(catalog, &named, first, &records);
+    } else {
+        dropped = paged_ranges_within(catalog_started(catalog), (struct range){first, UINT64_MAX});
+        records_add(&records, (struct record){RECORD_ROLLBACK, .number = first});
+    }
+    vec_free(&named);
+    if (take_chunks(store, request, &records, dropped, err) != 0)
+        return -1;
+    log_line("%s: rolled back to chunk %" PRIu64 "%s", store_path(store), first,
+             is_partial ? " in some datasets" : "");
     return 0;
 }
 
@@ -101,7 +146,22 @@ int serve_undo(struct store *store, struct request *request, struct error *err)
             err, ERROR_REFUSED,
             "there is nothing to undo: no `resume --from` has dropped chunks since the "
             "last `trim`");
-    return change_chunks(store, request, (struct record){.kind = RECORD_UNDO}, err);
+    struct ranges restored = {0};
+    struct ranges misfits = {0};
+    catalog_plan_undo(catalog_of(store), &restored, &misfits);
+    request_reply_list(request, "restored", restored);
+    int result = 0;
+    if (misfits.count > 0)
+        result = error_set(err, ERROR_REFUSED,
+                           "the run has been resized, so these chunks no longer fit and would be "
+                           "lost: %s. Nothing was changed. Give it its former length with "
+                           "`h5writerctl resize` first",
+                           ranges_text(&misfits).text);
+    else
+        result =
+            request_change_one(store, request, (struct record){.kind = RECORD_UNDO}, URGENT, err);
+    vec_free(&misfits);
+    return result;
 }
 
 int serve_trim(struct store *store, struct request *request, struct error *err)

@@ -96,13 +96,11 @@ static int apply_reshape(struct catalog *catalog, struct dataset *dataset, uint6
 {
     if (!dataset_has_chunks(dataset))
         return malformed(err);
-    json_t *size = length != NO_NUMBER ? number_json(length) : json_null();
     struct schema *schema = NULL;
-    int result = schema_reshape(dataset->schema, size, &schema, err);
-    json_decref(size);
-    if (result == 0)
-        catalog_reshape(catalog, dataset, schema);
-    return result;
+    if (schema_reshape(dataset->schema, length, &schema, err) != 0)
+        return -1;
+    catalog_reshape(catalog, dataset, schema);
+    return 0;
 }
 
 static int apply_remnants(struct catalog *catalog, struct dataset *dataset,
@@ -148,6 +146,9 @@ static int apply_to_dataset(struct catalog *catalog, const struct record *record
         return apply_remnants(catalog, dataset, record, err);
     case RECORD_SEAL:
         return apply_seal(dataset, record, err);
+    case RECORD_SCOPE:
+        ranges_add_all(&dataset->scope, &record->ranges);
+        return 0;
     case RECORD_PROTECT:
         catalog_protect(catalog, dataset, &record->ranges);
         return 0;
@@ -191,6 +192,7 @@ int catalog_apply(struct catalog *catalog, const struct record *record, struct e
     case RECORD_RESHAPE:
     case RECORD_REMNANTS:
     case RECORD_SEAL:
+    case RECORD_SCOPE:
     case RECORD_PROTECT:
         return apply_to_dataset(catalog, record, err);
     case RECORD_DROP:

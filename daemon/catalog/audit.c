@@ -103,6 +103,7 @@ void catalog_audit(const struct catalog *catalog)
     struct ranges occupied = {0};
     vec_foreach (dataset, &catalog->datasets) {
         assert((*dataset)->id < catalog->next_id);
+        assert(ranges_end(&(*dataset)->scope) <= catalog->shelves + 1);
         assert(catalog_dataset(catalog, (*dataset)->id) == *dataset);
         assert(catalog_find(catalog, (*dataset)->schema->name) == *dataset);
         audit_slots(catalog, *dataset);

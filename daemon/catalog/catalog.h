@@ -79,7 +79,7 @@ void catalog_add_group(struct catalog *catalog, const char *path);
 /* Deletes whatever lies at or under `path`. The root itself stays, without its attributes. */
 void catalog_delete(struct catalog *catalog, const char *path);
 
-/* Gives an adopted dataset a schema that differs only in the size of axis 0. */
+/* Gives a dataset a schema that differs only in the size of axis 0. */
 void catalog_reshape(struct catalog *catalog, struct dataset *dataset, struct schema *schema);
 
 /* Set a chunk's slot, then its tiles. What they replace is released. */
@@ -102,7 +102,8 @@ void catalog_drop_from(struct catalog *catalog, struct dataset *dataset,
 void catalog_abandon(struct catalog *catalog, const struct datasets *datasets);
 /* Adds to the dataset's `once_complete`. */
 void catalog_protect(struct catalog *catalog, struct dataset *dataset, const struct ranges *chunks);
-/* Shelves the chunks from `first` on; takes the latest shelf back; and empties all shelves. */
+/* Shelves the chunks from `first` on, in the scope of the next shelf; takes the latest shelf back;
+ * and empties all shelves. */
 void catalog_rollback(struct catalog *catalog, uint64_t first);
 void catalog_undo(struct catalog *catalog);
 void catalog_forget(struct catalog *catalog);
@@ -111,6 +112,8 @@ void catalog_forget(struct catalog *catalog);
 uint64_t catalog_total(const struct catalog *catalog);
 /* One more than the highest chunk that any dataset has, if only as a remnant. */
 uint64_t catalog_chunk_end(const struct catalog *catalog);
+/* The same for one dataset. */
+uint64_t catalog_chunk_end_of(const struct dataset *dataset);
 /* The chunks that the run is known to have: up to the total, or else to the highest. */
 struct range catalog_known_chunks(const struct catalog *catalog);
 /* The size of a dataset's axis 0, given catalog_total. */
@@ -128,6 +131,13 @@ struct ranges catalog_missing_chunks(const struct catalog *catalog);
 struct ranges catalog_used_space(const struct catalog *catalog);
 /* The chunks that are complete, or that `undo` could make so, as a new set. */
 struct ranges catalog_restorable_chunks(const struct catalog *catalog);
+
+/* Appends the datasets that the rollback of a shelf concerns. */
+void catalog_scope(const struct catalog *catalog, uint32_t shelf, struct datasets *scope);
+/* Of the chunks on the latest shelf, as new sets: those that catalog_undo would bring back, and
+ * those that it would give up only because the run has been resized. */
+void catalog_plan_undo(const struct catalog *catalog, struct ranges *restored,
+                       struct ranges *misfits);
 
 /* Aborts unless the whole catalog is consistent. It is slow, and meant for tests. */
 void catalog_audit(const struct catalog *catalog);

@@ -304,9 +304,9 @@ void catalog_rollback(struct catalog *catalog, uint64_t first)
     if (first >= catalog_chunk_end(catalog))
         return; /* an empty shelf would only make the user undo twice */
     catalog->shelves++;
-    vec_foreach (dataset, &catalog->datasets) {
-        if (!dataset_has_chunks(*dataset))
-            continue;
+    struct datasets scope = {0};
+    catalog_scope(catalog, catalog->shelves, &scope);
+    vec_foreach (dataset, &scope) {
         shelve_remnants(*dataset, first);
         struct selection shelved = {0};
         struct slot *slot;
@@ -319,36 +319,20 @@ void catalog_rollback(struct catalog *catalog, uint64_t first)
         hide(catalog, *dataset, &shelved);
         selection_free(&shelved);
     }
-}
-
-/* The shelved chunks that must stay away: restoring them would mix two runs in one chunk, or break
- * a shape. */
-static struct ranges superseded_chunks(const struct catalog *catalog)
-{
-    struct ranges superseded = catalog_started_chunks(catalog);
-    ranges_gather(&superseded, (struct range){catalog_total(catalog), UINT64_MAX});
-    struct error ignored = {0};
-    vec_foreach (dataset, &catalog->datasets) {
-        const struct slot *slot;
-        table_foreach (slot, chunk, &(*dataset)->slots, 0, UINT64_MAX)
-            if (slot->shelf == catalog->shelves &&
-                dataset_check_rows(*dataset, chunk, slot->rows, &ignored) != 0)
-                ranges_gather(&superseded, (struct range){chunk, chunk + 1});
-    }
-    error_clear(&ignored);
-    ranges_merge(&superseded);
-    return superseded;
+    vec_free(&scope);
 }
 
 void catalog_undo(struct catalog *catalog)
 {
     assert(catalog->shelves > 0);
-    struct ranges superseded = superseded_chunks(catalog);
+    struct ranges chunks = {0};
+    struct ranges misfits = {0};
+    catalog_plan_undo(catalog, &chunks, &misfits);
     vec_foreach (dataset, &catalog->datasets) {
         struct selection restored = {0};
         struct slot *slot;
         table_foreach (slot, chunk, &(*dataset)->slots, 0, UINT64_MAX) {
-            if (slot->shelf == catalog->shelves && !ranges_contain(&superseded, chunk)) {
+            if (slot->shelf == catalog->shelves && ranges_contain(&chunks, chunk)) {
                 slot->shelf = 0;
                 select_slot(&restored, chunk, slot);
             }
@@ -358,8 +342,10 @@ void catalog_undo(struct catalog *catalog)
         discard(catalog, *dataset, (struct range){0, UINT64_MAX}, catalog->shelves);
         if (catalog->shelves == 1 && (*dataset)->shelved_remnant_rows.count > 0)
             restore_remnants(catalog, *dataset);
+        ranges_remove(&(*dataset)->scope, (struct range){catalog->shelves, UINT64_MAX});
     }
-    vec_free(&superseded);
+    vec_free(&chunks);
+    vec_free(&misfits);
     end_releasing(catalog);
     catalog->shelves--;
     catalog->epoch++;
@@ -370,6 +356,7 @@ void catalog_forget(struct catalog *catalog)
     vec_foreach (dataset, &catalog->datasets) {
         discard(catalog, *dataset, (struct range){0, UINT64_MAX}, 1);
         drop_remnants(catalog, *dataset, &(*dataset)->shelved_remnant_rows);
+        vec_free(&(*dataset)->scope);
     }
     end_releasing(catalog);
     catalog->shelves = 0;

@@ -29,6 +29,7 @@ void dataset_destroy(struct dataset *dataset)
     paged_ranges_free(&dataset->once_complete);
     vec_free(&dataset->remnant_rows);
     vec_free(&dataset->shelved_remnant_rows);
+    vec_free(&dataset->scope);
     free(dataset);
 }
 

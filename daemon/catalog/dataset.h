@@ -54,6 +54,8 @@ struct dataset {
     struct ranges remnant_rows;
     /* Those of them that a rollback hides, until every rollback has been taken back. */
     struct ranges shelved_remnant_rows;
+    /* The shelves of the rollbacks that named it. One that named no dataset concerns them all. */
+    struct ranges scope;
     uint64_t highest_start; /* of any slot that it has or had */
     uint64_t stored_bytes;  /* in its tiles */
     struct {

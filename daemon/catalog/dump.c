@@ -91,6 +91,8 @@ static void add_dataset(struct dump *dump, const struct dataset *dataset)
     if (dataset->remnant_rows.count > 0)
         add(dump, (struct record){RECORD_REMNANTS, dataset->id, .ranges = dataset->remnant_rows,
                                   .shelved = dataset->shelved_remnant_rows});
+    if (dataset->scope.count > 0)
+        add(dump, (struct record){RECORD_SCOPE, dataset->id, .ranges = dataset->scope});
     add_chunks(dump, dataset);
     add_tiles(dump, dataset, 0);
     struct ranges protected = paged_ranges_copy(&dataset->once_complete);

@@ -130,7 +130,27 @@ static void choose_tile(struct schema *schema, bool compressed)
     json_object_set_new(schema->json, "shared", json_boolean(shared));
 }
 
-static int choose_storage(struct schema *schema, struct error *err)
+/* As h5py does, this refuses a tile that is larger than an axis which cannot grow. */
+static int take_tile(struct schema *schema, json_t *wanted, struct error *err)
+{
+    uint64_t tile[RANK_LIMIT];
+    unsigned rank = 0;
+    uint64_t elements = 0;
+    if (shape_parse(wanted, tile, &rank, &elements, err) != 0)
+        return error_wrap(err, "chunks");
+    if (rank != schema->rank || elements == 0)
+        return error_set(err, ERROR_MISMATCH,
+                         "chunks must give a size from 1 up for each of %u axes", schema->rank);
+    for (unsigned axis = schema->layout == LAYOUT_WHOLE ? 0 : 1; axis < rank; axis++)
+        if (tile[axis] > schema->shape[axis])
+            return error_set(err, ERROR_MISMATCH,
+                             "chunks has %" PRIu64 " on axis %u, where the shape has only %" PRIu64,
+                             tile[axis], axis, schema->shape[axis]);
+    json_object_set_new(schema->json, "tile", text_shape_json(tile, rank));
+    return 0;
+}
+
+static int choose_storage(struct schema *schema, json_t *tile, struct error *err)
 {
     const json_t *compression = json_object_get(schema->json, "compression");
     const char *codec = json_is_string(compression) ? json_string_value(compression) : "";
@@ -140,7 +160,8 @@ static int choose_storage(struct schema *schema, struct error *err)
     else if (strcmp(codec, "zstd") == 0)
         filter = FILTER_ZSTD;
     if (filter == 0 && compression != NULL && !json_is_null(compression))
-        return error_set(err, ERROR_UNSUPPORTED, "compression must be \"gzip\", \"zstd\" or None");
+        return error_set(err, ERROR_UNSUPPORTED,
+                         "compression must be \"gzip\" or \"zstd\", or be left out");
     if (schema->element_size > ELEMENT_LIMIT)
         return error_set(err, ERROR_LIMIT,
                          "elements of %s are over the limit of %s. Store the bytes in a ragged "
@@ -150,6 +171,8 @@ static int choose_storage(struct schema *schema, struct error *err)
         json_object_set_new(schema->json, "filters",
                             json_pack("[{si s[I]} {si s[i]}]", "id", FILTER_SHUFFLE, "params",
                                       (json_int_t)schema->element_size, "id", filter, "params", 1));
+    if (tile != NULL && !json_is_null(tile))
+        return take_tile(schema, tile, err);
     choose_tile(schema, filter != 0);
     return 0;
 }
@@ -165,7 +188,8 @@ int schema_plan(const json_t *definition, struct schema **schema, struct error *
     json_decref(known);
     if (result != 0)
         return -1;
-    if ((*schema)->value == NULL && choose_storage(*schema, err) != 0)
+    if ((*schema)->value == NULL &&
+        choose_storage(*schema, json_object_get(definition, "chunks"), err) != 0)
         return schema_abandon(schema, err);
     return schema_parse_storage(schema, err);
 }
@@ -182,11 +206,12 @@ int schema_plan_spans(const struct schema *ragged, struct schema **schema, struc
     return result;
 }
 
-int schema_reshape(const struct schema *old, json_t *length, struct schema **schema,
+int schema_reshape(const struct schema *old, uint64_t length, struct schema **schema,
                    struct error *err)
 {
     json_t *description = json_deep_copy(old->json);
-    json_array_set(json_object_get(description, "shape"), 0, length);
+    json_array_set_new(json_object_get(description, "shape"), 0,
+                       length != UINT64_MAX ? number_json(length) : json_null());
     int result = schema_parse(description, schema, err);
     json_decref(description);
     return result;
@@ -209,37 +234,47 @@ static char *property_text(const struct schema *schema, const char *key, bool br
     return text.items;
 }
 
-static int differs(const struct schema *have, const struct schema *wanted, const char *key,
-                   struct error *err)
+static const struct property {
+    const char *key;      /* in a description */
+    const char *word;     /* for users */
+    const char *optional; /* the key of a definition that may leave it open */
+    enum remedy remedy;
+} properties[] = {
+    {"rows", "rows", NULL, REMEDY_KEEP_ROWS},
+    {"type", "dtype", NULL, REMEDY_DECLARE_AS_IT_IS},
+    {"shape", "shape", NULL, REMEDY_DECLARE_AS_IT_IS},
+    {"fill", "fill", "fill", REMEDY_DECLARE_AS_IT_IS},
+    {"compression", "compression", "compression", REMEDY_DECLARE_AS_IT_IS},
+    {"tile", "chunks", "chunks", REMEDY_DECLARE_AS_IT_IS},
+};
+
+static int differs(const struct schema *have, const struct schema *wanted,
+                   const struct property *property, struct error *err)
 {
     bool brief = json_is_string(have->type) || json_is_string(wanted->type);
-    char *is = property_text(have, key, brief);
-    char *asked = property_text(wanted, key, brief);
+    char *is = property_text(have, property->key, brief);
+    char *asked = property_text(wanted, property->key, brief);
     error_format(err, ERROR_MISMATCH, "dataset \"%s\" exists with %s %s, not %s", have->name,
-                 strcmp(key, "type") == 0 ? "dtype" : key, is, asked);
+                 property->word, is, asked);
     free(is);
     free(asked);
-    return remedy_set(err, REMEDY_DECLARE_AS_IT_IS);
+    return remedy_set(err, property->remedy);
 }
 
 int schema_check_same(const struct schema *have, const struct schema *wanted,
                       const json_t *definition, struct error *err)
 {
-    static const struct {
-        const char *key;
-        bool optional;
-    } properties[] = {
-        {"rows", false}, {"type", false}, {"shape", false}, {"fill", true}, {"compression", true}};
     for (size_t i = 0; i < COUNT_OF(properties); i++) {
         const char *key = properties[i].key;
-        const json_t *given = json_object_get(definition, key);
-        if (properties[i].optional && (given == NULL || json_is_null(given)))
+        const char *optional = properties[i].optional;
+        const json_t *given = optional != NULL ? json_object_get(definition, optional) : NULL;
+        if (optional != NULL && (given == NULL || json_is_null(given)))
             continue;
         /* Its first writer chose the fill, and missing rows must go on reading the same. */
         if (have->adopted && strcmp(key, "fill") == 0)
             continue;
         if (!json_equal(json_object_get(have->json, key), json_object_get(wanted->json, key)))
-            return differs(have, wanted, key, err);
+            return differs(have, wanted, &properties[i], err);
     }
     return 0;
 }

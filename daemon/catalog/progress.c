@@ -19,14 +19,19 @@ const struct paged_ranges *catalog_started(const struct catalog *catalog)
     return coverage_held_by(&catalog->run.committed, 1);
 }
 
+uint64_t catalog_chunk_end_of(const struct dataset *dataset)
+{
+    uint64_t chunk_rows = dataset->schema->chunk_rows;
+    if (chunk_rows == 0)
+        return paged_ranges_end(&dataset->chunks);
+    return divide_up(paged_ranges_end(&dataset->live_rows), chunk_rows);
+}
+
 uint64_t catalog_chunk_end(const struct catalog *catalog)
 {
     uint64_t end = paged_ranges_end(catalog_started(catalog));
-    vec_foreach (dataset, &catalog->run.with_remnants) {
-        uint64_t chunk_rows = (*dataset)->schema->chunk_rows;
-        if (chunk_rows > 0)
-            end = MAX(end, divide_up(paged_ranges_end(&(*dataset)->live_rows), chunk_rows));
-    }
+    vec_foreach (dataset, &catalog->run.with_remnants)
+        end = MAX(end, catalog_chunk_end_of(*dataset));
     return end;
 }
 
@@ -64,33 +69,6 @@ uint64_t catalog_length(const struct dataset *dataset, uint64_t total)
 bool catalog_chunk_is_complete(const struct catalog *catalog, uint64_t chunk)
 {
     return paged_ranges_contain(catalog_complete(catalog), chunk);
-}
-
-static bool is_whole_on_shelf(const struct catalog *catalog, uint64_t chunk, uint32_t shelf)
-{
-    vec_foreach (dataset, &catalog->datasets) {
-        const struct slot *slot = table_get(&(*dataset)->slots, chunk);
-        if (dataset_has_chunks(*dataset) && (slot == NULL || slot->shelf != shelf))
-            return false;
-    }
-    return true;
-}
-
-struct ranges catalog_restorable_chunks(const struct catalog *catalog)
-{
-    struct ranges whole = paged_ranges_copy(catalog_complete(catalog));
-    if (catalog->shelves == 0 || catalog->run.datasets == 0)
-        return whole;
-    /* Any one dataset has them all, and the newest is likely to have the fewest others. */
-    struct dataset *const *newest = &catalog->datasets.items[catalog->datasets.count - 1];
-    while (!dataset_has_chunks(*newest))
-        newest--;
-    const struct slot *slot;
-    table_foreach (slot, chunk, &(*newest)->slots, 0, UINT64_MAX)
-        if (slot->shelf != 0 && is_whole_on_shelf(catalog, chunk, slot->shelf))
-            ranges_gather(&whole, (struct range){chunk, chunk + 1});
-    ranges_merge(&whole);
-    return whole;
 }
 
 struct ranges catalog_started_chunks(const struct catalog *catalog)

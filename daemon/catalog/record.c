@@ -80,6 +80,7 @@ static const struct operation {
     [RECORD_SEAL] = {"seal",
                      FORM_PLAIN,
                      {DATASET, FIELD(RANGES, seal.tiles), FIELD(RANGES, seal.tidy)}},
+    [RECORD_SCOPE] = {"scope", FORM_PLAIN, {DATASET, FIELD(RANGES, ranges)}},
     [RECORD_ROLLBACK] = {"rollback", FORM_PLAIN, {FIELD(NUMBER, number)}},
     [RECORD_UNDO] = {.name = "undo"},
     [RECORD_FORGET] = {.name = "forget"},

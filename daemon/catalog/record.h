@@ -33,6 +33,7 @@ enum record_kind {
     RECORD_PROTECT,  /* dataset, ranges: chunks */
     RECORD_REMNANTS, /* dataset, ranges: rows, shelved */
     RECORD_SEAL,     /* dataset, seal: numbers of shared tiles, and the tidy ones among them */
+    RECORD_SCOPE,    /* dataset, ranges: shelves; that of a rollback is named before it */
     RECORD_ROLLBACK, /* number: the first chunk */
     RECORD_UNDO,
     RECORD_FORGET,

@@ -1,6 +1,7 @@
 #include "daemon/catalog/schema.h"
 
 #include "base/text.h"
+#include "daemon/catalog/remedy.h"
 
 #include <inttypes.h>
 
@@ -75,6 +76,12 @@ static int parse_shape(struct schema *schema, struct error *err)
     return 0;
 }
 
+static int refuse_fixed_ragged(struct error *err)
+{
+    error_format(err, ERROR_MISMATCH, "a ragged dataset grows");
+    return remedy_set(err, REMEDY_LET_IT_GROW);
+}
+
 static int parse_rows(struct schema *schema, struct error *err)
 {
     const json_t *rows = json_object_get(schema->json, "rows");
@@ -88,12 +95,13 @@ static int parse_rows(struct schema *schema, struct error *err)
     } else if (strcmp(word, "ragged") == 0) {
         schema->layout = LAYOUT_RAGGED;
         if (!schema->grows)
-            return error_set(err, ERROR_MISMATCH, "a ragged dataset grows: give shape[0] as None");
+            return refuse_fixed_ragged(err);
     } else if (strcmp(word, "whole") == 0 && schema->shape[0] > 0) {
         schema->layout = LAYOUT_WHOLE;
         schema->chunk_rows = schema->shape[0];
     } else {
-        return error_set(err, ERROR_MISMATCH, "rows must be None, a positive count or \"ragged\"");
+        return error_set(err, ERROR_MISMATCH,
+                         "rows must be a positive count or \"ragged\", or be left out");
     }
     return 0;
 }

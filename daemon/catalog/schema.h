@@ -62,11 +62,11 @@ int schema_plan(const json_t *definition, struct schema **schema, struct error *
 /* The schema of NAME_spans for a ragged dataset. */
 int schema_plan_spans(const struct schema *ragged, struct schema **schema, struct error *err);
 
-/* The same dataset with another size of axis 0: an integer, or null to grow. */
-int schema_reshape(const struct schema *old, json_t *length, struct schema **schema,
+/* The same dataset with another size of axis 0, or with UINT64_MAX one that grows. */
+int schema_reshape(const struct schema *old, uint64_t length, struct schema **schema,
                    struct error *err);
-/* Fails, naming the difference, unless `wanted`, planned from `definition`, is what `have` is. Fill
- * and compression count only if the definition gives them. */
+/* Fails, naming the difference, unless `wanted`, planned from `definition`, is what `have` is.
+ * Fill, compression and the tile count only if the definition gives them. */
 int schema_check_same(const struct schema *have, const struct schema *wanted,
                       const json_t *definition, struct error *err);
 

@@ -12,6 +12,7 @@ struct client {
     struct served *served; /* NULL until it has joined */
     struct link member;    /* in served_clients, until it ends */
     uint64_t id, epoch;
+    enum language language;
     struct producer *producer; /* NULL for an observer */
     struct quota *quota;
     struct uploads *uploads;
@@ -180,6 +181,8 @@ static void pass_on(struct call *call)
         call->may_change_epoch = json_is_true(json_object_get(message, "overwrite"));
         if (call->may_change_epoch)
             name_other_writer(client, message);
+        if (json_is_true(json_object_get(message, "readonly")))
+            request->serial.client = 0; /* so that not even its result is recorded */
         break;
     case OPERATION_WHOLE:
         if (get_count(message, "upload", &number) ||
@@ -252,16 +255,17 @@ static int check_arguments(const struct call *call, uint64_t *number, struct err
 static bool answer_here(struct call *call, uint64_t number)
 {
     struct client *client = call->client;
+    const json_t *names = json_object_get(call->task.request.message, "names");
     switch (call->operation) {
     case OPERATION_CLAIM:
-        claimant_claim(client->claimant, call->id, served_epoch(client->served));
+        claimant_claim(client->claimant, names, call->id, served_epoch(client->served));
         return true;
     case OPERATION_STOP: /* nobody is read while the file is stopping */
         reply_after_stop(call, json_object(), "a client asked for it");
         return true;
     case OPERATION_RELEASE:
-        claimant_release(client->claimant, (struct range){number, number + 1});
-        break;
+        claimant_release(client->claimant, names, call->id, number);
+        return true;
     case OPERATION_DISCARD:
         uploads_discard(client->uploads, number);
         break;
@@ -282,7 +286,8 @@ static struct call *call_new(struct client *client, const struct frame *frame, j
         .task = {.request = {.serial = {client->id, frame->id, 0},
                              .epoch = client->epoch,
                              .message = message,
-                             .lists_apart = true},
+                             .lists_apart = true,
+                             .language = client->language},
                  .done = on_answer},
         .client = client,
         .operation = operation_of(message),
@@ -368,12 +373,13 @@ static void end_older_connection(struct link *clients, uint64_t id)
     }
 }
 
-struct client *client_new(struct connection *connection, uint64_t id)
+struct client *client_new(struct connection *connection, uint64_t id, enum language language)
 {
     struct client *client = memory_zeroed(sizeof *client);
     *client = (struct client){
         .connection = connection,
         .id = id,
+        .language = language,
         .quota = quota_new(connection),
         .barrier = true, /* its requests need the store, and its epoch */
     };
@@ -462,7 +468,7 @@ static void check_silence(void *self, double timeout)
 {
     struct client *client = self;
     if (client->served != NULL && connection_silence(client->connection) > timeout &&
-        claimant_release(client->claimant, (struct range){0, UINT64_MAX}))
+        claimant_release_all(client->claimant))
         loop_log_limited("%s has been silent for %g s: its claims go to others",
                          connection_peer(client->connection), timeout);
 }

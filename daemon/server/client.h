@@ -13,7 +13,7 @@
 #include "daemon/server/served.h"
 
 /* Makes the client of a connection that was just admitted. It starts behind a barrier. */
-struct client *client_new(struct connection *connection, uint64_t id);
+struct client *client_new(struct connection *connection, uint64_t id, enum language language);
 /* Gives it its file, whose store is open, and ends any older connection to that with the same id.
  */
 void client_join(struct client *client, struct served *served, const char *name, bool observer);

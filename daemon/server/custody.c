@@ -111,7 +111,8 @@ static int check_wish(const struct custody *custody, struct store_wish wish, str
     /* Its client would take "there is no store" for a reason to wait. */
     if (wish.known && root->io->stat_path(root->io, custody->path, &(struct io_stat){0}) == -ENOENT)
         return error_set(err, ERROR_MISMATCH,
-                         "%s was deleted or moved while it was open. Open it again to start afresh",
+                         "%s was deleted or moved while it was open. If it was moved, move its "
+                         "manifest too and open it by its new name",
                          custody->path);
     return names_check_store(root, custody->path, wish.overwrite, err);
 }

@@ -67,6 +67,15 @@ static const char *client_name(const struct greeting *greeting)
     return name != NULL && *name != '\0' ? name : "(unnamed)";
 }
 
+/* A language of a later release gets the commands, which every user has. */
+static enum language client_language(const struct greeting *greeting)
+{
+    const char *name = text_of(greeting->hello, "language");
+    if (name == NULL || strcmp(name, "python") == 0)
+        return LANGUAGE_PYTHON;
+    return strcmp(name, "c") == 0 ? LANGUAGE_C : LANGUAGE_SHELL;
+}
+
 static void welcome(struct task *task)
 {
     struct greeting *greeting = task->context;
@@ -89,9 +98,10 @@ static void welcome(struct task *task)
 static json_t *describe_daemon(const struct greeting *greeting)
 {
     uint64_t limit = budget_limit(connection_budget(greeting->connection), ACCOUNT_BODIES);
-    json_t *facts = json_pack("{si si sb sI}", "version", PROTOCOL_VERSION, "pid", getpid(),
-                              "private", folder_commons(greeting->folder)->options->private,
-                              "message_limit", (json_int_t)limit);
+    json_t *facts =
+        json_pack("{si si si sb sI}", "version", PROTOCOL_VERSION, "revision", PROTOCOL_REVISION,
+                  "pid", getpid(), "private", folder_commons(greeting->folder)->options->private,
+                  "message_limit", (json_int_t)limit);
     /* An earlier release ignores the name, and so this is how a client knows that it was heeded. */
     if (json_object_get(greeting->hello, "file") != NULL)
         json_object_set(facts, "file", json_object_get(greeting->hello, "file"));
@@ -207,8 +217,8 @@ static int admit(struct greeting *greeting, struct error *err)
         return -1;
     connection_admit(greeting->connection, client_name(greeting));
     if (!says(greeting, "files")) {
-        greeting->admitted =
-            client_recipient(client_new(greeting->connection, greeting->client_id));
+        greeting->admitted = client_recipient(
+            client_new(greeting->connection, greeting->client_id, client_language(greeting)));
         begin_visit(greeting, VISIT_STORE);
         return 0;
     }

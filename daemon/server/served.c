@@ -69,16 +69,24 @@ void served_submit(struct served *served, struct task *task)
     api_submit(served->store, &task->request);
 }
 
-void served_ask(struct served *served, enum operation operation, void (*done)(struct task *task),
-                void *context)
+/* Takes over `message`. */
+static void ask(struct served *served, enum operation operation, json_t *message,
+                void (*done)(struct task *task), void *context)
 {
     assert(!operation_has(operation, TRAIT_CHANGES)); /* I5: it has no serial */
-    json_t *message = json_pack("{ss sb}", "op", operation_name(operation), "brief", true);
+    json_object_update_new(message,
+                           json_pack("{ss sb}", "op", operation_name(operation), "brief", true));
     struct task task = {
         .request = {.message = message, .epoch = served->epoch, .lists_apart = true},
         .done = done,
         .context = context};
     served_submit(served, memory_copy(&task, sizeof task));
+}
+
+void served_ask(struct served *served, enum operation operation, void (*done)(struct task *task),
+                void *context)
+{
+    ask(served, operation, json_object(), done, context);
 }
 
 /* It runs on the store's threads. */
@@ -110,6 +118,13 @@ static void on_lookup(struct task *task)
     struct request *request = &task->request;
     claims_end_lookup(task->context, request->reply, request_list(request, "missing"),
                       &request->error);
+}
+
+static void look_up_claims(struct served *served)
+{
+    for (struct pass *pass; (pass = claims_begin_lookup(served->claims)) != NULL;)
+        ask(served, OPERATION_CHUNKS, json_pack("{so}", "names", pass_names(pass)), on_lookup,
+            pass);
 }
 
 /* Reports */
@@ -375,8 +390,8 @@ void served_advance(struct served *served)
         served_stop(served, "the last client has gone");
     if (served->stopping != NULL)
         advance_stop(served);
-    else if (served->phase == STORE_OPEN && claims_begin_lookup(served->claims))
-        served_ask(served, OPERATION_CHUNKS, on_lookup, served->claims);
+    else if (served->phase == STORE_OPEN)
+        look_up_claims(served);
 }
 
 void served_tick(struct served *served)

@@ -362,6 +362,8 @@ void committer_add(struct committer *committer, struct record record)
     committer->group.records++;
     if (record.kind == RECORD_HEADER)
         committer->has_recorded_header = true;
+    if (record.kind == RECORD_SCOPE) /* format version 1 lacks it */
+        manifest_allow_upgrade(committer->manifest);
 }
 
 int committer_change(struct committer *committer, const struct records *records, uint64_t more,

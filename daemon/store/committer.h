@@ -53,7 +53,8 @@ bool committer_is_writing(const struct committer *committer);
 
 const struct catalog *committer_catalog(const struct committer *committer);
 struct block_cache *committer_blocks(struct committer *committer);
-/* A store of an earlier format version keeps that until a chunk is put into it. */
+/* A store of an earlier format version keeps that until a chunk is put into it, or it gets a record
+ * that the version lacks. */
 bool committer_has_new_format(const struct committer *committer);
 const struct committer_counts *committer_counts(const struct committer *committer);
 

@@ -24,9 +24,12 @@ static int set_manifest_aside(const struct store_options *options, struct store_
     char *aside = file_unused_path(manifest, "old");
     int result = file_rename(manifest, aside, false, err);
     if (result == 0) {
-        files_notice(options, REMEDY_NONE,
-                     "%s was deleted, so this is a fresh store. Its old manifest is now %s",
-                     files->path, aside);
+        files_notice(
+            options, REMEDY_NONE,
+            "%s was deleted or moved, so this is a fresh store. Its old manifest is now "
+            "%s. If the file was moved, give that the file's new name with " MANIFEST_SUFFIX
+            " added",
+            files->path, aside);
         result = manifest_lock(files->manifest, files->io, files->manifest_path, true, err);
     }
     free(aside);

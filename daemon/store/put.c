@@ -135,8 +135,7 @@ static int check_protected(const struct catalog *catalog, const struct put *put,
         if (!unchecked && stored->rows == part->slot.rows && stored->digest == part->slot.digest)
             continue;
         error_format(err, ERROR_CONFLICT, "it %s, with %s in \"%s\"",
-                     complete ? "is already complete"
-                              : "was complete before another dataset was added",
+                     complete ? "is already complete" : "was complete in an earlier pass",
                      unchecked ? "adopted values that have no checksum yet" : "other values",
                      part->dataset->schema->name);
         return remedy_set(err, complete ? REMEDY_REPLACE : REMEDY_REPLACE_OR_LEAVE_OUT);

@@ -25,8 +25,17 @@ static int look_for(struct io *io, const char *path, struct io_stat *found, stru
     return remedy_set(err, REMEDY_CHOOSE_OTHER_PATH);
 }
 
-static int refuse_foreign_file(const struct store_files *files, struct error *err)
+static int refuse_foreign_file(const struct store_options *options, const struct store_files *files,
+                               struct error *err)
 {
+    struct file_identity identity = {0};
+    if (options->identify != NULL)
+        options->identify(files->path, &identity);
+    if (identity.marked) {
+        error_format(err, ERROR_REFUSED, "%s was written as a store, but it has no manifest",
+                     files->path);
+        return remedy_set(err, REMEDY_BRING_MANIFEST);
+    }
     error_format(err, ERROR_REFUSED, "%s is not a store: it has no manifest", files->path);
     return remedy_set(err, REMEDY_ADOPT);
 }
@@ -67,7 +76,7 @@ static int claim(const struct store_options *options, struct store_files *files,
         finish_replacing_manifest(files, &manifest, err) != 0)
         return -1;
     if (data.mode != 0 && manifest.mode == 0 && !options->take_foreign && !options->overwrite)
-        return refuse_foreign_file(files, err);
+        return refuse_foreign_file(options, files, err);
     if (manifest_lock(files->manifest, files->io, files->manifest_path, true, err) != 0 ||
         look_for(files->io, files->path, &data, err) != 0)
         return -1;
@@ -111,7 +120,7 @@ static int adopt_foreign_file(const struct store_options *options, struct store_
                               struct error *err)
 {
     if (!options->take_foreign || options->adopt == NULL)
-        return refuse_foreign_file(files, err);
+        return refuse_foreign_file(options, files, err);
     return files_open_data(files, 0, err) == 0 ? create_adopted(options, files, NULL, err) : -1;
 }
 

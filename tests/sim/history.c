@@ -52,6 +52,18 @@ static void tally_commit(const struct history *history, const struct step *step,
         tally_add(MET_FULL_TILE_CACHE);
 }
 
+static void tally_change_of_run(const struct history *history, const struct step *step,
+                                const struct model *before)
+{
+    const struct view *view = &history->model.view;
+    if (step->op.kind == OP_RESIZE && step->changed && !history->plan->grows && view_end(view) > 0)
+        tally_add(view->total > before->view.total ? MET_LENGTHENING : MET_SHORTENING);
+    if (step->op.kind == OP_UNDO && step->changed && before->named[before->shelves] != 0)
+        tally_add(MET_UNDO_OF_SOME);
+    if (step->op.kind == OP_UNDO && !step->changed && before->shelves > 0)
+        tally_add(MET_UNDO_PAST_THE_END);
+}
+
 static int settle(struct history *history, struct step *step, struct error *err)
 {
     unsigned chunk = 0;
@@ -64,6 +76,7 @@ static int settle(struct history *history, struct step *step, struct error *err)
             history->changed = history->settled + 1;
         if (step->op.kind <= OP_APPEND)
             tally_commit(history, step, chunk);
+        tally_change_of_run(history, step, &before);
         if (step->op.kind == OP_DROP_UNCHANGED && step->op.seed >= FIRST_SEED)
             tally_add(step->changed ? MET_DROP_OF_UNCHANGED : MET_DROP_OF_REPLACED);
     }

@@ -228,6 +228,18 @@ static int check_ragged_length(struct judge *judge, unsigned number, spans rows,
     return 0;
 }
 
+/* A resize changes every fixed shape and the total at once. */
+static int check_fixed_length(struct judge *judge, unsigned number, unsigned total,
+                              struct error *err)
+{
+    const struct plan *plan = judge->plan;
+    const struct kind *kind = &plan->kinds[number];
+    if (plan->grows || kind->rows == 0 ||
+        (total > 0 && judge->found.count == (size_t)plan_length(plan, number, total) * kind->width))
+        return 0;
+    return error_set(err, ERROR_CORRUPT, "I3: its shape is not that of %u chunks", total);
+}
+
 static int read_chunked(struct judge *judge, hid_t file, unsigned number, struct view *view,
                         uint64_t *missing, struct error *err)
 {
@@ -240,6 +252,7 @@ static int read_chunked(struct judge *judge, hid_t file, unsigned number, struct
     bool failed = read_spans(judge, file, number, rows, err) ||
                   read_dataset(judge, dataset, H5T_NATIVE_UINT32, err) ||
                   check_ragged_length(judge, number, rows, err) ||
+                  check_fixed_length(judge, number, view->total, err) ||
                   take_chunks(judge, number, rows, view->chunks[number], err) ||
                   read_missing(judge, dataset, missing, err) ||
                   (number == 0 && (read_attribute(judge, dataset, ATTRIBUTE_NAME, err) ||
@@ -275,16 +288,11 @@ static int read_whole(struct judge *judge, hid_t file, struct view *view, struct
 static int check_missing(struct judge *judge, hid_t file, const struct view *view,
                          const uint64_t *listed, struct error *err)
 {
-    /* A ragged dataset has no fixed shape. */
-    bool has_total = false;
-    for (unsigned number = 0; number < DATASETS; number++)
-        has_total |= !judge->plan->grows && (view->defined >> number & 1) &&
-                     judge->plan->kinds[number].rows != 0;
+    bool has_total = view->total != 0;
     uint64_t anywhere = 0, at_root;
     for (unsigned number = 0; number < DATASETS; number++) {
         uint64_t missing = 0;
-        for (unsigned chunk = 0; chunk < (has_total ? judge->plan->chunks : view_end(view));
-             chunk++)
+        for (unsigned chunk = 0; chunk < (has_total ? view->total : view_end(view)); chunk++)
             if ((view->defined >> number & 1) && view->chunks[number][chunk] == 0)
                 missing |= UINT64_C(1) << chunk;
         if (listed[number] != missing)
@@ -304,6 +312,9 @@ static int check_missing(struct judge *judge, hid_t file, const struct view *vie
 
 static int read_view(struct judge *judge, hid_t file, struct view *view, struct error *err)
 {
+    if (read_attribute(judge, file, "h5writerd_total", err) != 0)
+        return -1;
+    view->total = judge->found.count > 0 ? judge->found.items[0] : 0;
     uint64_t listed[DATASETS] = {0};
     for (unsigned number = 0; number < DATASETS; number++)
         if (read_chunked(judge, file, number, view, &listed[number], err) != 0)

@@ -39,6 +39,11 @@ unsigned view_end(const struct view *view)
     return end;
 }
 
+unsigned view_limit(const struct view *view, const struct plan *plan)
+{
+    return view->total != 0 ? view->total : plan->chunks;
+}
+
 bool view_is_complete(const struct view *view, unsigned chunk)
 {
     for (unsigned dataset = 0; dataset < DATASETS; dataset++)
@@ -67,8 +72,8 @@ void view_describe(const struct view *view, const struct plan *plan, struct buff
             buffer_printf(text, " %2u", view->chunks[dataset][chunk]);
         buffer_printf(text, "] ");
     }
-    buffer_printf(text, "attributes %u %u, whole %u\n", view->attributes[0], view->attributes[1],
-                  view->whole);
+    buffer_printf(text, "total %u, attributes %u %u, whole %u\n", view->total, view->attributes[0],
+                  view->attributes[1], view->whole);
 }
 
 static uint32_t seed_shown(const struct plan *plan, unsigned dataset, struct op op)
@@ -89,6 +94,8 @@ static bool conflicts(const struct model *model, const struct plan *plan, struct
 
 static enum error_code put(struct model *model, const struct plan *plan, struct op op)
 {
+    if (op.chunk >= view_limit(&model->view, plan))
+        return ERROR_MISMATCH;
     if (op.kind == OP_PUT && conflicts(model, plan, op))
         return ERROR_CONFLICT;
     for (unsigned dataset = 0; dataset < DATASETS; dataset++) {
@@ -133,40 +140,87 @@ static bool is_whole_on_a_shelf(const struct model *model, unsigned chunk)
     return model->shelved[0][chunk].shelf != 0;
 }
 
-static void define(struct model *model, uint32_t datasets)
+static void end_pass(struct model *model)
 {
-    if ((datasets & ~model->view.defined) == 0)
-        return;
     for (unsigned chunk = 0; chunk < MOST_CHUNKS; chunk++)
         if (view_is_complete(&model->view, chunk) || is_whole_on_a_shelf(model, chunk))
             for (unsigned dataset = 0; dataset < DATASETS; dataset++)
                 model->of_earlier_pass[dataset][chunk] |= model->view.defined >> dataset & 1;
-    model->view.defined |= datasets;
 }
 
-static void rollback(struct model *model, unsigned first)
+static void define(struct model *model, const struct plan *plan, struct op op)
 {
-    model->epoch++;
-    if (view_end(&model->view) <= first)
+    if ((op.datasets & ~model->view.defined) == 0)
         return;
+    end_pass(model);
+    model->view.defined |= op.datasets;
+    if (!plan->grows)
+        model->view.total = op.total;
+}
+
+static void delete_late(struct model *model)
+{
+    model->view.defined &= ~(uint32_t)LATE;
+    for (unsigned chunk = 0; chunk < MOST_CHUNKS; chunk++)
+        drop(model, DATASETS - 1, chunk);
+    for (unsigned shelf = 0; shelf < MOST_SHELVES; shelf++)
+        model->named[shelf] &= (uint8_t)~LATE;
+}
+
+static bool concerns(uint32_t named, unsigned dataset)
+{
+    return named == 0 || (named >> dataset & 1);
+}
+
+static bool is_started_in(const struct view *view, uint32_t named, unsigned chunk)
+{
+    for (unsigned dataset = 0; dataset < DATASETS; dataset++)
+        if (concerns(named, dataset) && view->chunks[dataset][chunk] != 0)
+            return true;
+    return false;
+}
+
+static enum error_code rollback(struct model *model, const struct plan *plan, unsigned first,
+                                uint32_t named)
+{
+    if (first > view_limit(&model->view, plan))
+        return ERROR_MISMATCH;
+    model->epoch++;
+    bool takes_any = false;
+    for (unsigned chunk = first; chunk < MOST_CHUNKS; chunk++)
+        takes_any |= is_started_in(&model->view, named, chunk);
+    if (!takes_any)
+        return ERROR_NONE;
+    if (named != 0)
+        end_pass(model);
     model->shelves++;
+    assert(model->shelves < MOST_SHELVES);
+    model->named[model->shelves] = (uint8_t)named;
     for (unsigned dataset = 0; dataset < DATASETS; dataset++)
         for (unsigned chunk = first; chunk < MOST_CHUNKS; chunk++)
-            if (model->view.chunks[dataset][chunk] != 0) {
+            if (concerns(named, dataset) && model->view.chunks[dataset][chunk] != 0) {
                 model->shelved[dataset][chunk].seed = model->view.chunks[dataset][chunk];
                 model->shelved[dataset][chunk].shelf = model->shelves;
                 model->view.chunks[dataset][chunk] = 0;
             }
+    return ERROR_NONE;
 }
 
-static enum error_code undo(struct model *model)
+static bool shelves_past_the_end(const struct model *model, const struct plan *plan)
 {
-    if (model->shelves == 0)
+    for (unsigned dataset = 0; dataset < DATASETS; dataset++)
+        for (unsigned chunk = view_limit(&model->view, plan); chunk < MOST_CHUNKS; chunk++)
+            if (model->shelved[dataset][chunk].shelf == model->shelves)
+                return true;
+    return false;
+}
+
+static enum error_code undo(struct model *model, const struct plan *plan)
+{
+    if (model->shelves == 0 || shelves_past_the_end(model, plan))
         return ERROR_REFUSED;
     for (unsigned chunk = 0; chunk < MOST_CHUNKS; chunk++) {
-        bool begun_again = false;
-        for (unsigned dataset = 0; dataset < DATASETS; dataset++)
-            begun_again |= model->view.chunks[dataset][chunk] != 0;
+        bool begun_again = is_started_in(&model->view, model->named[model->shelves], chunk);
         for (unsigned dataset = 0; dataset < DATASETS; dataset++) {
             if (model->shelved[dataset][chunk].shelf != model->shelves)
                 continue;
@@ -182,6 +236,9 @@ static enum error_code undo(struct model *model)
 
 static enum error_code change(struct model *model, const struct plan *plan, struct op op)
 {
+    if ((op.kind == OP_DROP || op.kind == OP_DROP_UNCHANGED) &&
+        op.chunk >= view_limit(&model->view, plan))
+        return ERROR_MISMATCH;
     switch (op.kind) {
     case OP_PUT:
     case OP_REPLACE:
@@ -201,18 +258,22 @@ static enum error_code change(struct model *model, const struct plan *plan, stru
         model->view.whole = op.seed;
         break;
     case OP_DEFINE:
-        define(model, op.datasets);
+        define(model, plan, op);
         break;
     case OP_DELETE:
-        model->view.defined &= ~(uint32_t)LATE;
-        for (unsigned each = 0; each < MOST_CHUNKS; each++)
-            drop(model, DATASETS - 1, each);
+        delete_late(model);
         break;
+    case OP_RESIZE:
+        if (op.total < view_end(&model->view))
+            return ERROR_MISMATCH;
+        model->view.total = op.total;
+        break;
+    case OP_ROLLBACK_SOME:
+        return rollback(model, plan, op.chunk, op.datasets);
     case OP_ROLLBACK:
-        rollback(model, op.chunk);
-        break;
+        return rollback(model, plan, op.chunk, 0);
     case OP_UNDO:
-        return undo(model);
+        return undo(model, plan);
     case OP_TRIM:
         memset(model->shelved, 0, sizeof model->shelved);
         model->shelves = 0;

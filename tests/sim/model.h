@@ -16,9 +16,10 @@
 #include "tests/sim/plan.h"
 
 enum {
-    OWNERS = 2,      /* of an attribute: the root and the first dataset */
-    NO_ROWS = 1,     /* stands for the seed of an empty ragged chunk */
-    LOST = 2,        /* and for that of a whole array which is marked as missing */
+    OWNERS = 2,  /* of an attribute: the root and the first dataset */
+    NO_ROWS = 1, /* stands for the seed of an empty ragged chunk */
+    LOST = 2,    /* and for that of a whole array which is marked as missing */
+    MOST_SHELVES = 64,
     FIRST_SEED = 16, /* 0 means absent */
 };
 
@@ -29,6 +30,7 @@ enum {
 /* What a reader can see. */
 struct view {
     uint32_t defined; /* a bit for each dataset */
+    uint32_t total;   /* or 0 while it is unknown */
     uint32_t chunks[DATASETS][MOST_CHUNKS];
     uint32_t attributes[OWNERS];
     uint32_t whole;
@@ -41,9 +43,11 @@ struct model {
     } shelved[DATASETS][MOST_CHUNKS];
     /* 1 for values, shown or shelved, that were part of a complete chunk. */
     uint8_t once_complete[DATASETS][MOST_CHUNKS];
-    /* And 1 for those that were so when a dataset was added. */
+    /* And 1 for those that were so when a dataset was added, or some were rolled back. */
     uint8_t of_earlier_pass[DATASETS][MOST_CHUNKS];
     uint32_t shelves, epoch;
+    uint8_t
+        named[MOST_SHELVES]; /* by each shelf's rollback: a bit for each dataset, or 0 for all */
 };
 
 #define OP_TABLE(X)                                                                                \
@@ -56,8 +60,10 @@ struct model {
     X(OP_WHOLE, "whole", 4)                                                                        \
     X(OP_DEFINE, "define", 3)                                                                      \
     X(OP_DELETE, "delete", 1)                                                                      \
+    X(OP_RESIZE, "resize", 4)                                                                      \
+    X(OP_ROLLBACK_SOME, "rollback", 3)                                                             \
     X(OP_ROLLBACK, "rollback", 4)                                                                  \
-    X(OP_UNDO, "undo", 4)                                                                          \
+    X(OP_UNDO, "undo", 6)                                                                          \
     X(OP_TRIM, "trim", 3)                                                                          \
     X(OP_OVERWRITE, "open", 1)                                                                     \
     X(OP_FLUSH, "flush", 5)                                                                        \
@@ -75,6 +81,7 @@ struct op {
     unsigned chunk;    /* or an attribute's owner */
     uint32_t datasets; /* a bit for each */
     uint32_t seed;
+    unsigned total;  /* for OP_RESIZE, and for the fixed shapes of OP_DEFINE */
     uint64_t commit; /* for OP_DROP_UNCHANGED: one at which the first dataset's chunk held `seed` */
 };
 
@@ -95,6 +102,8 @@ enum error_code model_apply(struct model *model, const struct plan *plan, struct
                             uint64_t epoch, unsigned *chunk);
 /* One more than the highest chunk. */
 unsigned view_end(const struct view *view);
+/* How many chunks may be put. */
+unsigned view_limit(const struct view *view, const struct plan *plan);
 bool view_is_complete(const struct view *view, unsigned chunk);
 /* Whether `view` shows nothing but what `full` does, though it may lack chunks or the whole array.
  */

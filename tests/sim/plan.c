@@ -64,13 +64,14 @@ unsigned plan_rows(const struct plan *plan, unsigned dataset, unsigned chunk, ui
     unsigned rows = plan->kinds[dataset].rows;
     if (rows == 0)
         return seed % 6;
-    return rows > 1 && !plan->grows && chunk == plan->chunks - 1 ? rows - 1 : rows;
+    /* A resize takes one length, which is that of the first dataset. */
+    bool ends_short = rows > 1 && rows == plan->kinds[0].rows && !plan->grows;
+    return ends_short && chunk == plan->chunks - 1 ? rows - 1 : rows;
 }
 
-unsigned plan_length(const struct plan *plan, unsigned dataset)
+unsigned plan_length(const struct plan *plan, unsigned dataset, unsigned total)
 {
-    unsigned last = plan->chunks - 1;
-    return last * plan->kinds[dataset].rows + plan_rows(plan, dataset, last, 0);
+    return (total - 1) * plan->kinds[dataset].rows + plan_rows(plan, dataset, total - 1, 0);
 }
 
 unsigned plan_columns(const struct plan *plan, unsigned dataset)

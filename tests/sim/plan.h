@@ -34,8 +34,8 @@ struct plan {
 
 struct plan plan_of(uint64_t seed);
 unsigned plan_rows(const struct plan *plan, unsigned dataset, unsigned chunk, uint32_t seed);
-/* Of a fixed shape, whose last chunk is short. */
-unsigned plan_length(const struct plan *plan, unsigned dataset);
+/* Of a fixed shape in a run of `total` chunks. In the longest run the last chunk may be short. */
+unsigned plan_length(const struct plan *plan, unsigned dataset, unsigned total);
 unsigned plan_columns(const struct plan *plan, unsigned dataset);
 const char *plan_owner_path(const struct plan *plan, unsigned owner);
 

@@ -190,15 +190,16 @@ static json_t *whole_arguments(struct producer *producer, uint32_t seed, struct 
     return json_pack("{so si}", "dataset", whole_definition(count), "upload", 1);
 }
 
-static json_t *definitions(const struct plan *plan, uint32_t datasets)
+static json_t *definitions(const struct plan *plan, struct op op)
 {
     json_t *list = json_array();
     for (unsigned dataset = 0; dataset < DATASETS; dataset++) {
         const struct kind *kind = &plan->kinds[dataset];
-        if (!(datasets >> dataset & 1))
+        if (!(op.datasets >> dataset & 1))
             continue;
-        json_t *length =
-            plan->grows || kind->rows == 0 ? json_null() : json_integer(plan_length(plan, dataset));
+        json_t *length = plan->grows || kind->rows == 0
+                             ? json_null()
+                             : json_integer(plan_length(plan, dataset, op.total));
         json_t *rows = kind->rows == 0   ? json_string("ragged")
                        : kind->rows == 1 ? json_null()
                                          : json_integer(kind->rows);
@@ -206,12 +207,20 @@ static json_t *definitions(const struct plan *plan, uint32_t datasets)
             json_pack("{ss ss s[oi] so so ss?}", "name", kind->name, "type", ELEMENT, "shape",
                       length, kind->width, "rows", rows, "fill", base64_json(&(uint32_t){FILL}, 4),
                       "compression", kind->compression);
-        if (kind->tile_width > 0) /* see tiling.c */
-            json_object_set_new(definition, "tiling",
-                                json_pack("{s[ii] sb}", "tile", kind->tile_rows, kind->tile_width,
-                                          "shared", kind->shared));
+        if (kind->tile_width > 0)
+            json_object_set_new(definition, "chunks",
+                                json_pack("[ii]", kind->tile_rows, kind->tile_width));
         json_array_append_new(list, definition);
     }
+    return list;
+}
+
+static json_t *names(const struct plan *plan, uint32_t datasets)
+{
+    json_t *list = json_array();
+    for (unsigned dataset = 0; dataset < DATASETS; dataset++)
+        if (datasets >> dataset & 1)
+            json_array_append_new(list, json_string(plan->kinds[dataset].name));
     return list;
 }
 
@@ -231,9 +240,15 @@ static json_t *arguments(struct producer *producer, struct op op, struct request
     case OP_WHOLE:
         return whole_arguments(producer, op.seed, request, dice);
     case OP_DEFINE:
-        return json_pack("{so}", "datasets", definitions(plan, op.datasets));
+        return json_pack("{so}", "datasets", definitions(plan, op));
     case OP_DELETE:
         return json_pack("{ss}", "name", plan->kinds[DATASETS - 1].name);
+    case OP_RESIZE:
+        if (plan->grows || plan->kinds[0].rows == 0 || op.total < plan->chunks)
+            return json_pack("{si}", "total", op.total);
+        return json_pack("{si si}", "total", op.total, "length", plan_length(plan, 0, op.total));
+    case OP_ROLLBACK_SOME:
+        return json_pack("{si so}", "from", op.chunk, "names", names(plan, op.datasets));
     case OP_ROLLBACK:
         return json_pack("{si}", "from", op.chunk);
     case OP_OVERWRITE:

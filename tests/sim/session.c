@@ -34,7 +34,7 @@ static void check_repeat(const struct session *session, const struct request *re
         tally_add(MET_REPEATED_AFTER_RESTART);
 }
 
-/* A rollback, undo or trim that the file does not show yet must say so. */
+/* A resize, rollback, undo or trim that the file does not show yet must say so. */
 static void check_shown(struct session *session, const struct request *request, size_t step)
 {
     struct history *history = &session->history;
@@ -70,7 +70,7 @@ static void take_answer(struct session *session, const struct request *request, 
     if (history_answer(history, step, code, request->chunk, &err) != 0)
         trace_fail("%s", err.message);
     enum op_kind kind = sent->op.kind;
-    if (code == ERROR_NONE && (kind == OP_ROLLBACK || kind == OP_UNDO || kind == OP_TRIM))
+    if (code == ERROR_NONE && kind >= OP_RESIZE && kind <= OP_TRIM)
         check_shown(session, request, step);
 }
 

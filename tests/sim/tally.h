@@ -34,10 +34,14 @@
     X(MET_DROP_OF_UNCHANGED, "conditional drops that take their chunk")                            \
     X(MET_DROP_OF_REPLACED, "conditional drops that spare a replaced chunk")                       \
     X(MET_PUT_ON_ONCE_COMPLETE, "conflicts with a chunk that a later dataset left incomplete")     \
+    X(MET_LENGTHENING, "fixed shapes with chunks that a resize lengthens")                         \
+    X(MET_SHORTENING, "fixed shapes with chunks that a resize shortens")                           \
+    X(MET_UNDO_OF_SOME, "undone rollbacks of some datasets")                                       \
     X(MET_SEVERAL_COLUMNS, "commits to several columns of tiles")                                  \
     X(MET_SECOND_TABLE_PAGE, "commits past the first page of the chunk table")                     \
     X(MET_FULL_TILE_CACHE, "commits with more partly filled tiles than the cache holds")           \
     X(MET_REJECTION_FOR_READ, "rejections for a failed read")                                      \
+    X(MET_UNDO_PAST_THE_END, "undos refused because the run was shortened")                        \
     X(MET_EMPTY_SPAN_AT_END, "ragged datasets that an empty span keeps long")
 
 /* The short sample may miss this one and those after it, but a long campaign must not. */

@@ -35,23 +35,55 @@ static struct op replacement(const struct session *session, unsigned chunk, uint
         .kind = OP_REPLACE, .chunk = chunk, .datasets = datasets, .seed = new_seed(session)};
 }
 
+/* Mostly one that the run has. */
+static unsigned pick_chunk(struct session *session, const struct view *view)
+{
+    bool anywhere = dice_one_in(&session->dice, 10);
+    return dice_below(&session->dice,
+                      anywhere ? session->plan.chunks : view_limit(view, &session->plan));
+}
+
+/* Often the longest, and sometimes one that would cut a chunk off. */
+static unsigned pick_total(struct session *session, const struct view *view)
+{
+    unsigned most = session->plan.chunks;
+    unsigned least = MAX(view_end(view), 2) - 1;
+    return dice_one_in(&session->dice, 3) ? most
+                                          : least + dice_below(&session->dice, most - least + 1);
+}
+
+static struct op first_definition(struct session *session)
+{
+    uint64_t *dice = &session->dice;
+    unsigned most = session->plan.chunks;
+    return (struct op){.kind = OP_DEFINE,
+                       .datasets = LATE - 1 + dice_below(dice, 2) * LATE,
+                       .total = dice_one_in(dice, 2) ? most : most - dice_below(dice, most / 2)};
+}
+
 /* A seed never comes twice, but to send what is already there. */
 static struct op pick_op(struct session *session, const struct view *view)
 {
     uint64_t *dice = &session->dice;
     struct op op = {.kind = pick_kind(dice),
-                    .chunk = dice_below(dice, session->plan.chunks),
+                    .chunk = pick_chunk(session, view),
                     .datasets = view->defined,
                     .seed = new_seed(session)};
     if (view->defined == 0)
-        return (struct op){.kind = OP_DEFINE, .datasets = LATE - 1 + dice_below(dice, 2) * LATE};
+        return first_definition(session);
     if (op.kind == OP_DEFINE || op.kind == OP_DELETE)
-        return (struct op){.kind = view->defined & LATE ? OP_DELETE : OP_DEFINE, .datasets = LATE};
+        return (struct op){.kind = view->defined & LATE ? OP_DELETE : OP_DEFINE,
+                           .datasets = LATE,
+                           .total = view->total};
+    if (op.kind == OP_RESIZE)
+        op.total = pick_total(session, view);
+    if (op.kind == OP_ROLLBACK_SOME)
+        op.datasets = 1 + dice_below(dice, view->defined);
     if (op.kind == OP_APPEND &&
         (!session->plan.grows || history_highest_end(&session->history) >= session->plan.chunks))
         op.kind = OP_PUT;
     if (op.kind == OP_PUT && view_is_complete(view, op.chunk))
-        op.chunk = dice_below(dice, session->plan.chunks);
+        op.chunk = pick_chunk(session, view);
     if (op.kind == OP_PUT && view->chunks[1][op.chunk] != 0 && dice_one_in(dice, 2))
         op.seed = MAX(view->chunks[1][op.chunk], FIRST_SEED);
     if (op.kind <= OP_REPLACE && dice_one_in(dice, 5))
@@ -69,7 +101,7 @@ static void send_and_go_on(struct session *session, struct op op)
     uint64_t *dice = &session->dice;
     session_send(session, op);
     /* A commit that was on its way is stale, unless the change before it is rejected. */
-    if ((op.kind == OP_ROLLBACK || op.kind == OP_UNDO) && dice_one_in(dice, 3))
+    if (op.kind >= OP_ROLLBACK_SOME && op.kind <= OP_UNDO && dice_one_in(dice, 3))
         session_send(session, replacement(session, op.chunk, op.datasets));
     /* A producer learns the new epoch and datasets before it goes on. */
     if (op.kind >= OP_DEFINE && op.kind <= OP_OVERWRITE)
@@ -110,11 +142,13 @@ static void finish_run(struct session *session)
 {
     session_wait(session, 0);
     struct view view = session->history.model.view;
-    for (unsigned chunk = 0; chunk < session->plan.chunks && view.defined != 0; chunk++)
+    for (unsigned chunk = 0; chunk < view_limit(&view, &session->plan) && view.defined != 0;
+         chunk++)
         if (!view_is_complete(&view, chunk))
             send_and_go_on(session, replacement(session, chunk, view.defined));
     if (view.defined != 0 && !(view.defined & LATE))
-        send_and_go_on(session, (struct op){.kind = OP_DEFINE, .datasets = LATE});
+        send_and_go_on(session,
+                       (struct op){.kind = OP_DEFINE, .datasets = LATE, .total = view.total});
     session_wait(session, 0);
 }
 
@@ -123,10 +157,10 @@ static void trickle(struct session *session)
 {
     uint64_t *dice = &session->dice;
     session_wait(session, 0);
-    uint32_t defined = session->history.model.view.defined;
+    struct view view = session->history.model.view;
     session->builder_stalls = dice_one_in(dice, 2);
-    for (unsigned count = dice_below(dice, 10); count > 0 && defined != 0; count--) {
-        struct op op = replacement(session, dice_below(dice, session->plan.chunks), defined);
+    for (unsigned count = dice_below(dice, 10); count > 0 && view.defined != 0; count--) {
+        struct op op = replacement(session, pick_chunk(session, &view), view.defined);
         if (dice_one_in(dice, 2))
             op.datasets = 1U << dice_below(dice, DATASETS - 1);
         session_send(session, op);

@@ -159,3 +159,42 @@ def test_a_chunk_that_is_granted_to_an_interrupted_loop_goes_to_the_next(store, 
         signal.signal(signal.SIGALRM, before)
     holder.close()
     assert write_all(store) == [0, 1, 2, 3]
+
+
+def test_claims_of_other_datasets_are_shared_out_apart(pair):
+    first, second, x = pair
+    for i in range(2):
+        first.put(x, i, bytes(8))
+    y = first.define("y", 3, 8)
+    first.put(y, 1, bytes(8))
+
+    def claim_of(wire, *names):
+        return wire.call("claim", names=names)["chunk"]
+
+    assert [claim_of(first, "x"), claim_of(second, "y"), claim_of(first, "/y")] == [2, 0, 2]
+    first.call("release", chunk=2, names=["x"])
+    assert claim_of(second, "x") == 2
+    waiting = first.ask("claim", names=["x"])
+    first.call("status")
+    second.put(y, 2, bytes(8))
+    second.call("release", chunk=2, names=["x"])
+    assert first.reply_to(waiting) == {"chunk": 2}
+    assert first.call("claim", names=["z"])["error"] == "not_found"
+
+
+def test_the_sets_of_datasets_that_are_claimed_at_once_are_limited(pair):
+    wire = pair[0]
+    names = [wire.define(f"d{i}", 3, 8)["name"] for i in range(65)]
+    replies = [wire.call("claim", names=[name]) for name in names]
+    assert [reply.get("error") for reply in replies] == [None] * 64 + ["limit"]
+    wire.call("release", chunk=0, names=names[:1])
+    wire.call("status")
+    assert wire.call("claim", names=names[-1:]) == {"chunk": 0}
+
+
+def test_a_resize_gives_waiting_claims_its_new_chunks(pair):
+    first, second, _ = pair
+    assert [claim(first) for _ in range(3)] == [0, 1, 2]
+    waiting = start_waiting(second)
+    first.call("resize", total=4)
+    assert second.reply_to(waiting) == {"chunk": 3}

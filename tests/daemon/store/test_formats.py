@@ -13,6 +13,7 @@ from fixtures import make_format_1 as made
 from fixtures import make_format_2
 from fixtures.judge_format_1 import LIVE, assert_h5py_finds
 from harness import ctl, ctl_json
+from raw import greeted
 
 
 def unpack(source, path):
@@ -64,3 +65,16 @@ def test_a_crashed_store_of_version_2_gives_back_what_its_manifest_carries(path)
     assert_h5py_finds(path, made.WRITTEN, [1, 5])
     with h5py.File(path) as file:
         assert list(file[make_format_2.LATE]) == [100, 101]
+
+
+def test_a_rollback_of_one_dataset_makes_it_version_2(old, start_daemon):
+    daemon = start_daemon(old)
+    with greeted(daemon.address()) as wire:
+        assert wire.call("resize", total=made.TOTAL + 1)["total"] == made.TOTAL + 1
+        wire.call("resize", total=made.TOTAL)
+        assert version_of(old) == 1
+        wire.call("rollback", names=[next(iter(made.DATASETS))], **{"from": 0})
+    daemon.stop()
+    assert version_of(old) == 2
+    ctl("undo", "--store", old)
+    assert_h5py_finds(old, LIVE, [1, 1, 4, 5])
