@@ -78,7 +78,7 @@ static struct ranges rewritten_rows(struct tally *tally, const struct ranges *na
     return rows;
 }
 
-static int reshape_all(const struct tallies *tallies, json_t *size, struct error *err)
+static int reshape_all(const struct tallies *tallies, uint64_t size, struct error *err)
 {
     vec_foreach (tally, tallies) {
         if (member_has_chunks(tally->member) && member_reshape(tally->member, size, err) != 0)
@@ -103,10 +103,7 @@ static int restore_lost_rows(const struct adoption_input *input, struct tallies 
                   "The datasets with chunks grow from %" PRIu64 " back to %" PRIu64
                   " rows, since " MARK_MISSING " names the rest as lost.",
                   length, planned);
-    json_t *size = number_json(planned);
-    int result = reshape_all(tallies, size, err);
-    json_decref(size);
-    return result;
+    return reshape_all(tallies, planned, err);
 }
 
 static int discount_lost_rows(const struct adoption_input *input, struct tallies *tallies,
@@ -253,7 +250,7 @@ static int let_grow(struct tallies *tallies, struct error *err)
              ranges_end(&tally->chunks) != schema_chunk_count(member_schema(tally->member))))
             return 0;
     }
-    return reshape_all(tallies, json_null(), err);
+    return reshape_all(tallies, UINT64_MAX, err);
 }
 
 /* A dataset keeps the chunks that another one lacks, unless they seem to be stored only because

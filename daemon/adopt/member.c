@@ -58,12 +58,12 @@ int member_describe(struct member *member, const json_t *description, struct err
     return schema_parse(description, &member->schema, err);
 }
 
-int member_reshape(struct member *member, json_t *size, struct error *err)
+int member_reshape(struct member *member, uint64_t size, struct error *err)
 {
     struct schema *before = member->schema;
     member->schema = NULL;
-    if (json_is_integer(size))
-        member->object->shape[0] = (uint64_t)json_integer_value(size);
+    if (size != UINT64_MAX)
+        member->object->shape[0] = size;
     int result = schema_reshape(before, size, &member->schema, err);
     schema_release(before);
     return result;

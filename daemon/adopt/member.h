@@ -17,8 +17,8 @@ const struct table *member_tiles(const struct member *member);
 
 /* Gives it the schema of a description, in place of any that it had. All below need one. */
 int member_describe(struct member *member, const json_t *description, struct error *err);
-/* Changes axis 0 to another size, or with a JSON null lets it grow. */
-int member_reshape(struct member *member, json_t *size, struct error *err);
+/* Changes axis 0 to another size, or with UINT64_MAX lets it grow. */
+int member_reshape(struct member *member, uint64_t size, struct error *err);
 /* It lasts until one of those two is called. */
 struct schema *member_schema(const struct member *member);
 bool member_has_chunks(const struct member *member);

@@ -46,12 +46,12 @@ def test_a_rollback_hides_a_remnant_and_undo_brings_it_back(half_written, compac
 
 @pytest.mark.parametrize("then", ["trim", "undo"])
 def test_a_run_can_end_before_a_remnant_that_was_rolled_back(half_written, then):
-    ctl("resume", "--from", 0, "--store", half_written)
+    ctl("resume", "--from", 8, "--store", half_written)
     with h5writerd.open(half_written) as store:
-        assert store.append(x=np.full(4, 2)) == 0
-        store.finish(total=1)
+        assert store.append(x=np.full(4, 2)) == 8
+        store.finish(total=9)
     assert ctl_json(then, "--store", half_written)["complete"]
-    assert shown(half_written).tolist() == [[2] * 4]
+    assert shown(half_written).tolist() == [[1] * 4] * 8 + [[2] * 4]
 
 
 def test_a_remnant_can_be_dropped(half_written):
