@@ -41,7 +41,8 @@ static int refuse_by_name(const struct h5_objects *objects, struct error *err)
     if (count > 0)
         error_format(
             err, ERROR_UNSUPPORTED,
-            "a store cannot keep %s. Remove that with h5py, or copy the rest to a new file",
+            "a store cannot keep %s. Write to it with h5writerd.File, which keeps everything, or "
+            "adopt a copy without that",
             list.items);
     vec_free(&list);
     return count > 0 ? -1 : 0;

@@ -16,8 +16,7 @@ static const char *const calls[REMEDY_COUNT][LANGUAGE_COUNT] = {
                                             "replace=True. To skip it, loop over missing()",
                         [LANGUAGE_C] = "If the new values are the right ones, pass "
                                        "H5WRITER_REPLACE. To skip it, ask h5writer_missing",
-                        [LANGUAGE_SHELL] = "Write to another file, or put the stored chunks aside "
-                                           "with `h5writerctl resume --from N`"},
+                        [LANGUAGE_SHELL] = "Leave the stored chunks out, or write to another file"},
     [REMEDY_REPLACE_OR_LEAVE_OUT] =
         {[LANGUAGE_PYTHON] = "Leave that dataset out, or pass replace=True to replace it",
          [LANGUAGE_C] = "Leave that dataset out, or pass H5WRITER_REPLACE to replace it",
@@ -53,7 +52,6 @@ static const char *const wordings[REMEDY_COUNT] = {
     [REMEDY_SEND_AGAIN] = "Send it again",
     [REMEDY_TRY_AGAIN] = "Try it again",
     [REMEDY_FIND_BAD_CHUNKS] = "Run `h5writerctl verify` to find them",
-    [REMEDY_DROP_BAD_CHUNKS] = "Run `h5writerctl verify --drop-bad`",
     [REMEDY_MAKE_STORE_WRITABLE] = "To change the store, make it and its manifest writable",
     [REMEDY_RESUME] =
         "Nothing more is acknowledged; when the cause is mended, run `h5writerctl resume`",
@@ -121,6 +119,12 @@ void advice_add(struct error *err, const char *path, adoption_check *would_adopt
         error_suffix(err, "If its data may have changed, run `h5writerctl verify --store %s`",
                      word);
         break;
+    case REMEDY_DROP_BAD_CHUNKS:
+        error_suffix(err,
+                     "Run `h5writerctl verify %s` to list the bad chunks. If no copy of the store "
+                     "has them, add --drop-bad so that they can be written again",
+                     word);
+        break;
     case REMEDY_REPAIR:
         error_suffix(err,
                      "Nothing was changed. Run `h5writerctl repair %s` to rebuild the header from "
@@ -152,20 +156,37 @@ void advice_add_in(enum language language, struct error *err, const char *path)
     err->remedy = REMEDY_NONE;
 }
 
-void advice_add_resize(enum language language, struct error *err, uint64_t total, uint64_t length)
+static char *resize_call(enum language language, const char *word, uint64_t total, uint64_t length)
 {
-    char *call = NULL;
     if (language == LANGUAGE_C)
-        call = text_format("h5writer_resize(store, %" PRIu64 ", %" PRIu64 ")", total, length);
-    else if (language == LANGUAGE_PYTHON && length == 0)
-        call = text_format("store.resize(%" PRIu64 ")", total);
-    else if (language == LANGUAGE_PYTHON)
-        call = text_format("store.resize(%" PRIu64 ", length=%" PRIu64 ")", total, length);
-    else if (length == 0)
-        call = text_format("`h5writerctl resize --total %" PRIu64 "`", total);
-    else
-        call = text_format("`h5writerctl resize --total %" PRIu64 " --length %" PRIu64 "`", total,
-                           length);
+        return text_format("h5writer_resize(store, %" PRIu64 ", %" PRIu64 ")", total, length);
+    if (language == LANGUAGE_PYTHON && length == 0)
+        return text_format("store.resize(%" PRIu64 ")", total);
+    if (language == LANGUAGE_PYTHON)
+        return text_format("store.resize(%" PRIu64 ", length=%" PRIu64 ")", total, length);
+    if (length == 0)
+        return text_format("`h5writerctl resize %s --total %" PRIu64 "`", word, total);
+    return text_format("`h5writerctl resize %s --total %" PRIu64 " --length %" PRIu64 "`", word,
+                       total, length);
+}
+
+void advice_add_resize(const struct request *request, struct error *err, uint64_t total,
+                       uint64_t length)
+{
+    char *word = text_shell_word(store_path(request->private.store));
+    char *call = resize_call(request->language, word, total, length);
     error_suffix(err, "To change the length of the run and keep its chunks, first use %s", call);
     free(call);
+    free(word);
+}
+
+void advice_add_rollback(const struct request *request, struct error *err, uint64_t first)
+{
+    char *word = text_shell_word(store_path(request->private.store));
+    error_suffix(err,
+                 "Nothing was changed. To go without the chunks from %" PRIu64
+                 " on, first run `h5writerctl resume %s --from %" PRIu64
+                 "`, which keeps them for `undo`",
+                 first, word, first);
+    free(word);
 }

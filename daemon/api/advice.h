@@ -10,6 +10,9 @@ void advice_add(struct error *err, const char *path, adoption_check *would_adopt
 /* The same for the error of a request, in its client's language. */
 void advice_add_in(enum language language, struct error *err, const char *path);
 /* Adds how to give the run `total` chunks. `length` is that of a resize request, or 0. */
-void advice_add_resize(enum language language, struct error *err, uint64_t total, uint64_t length);
+void advice_add_resize(const struct request *request, struct error *err, uint64_t total,
+                       uint64_t length);
+/* Adds how to put aside the chunks from `first` on, which stand in the request's way. */
+void advice_add_rollback(const struct request *request, struct error *err, uint64_t first);
 
 #endif

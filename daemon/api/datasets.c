@@ -43,8 +43,7 @@ static int check_same(struct store *store, const struct declaration *declaration
         bool needs_length =
             wanted->shape[0] % wanted->chunk_rows != 0 || total == schema_chunk_count(have);
         err->remedy = REMEDY_NONE;
-        advice_add_resize(declaration->request->language, err, total,
-                          needs_length ? wanted->shape[0] : 0);
+        advice_add_resize(declaration->request, err, total, needs_length ? wanted->shape[0] : 0);
     }
     schema_release(resized);
     error_clear(&ignored);
@@ -63,7 +62,7 @@ static int check_total(struct store *store, struct declaration *declaration,
                      "dataset \"%s\" would have %" PRIu64 " chunks, but the run has %" PRIu64,
                      schema->name, count, declaration->total);
         if (declaration->total == catalog_total(catalog_of(store)) && count >= end)
-            advice_add_resize(declaration->request->language, err, count, 0);
+            advice_add_resize(declaration->request, err, count, 0);
         return remedy_set(err, REMEDY_STORE_WITHOUT_CHUNKS);
     }
     if (count < end)

@@ -21,7 +21,7 @@ static int check_total(const struct catalog *catalog, const struct request *requ
                      "the run has %" PRIu64 " chunks, not %" PRIu64 ". Give that total or none",
                      known, total);
         if (total >= end)
-            advice_add_resize(request->language, err, total, 0);
+            advice_add_resize(request, err, total, 0);
         return -1;
     }
     if (total < end)

@@ -2,28 +2,21 @@
 #include "daemon/api/handlers.h"
 
 #include "base/log.h"
+#include "daemon/api/advice.h"
 
 #include <inttypes.h>
 
 struct resize {
+    const struct request *request;
     uint64_t total;
     uint64_t length; /* for the fixed shapes in which it makes `total` chunks, or NO_NUMBER */
     bool length_is_used;
     struct records records;
 };
 
-/* Unlike a drop, this keeps the chunks for `undo`. */
-static int advise_rollback(struct error *err, uint64_t first)
-{
-    return error_advise(err,
-                        "Nothing was changed. To go without the chunks from %" PRIu64
-                        " on, first put them aside with `h5writerctl resume --from %" PRIu64 "`",
-                        first, first);
-}
-
 /* A chunk keeps the rows that it was committed with. `length` is NO_NUMBER if the dataset grows. */
-static int check_last_chunk(const struct dataset *dataset, uint64_t total, uint64_t length,
-                            struct error *err)
+static int check_last_chunk(const struct resize *resize, const struct dataset *dataset,
+                            uint64_t length, struct error *err)
 {
     const struct schema *schema = dataset->schema;
     uint64_t end = catalog_chunk_end_of(dataset);
@@ -32,14 +25,16 @@ static int check_last_chunk(const struct dataset *dataset, uint64_t total, uint6
     uint64_t start = (end - 1) * schema->chunk_rows;
     uint64_t rows = paged_ranges_end(&dataset->live_rows) - start;
     uint64_t needed = MIN(schema->chunk_rows, length - start);
-    bool may_be_short = dataset_chunk(dataset, end - 1) == NULL || (schema->grows && end == total);
+    bool may_be_short =
+        dataset_chunk(dataset, end - 1) == NULL || (schema->grows && end == resize->total);
     if (rows == needed || (rows < needed && may_be_short))
         return 0;
     error_format(err, ERROR_MISMATCH,
                  "chunk %" PRIu64 " of \"%s\" is stored with %" PRIu64
                  " rows, and would have to be written again with %" PRIu64,
                  end - 1, schema->name, rows, needed);
-    return advise_rollback(err, end - 1);
+    advice_add_rollback(resize->request, err, end - 1);
+    return -1;
 }
 
 static int plan_fixed(struct resize *resize, const struct dataset *dataset, uint64_t *length,
@@ -75,14 +70,15 @@ static int plan(struct resize *resize, const struct catalog *catalog, struct err
         error_format(err, ERROR_MISMATCH,
                      "the run cannot have %" PRIu64 " chunks, since chunk %" PRIu64 " is stored",
                      resize->total, end - 1);
-        return advise_rollback(err, resize->total);
+        advice_add_rollback(resize->request, err, resize->total);
+        return -1;
     }
     vec_foreach (dataset, &catalog->datasets) {
         uint64_t length = NO_NUMBER;
         if (!dataset_has_chunks(*dataset))
             continue;
         if ((!(*dataset)->schema->grows && plan_fixed(resize, *dataset, &length, err) != 0) ||
-            check_last_chunk(*dataset, resize->total, length, err) != 0)
+            check_last_chunk(resize, *dataset, length, err) != 0)
             return -1;
     }
     if (resize->length != NO_NUMBER && !resize->length_is_used && catalog->run.first_fixed != NULL)
@@ -98,7 +94,7 @@ static int plan(struct resize *resize, const struct catalog *catalog, struct err
 
 int serve_resize(struct store *store, struct request *request, struct error *err)
 {
-    struct resize resize = {.length = NO_NUMBER};
+    struct resize resize = {.request = request, .length = NO_NUMBER};
     if (request_number(request, "total", &resize.total, err) != 0 ||
         request_optional_number(request, "length", &resize.length, err) != 0 ||
         request_check_epoch(store, request, err) != 0 ||

@@ -152,11 +152,12 @@ int serve_undo(struct store *store, struct request *request, struct error *err)
     request_reply_list(request, "restored", restored);
     int result = 0;
     if (misfits.count > 0)
-        result = error_set(err, ERROR_REFUSED,
-                           "the run has been resized, so these chunks no longer fit and would be "
-                           "lost: %s. Nothing was changed. Give it its former length with "
-                           "`h5writerctl resize` first",
-                           ranges_text(&misfits).text);
+        result =
+            error_set(err, ERROR_REFUSED,
+                      "the run has another length now, so these chunks no longer fit and would be "
+                      "lost: %s. Nothing was changed. Give it its former length with "
+                      "`h5writerctl resize` first",
+                      ranges_text(&misfits).text);
     else
         result =
             request_change_one(store, request, (struct record){.kind = RECORD_UNDO}, URGENT, err);

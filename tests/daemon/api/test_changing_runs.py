@@ -54,7 +54,7 @@ def test_a_resize_never_cuts_off_a_chunk(store, wire, path):
     store.require_dataset("x", (6,), "i4")
     for i in range(4):
         store.put(i, x=i + 1)
-    assert "resume --from 3" in refusal(wire.call("resize", total=3))
+    assert f"resume {path} --from 3" in refusal(wire.call("resize", total=3))
     assert wire.call("resize", total=4)["complete"]
     with h5py.File(path) as file:
         assert list(file["x"]) == [1, 2, 3, 4]
@@ -65,7 +65,7 @@ def test_a_short_chunk_stays_the_last(store, wire, length):
     store.require_dataset("x", (length,), "i4", rows=4)
     store.put(2, x=[1, 2])
     assert wire.call("resize", total=3)["datasets"]["x"]["shape"] == [10]
-    assert "resume --from 2" in refusal(wire.call("resize", total=4))
+    assert "--from 2`" in refusal(wire.call("resize", total=4))
     wire.call("rollback", **{"from": 2})
     assert wire.call("resize", total=4)["total"] == 4
 
@@ -163,7 +163,7 @@ def test_a_chosen_tile_is_what_h5py_finds(wire, path):
     [
         (None, "store.resize(4, length=14)", "ds[a:b] = x"),
         ("c", "h5writer_resize(store, 4, 14)", "h5writer_submit"),
-        ("shell", "`h5writerctl resize --total 4 --length 14`", "the rows that it has"),
+        ("shell", "store.h5 --total 4 --length 14`", "the rows that it has"),
     ],
 )
 def test_a_changed_run_is_told_a_safe_step_in_its_own_words(store, daemon, language, resize, rows):
@@ -187,7 +187,9 @@ def test_a_changed_run_is_told_a_safe_step_in_its_own_words(store, daemon, langu
     assert rows in messages[1]
     assert ["resize" in each for each in messages[2:]] == [True, True, False, False]
     assert not any("overwrite" in each or "afresh" in each for each in messages)
-    assert language is None or not any("store." in each.split(": ", 1)[1] for each in messages)
+    assert language is None or not any(
+        "store.resize" in each or "] = " in each for each in messages
+    )
 
 
 def test_a_wrong_fingerprint_names_the_keys_that_differ(wire):
