@@ -54,6 +54,7 @@ static void every_operation_is_encoded_as_it_was_decoded(void **state)
         "[\"attr\",\"a\",\"name\",null]",
         "[\"drop\",null,[[0,3],[5,5]]]",
         "[\"remnants\",1,[[4,9]],[]]",
+        "[\"scope\",1,[[2,3]]]",
         "[\"rollback\",0]",
         "[\"undo\"]",
         "[\"forget\"]",

@@ -28,13 +28,15 @@ static void commit_unpublished(struct session *session, struct op op)
 static void make_subject(struct subject *subject, bool killed)
 {
     static const struct op ops[] = {
-        {.kind = OP_DEFINE, .datasets = 3},
+        {.kind = OP_DEFINE, .datasets = 3, .total = 3},
         {.kind = OP_PUT, .chunk = 0, .datasets = 3, .seed = 16},
         {.kind = OP_PUT, .chunk = 1, .datasets = 3, .seed = 17},
         {.kind = OP_ATTRIBUTE, .seed = 19},
         {.kind = OP_REPLACE, .chunk = 0, .datasets = 3, .seed = 22},
         {.kind = OP_ROLLBACK, .chunk = 1},
         {.kind = OP_PUT, .chunk = 2, .datasets = 3, .seed = 23},
+        {.kind = OP_ROLLBACK_SOME, .chunk = 2, .datasets = 1},
+        {.kind = OP_RESIZE, .total = 4},
         {.kind = OP_FLUSH},
     };
     *subject = (struct subject){0};
