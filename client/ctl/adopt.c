@@ -107,9 +107,11 @@ static int make_store(const struct invocation *call, const char *path, struct at
         result = refuse_options(path, err);
     else if (result == 0 && !attempt->made)
         output_note("%s is a store already.", path);
-    json_object_set(status.reply, "notices", attempt->decisions);
+    json_t *reply = request_reply_json(&status);
+    json_object_set(reply, "notices", attempt->decisions);
     if (result == 0)
-        outcome_print(call, json_object_get(status.reply, "store"), status.reply);
+        outcome_print(call, json_object_get(reply, "store"), reply);
+    json_decref(reply);
     request_clear(&status);
     return result;
 }

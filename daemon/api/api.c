@@ -182,6 +182,16 @@ struct buffer request_reply_text(const struct request *request)
     return text;
 }
 
+json_t *request_reply_json(const struct request *request)
+{
+    json_t *reply = json_copy(request->reply);
+    if (reply == NULL)
+        return NULL;
+    vec_foreach (list, &request->lists)
+        json_object_set_new(reply, list->key, ranges_to_json(&list->chunks));
+    return reply;
+}
+
 void request_clear(struct request *request)
 {
     vec_foreach (list, &request->lists)

@@ -43,7 +43,6 @@ struct request {
     json_t *message;       /* or NULL for a commit; it is only read */
     struct commit commit;  /* its `upload` and `floor` are not read here */
     struct upload *upload; /* or NULL; the store takes it over */
-    bool lists_apart;      /* lists of chunks go to `lists`, and not into `reply` */
     enum language language;
 
     struct error error;  /* on failure */
@@ -51,7 +50,7 @@ struct request {
     uint64_t chunk;      /* of a commit; for a message that changes the store, the epoch after it */
     void *payload;       /* for `read` */
     size_t payload_size; /* at most READ_LIMIT */
-    VEC(struct reply_list) lists;
+    VEC(struct reply_list) lists; /* of chunks: too long, at times, to be part of `reply` */
 
     struct request_private {
         struct store *store;
@@ -87,6 +86,8 @@ struct request *api_next(struct link *finished);
 const struct ranges *request_list(const struct request *request, const char *key);
 /* The reply with its lists, as JSON text that the caller frees. */
 struct buffer request_reply_text(const struct request *request);
+/* The same as a new object, for a caller in this process. NULL if there is no reply. */
+json_t *request_reply_json(const struct request *request);
 /* Frees what a collected request points to: message, parts, error, reply, lists and payload. */
 void request_clear(struct request *request);
 

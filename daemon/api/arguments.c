@@ -83,12 +83,7 @@ bool request_is_brief(const struct request *request)
 
 void request_reply_list(struct request *request, const char *key, struct ranges chunks)
 {
-    if (request->lists_apart) {
-        vec_push(&request->lists, (struct reply_list){key, chunks});
-        return;
-    }
-    json_object_set_new(request->reply, key, ranges_to_json(&chunks));
-    vec_free(&chunks);
+    vec_push(&request->lists, (struct reply_list){key, chunks});
 }
 
 int request_check_epoch(const struct store *store, const struct request *request, struct error *err)

@@ -37,7 +37,8 @@ void coverage_add(struct coverage *coverage, struct range range)
     }
 }
 
-void coverage_remove(struct coverage *coverage, struct range range)
+/* A set has lost a range that it had whole. */
+static void coverage_remove(struct coverage *coverage, struct range range)
 {
     while (range.start < range.stop) {
         struct stretch stretch = first_stretch(coverage, range);

@@ -11,9 +11,8 @@ struct coverage {
     VEC(struct paged_ranges) layers;
 };
 
-/* A set has gained a range of which it had nothing, or lost one that it had whole. */
+/* A set has gained a range of which it had nothing. */
 void coverage_add(struct coverage *coverage, struct range range);
-void coverage_remove(struct coverage *coverage, struct range range);
 void coverage_free(struct coverage *coverage);
 
 /* Each changes one of the sets, whatever it had of the range, and reports that. */

@@ -352,7 +352,7 @@ int target_write(struct target *target, struct range blocks, const char *bytes, 
     return file_write(&target->file, bytes, blocks_size(blocks), blocks.start * BLOCK, err);
 }
 
-int target_length(struct target *target, uint64_t *length, struct error *err)
+static int target_length(struct target *target, uint64_t *length, struct error *err)
 {
     struct io_stat now = {0};
     int result = target->io->stat(target->io, target->file.fd, &now);

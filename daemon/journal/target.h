@@ -54,7 +54,6 @@ int target_sync_baseline(struct target *target, struct error *err);
 /* A blocks_reader, whose source is a target. */
 int target_read(void *target, struct range blocks, char *bytes, struct error *err);
 int target_write(struct target *target, struct range blocks, const char *bytes, struct error *err);
-int target_length(struct target *target, uint64_t *length, struct error *err);
 /* Sets room aside, where the file system can, so that a later write will find it. */
 int target_reserve(struct target *target, struct range blocks, struct error *err);
 int target_zero(struct target *target, struct range blocks, struct error *err);

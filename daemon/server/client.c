@@ -286,7 +286,6 @@ static struct call *call_new(struct client *client, const struct frame *frame, j
         .task = {.request = {.serial = {client->id, frame->id, 0},
                              .epoch = client->epoch,
                              .message = message,
-                             .lists_apart = true,
                              .language = client->language},
                  .done = on_answer},
         .client = client,

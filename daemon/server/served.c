@@ -77,9 +77,7 @@ static void ask(struct served *served, enum operation operation, json_t *message
     json_object_update_new(message,
                            json_pack("{ss sb}", "op", operation_name(operation), "brief", true));
     struct task task = {
-        .request = {.message = message, .epoch = served->epoch, .lists_apart = true},
-        .done = done,
-        .context = context};
+        .request = {.message = message, .epoch = served->epoch}, .done = done, .context = context};
     served_submit(served, memory_copy(&task, sizeof task));
 }
 

@@ -17,10 +17,8 @@ struct block {
     char bytes[BLOCK];
 };
 
-/* Memory for direct I/O. It is no larger than it has had to be, since hundreds of stores may be
- * open.
- */
-struct run {
+/* Memory for direct I/O. It grows only as needed, since hundreds of stores may be open. */
+struct run_buffer {
     char *bytes;
     size_t size;
 };
@@ -33,10 +31,10 @@ struct block_cache {
     struct link dirty, spare;
     size_t count; /* in all three lists */
     size_t limit;
-    struct run read_run, write_run;
+    struct run_buffer read_run, write_run;
 };
 
-static char *run_of_size(struct run *run, size_t size)
+static char *run_of_size(struct run_buffer *run, size_t size)
 {
     if (run->size < size) {
         free(run->bytes);

@@ -73,7 +73,7 @@ json_t *driver_ask(struct disk *disk, struct store *store, json_t *message)
 {
     struct request request = {.message = message};
     driver_call(disk, store, &request);
-    json_t *reply = json_incref(request.reply);
+    json_t *reply = request_reply_json(&request);
     request_clear(&request);
     return reply;
 }

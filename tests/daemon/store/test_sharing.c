@@ -69,7 +69,7 @@ static json_t *ask(struct subject *subject, json_t *message)
     api_submit(subject->store, &request);
     collect(subject);
     assert_int_equal(request.error.code, ERROR_NONE);
-    json_t *reply = json_incref(request.reply);
+    json_t *reply = request_reply_json(&request);
     request_clear(&request);
     return reply;
 }
