@@ -22,7 +22,9 @@ static void print_restored(const json_t *status)
 static int run(const struct invocation *call, struct error *err)
 {
     json_t *status = NULL;
-    if (session_ask(call, json_pack("{ss}", "op", "undo"), &status, err) != 0)
+    json_t *request =
+        json_pack("{ss sb}", "op", "undo", "drop_misfits", option_given(call, "drop-misfits"));
+    if (session_ask(call, request, &status, err) != 0)
         return -1;
     output_result(status, call->json, print_restored);
     int result = summary_warn_if_unshown(call, status);
@@ -35,6 +37,11 @@ const struct command undo_command = {
     .summary = "Take back the latest resume --from",
     .details =
         "Chunks that were committed since are kept. Run it again to take back the one before.",
+    .options =
+        (const struct command_option[]){
+            {"drop-misfits", NULL, "Give up the chunks that no longer fit the run's length", false},
+            {0},
+        },
     .uses_daemon = true,
     .run = run,
 };

@@ -151,12 +151,13 @@ int serve_undo(struct store *store, struct request *request, struct error *err)
     catalog_plan_undo(catalog_of(store), &restored, &misfits);
     request_reply_list(request, "restored", restored);
     int result = 0;
-    if (misfits.count > 0)
+    if (misfits.count > 0 && !json_is_true(json_object_get(request->message, "drop_misfits")))
         result =
             error_set(err, ERROR_REFUSED,
                       "the run has another length now, so these chunks no longer fit and would be "
-                      "lost: %s. Nothing was changed. Give it its former length with "
-                      "`h5writerctl resize` first",
+                      "lost: %s. Nothing was changed. To bring them back, first give the run its "
+                      "former length with `h5writerctl resize`. To give them up and bring back "
+                      "the others, add --drop-misfits",
                       ranges_text(&misfits).text);
     else
         result =

@@ -134,8 +134,13 @@ struct ranges catalog_restorable_chunks(const struct catalog *catalog);
 
 /* Appends the datasets that the rollback of a shelf concerns. */
 void catalog_scope(const struct catalog *catalog, uint32_t shelf, struct datasets *scope);
+/* Appends the datasets whose remnants are hidden, and by no rollback but the latest. */
+void catalog_last_hidden(const struct catalog *catalog, struct datasets *found);
+/* The remnant rows that the run or the dataset has become too short for, as a new set. */
+struct ranges catalog_remnants_outside(const struct catalog *catalog,
+                                       const struct dataset *dataset);
 /* Of the chunks on the latest shelf, as new sets: those that catalog_undo would bring back, and
- * those that it would give up only because the run has been resized. */
+ * those that it would give up although nothing has taken their place, remnants included. */
 void catalog_plan_undo(const struct catalog *catalog, struct ranges *restored,
                        struct ranges *misfits);
 

@@ -131,16 +131,19 @@ static void shelve_remnants(struct dataset *dataset, uint64_t first)
     vec_free(&rows);
 }
 
-/* All but those that the run or the dataset has become too short for. */
-static void restore_remnants(struct catalog *catalog, struct dataset *dataset)
+/* Those that only the latest rollback hides, as far as they still lie within the run. */
+static void restore_remnants(struct catalog *catalog)
 {
-    struct ranges beyond = remnants_of(dataset, (struct range){catalog_total(catalog), UINT64_MAX});
-    if (!dataset->schema->grows)
-        ranges_add(&beyond, (struct range){dataset->schema->shape[0], UINT64_MAX});
-    drop_remnants(catalog, dataset, &beyond);
-    paged_ranges_add_all(&dataset->live_rows, &dataset->shelved_remnant_rows);
-    vec_free(&dataset->shelved_remnant_rows);
-    vec_free(&beyond);
+    struct datasets hidden = {0};
+    catalog_last_hidden(catalog, &hidden);
+    vec_foreach (dataset, &hidden) {
+        struct ranges outside = catalog_remnants_outside(catalog, *dataset);
+        drop_remnants(catalog, *dataset, &outside);
+        paged_ranges_add_all(&(*dataset)->live_rows, &(*dataset)->shelved_remnant_rows);
+        vec_free(&(*dataset)->shelved_remnant_rows);
+        vec_free(&outside);
+    }
+    vec_free(&hidden);
 }
 
 /* The rows of the chunk that begins at `start`, if remnants give way to it, and otherwise none. */
@@ -340,10 +343,9 @@ void catalog_undo(struct catalog *catalog)
         show(catalog, *dataset, &restored);
         selection_free(&restored);
         discard(catalog, *dataset, (struct range){0, UINT64_MAX}, catalog->shelves);
-        if (catalog->shelves == 1 && (*dataset)->shelved_remnant_rows.count > 0)
-            restore_remnants(catalog, *dataset);
         ranges_remove(&(*dataset)->scope, (struct range){catalog->shelves, UINT64_MAX});
     }
+    restore_remnants(catalog);
     vec_free(&chunks);
     vec_free(&misfits);
     end_releasing(catalog);

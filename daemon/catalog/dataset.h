@@ -52,7 +52,8 @@ struct dataset {
      * the kept rows until their chunk is committed, and need not have all their tiles. In a ragged
      * dataset they belong to no chunk, and stay. */
     struct ranges remnant_rows;
-    /* Those of them that a rollback hides, until every rollback has been taken back. */
+    /* Those of them that a rollback hides, until every rollback of the dataset has been taken back.
+     */
     struct ranges shelved_remnant_rows;
     /* The shelves of the rollbacks that named it. One that named no dataset concerns them all. */
     struct ranges scope;

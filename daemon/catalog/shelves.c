@@ -12,13 +12,51 @@ void catalog_scope(const struct catalog *catalog, uint32_t shelf, struct dataset
             vec_push(scope, *dataset);
 }
 
+void catalog_last_hidden(const struct catalog *catalog, struct datasets *found)
+{
+    struct range older = {1, catalog->shelves};
+    struct ranges named = {0};
+    vec_foreach (dataset, &catalog->datasets)
+        ranges_add_all(&named, &(*dataset)->scope);
+    bool each_names_some = range_size(older) == 0 || ranges_cover(&named, older);
+    vec_foreach (dataset, &catalog->run.with_remnants)
+        if (each_names_some && (*dataset)->shelved_remnant_rows.count > 0 &&
+            !ranges_touch(&(*dataset)->scope, older))
+            vec_push(found, *dataset);
+    vec_free(&named);
+}
+
+struct ranges catalog_remnants_outside(const struct catalog *catalog, const struct dataset *dataset)
+{
+    const struct schema *schema = dataset->schema;
+    uint64_t total = catalog_total(catalog);
+    struct range outside = {schema->grows ? UINT64_MAX : schema->shape[0], UINT64_MAX};
+    if (schema->chunk_rows > 0 && total <= outside.start / schema->chunk_rows)
+        outside.start = total * schema->chunk_rows;
+    return ranges_intersect(&dataset->remnant_rows, &(struct ranges){&outside, 1, 1});
+}
+
+static void add_misfit_remnants(const struct catalog *catalog, struct ranges *misfits)
+{
+    struct datasets hidden = {0};
+    catalog_last_hidden(catalog, &hidden);
+    vec_foreach (dataset, &hidden) {
+        struct ranges rows = catalog_remnants_outside(catalog, *dataset);
+        struct ranges chunks = dataset_remnants_in(*dataset, &rows);
+        ranges_add_all(misfits, &chunks);
+        vec_free(&chunks);
+        vec_free(&rows);
+    }
+    vec_free(&hidden);
+}
+
 void catalog_plan_undo(const struct catalog *catalog, struct ranges *restored,
                        struct ranges *misfits)
 {
     uint64_t total = catalog_total(catalog);
     struct datasets scope = {0};
     catalog_scope(catalog, catalog->shelves, &scope);
-    /* Restoring these would mix two runs in one chunk, or leave a short chunk before the last. */
+    /* Restoring these would mix two runs in one chunk. */
     struct ranges superseded = {0};
     struct error ignored = {0};
     vec_foreach (dataset, &scope) {
@@ -29,10 +67,9 @@ void catalog_plan_undo(const struct catalog *catalog, struct ranges *restored,
                 ranges_gather(&superseded, one);
             else if (slot->shelf != catalog->shelves)
                 continue;
-            else if (chunk >= total)
+            else if (chunk >= total ||
+                     dataset_check_rows(*dataset, chunk, slot->rows, &ignored) != 0)
                 ranges_gather(misfits, one);
-            else if (dataset_check_rows(*dataset, chunk, slot->rows, &ignored) != 0)
-                ranges_gather((*dataset)->schema->grows ? &superseded : misfits, one);
             else
                 ranges_gather(restored, one);
         }
@@ -43,6 +80,7 @@ void catalog_plan_undo(const struct catalog *catalog, struct ranges *restored,
     ranges_remove_all(misfits, &superseded);
     ranges_remove_all(restored, &superseded);
     ranges_remove_all(restored, misfits);
+    add_misfit_remnants(catalog, misfits);
     error_clear(&ignored);
     vec_free(&superseded);
     vec_free(&scope);

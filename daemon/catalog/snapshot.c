@@ -3,7 +3,12 @@
 static bool needs_copy(const struct catalog *catalog, const struct dataset *dataset,
                        const struct tile *tile, struct range visible)
 {
-    if (!dataset->schema->shared)
+    const struct schema *schema = dataset->schema;
+    /* The last tile of a dataset that was contiguous overhangs it. Only a remnant can be there once
+     * the dataset has become longer. */
+    bool may_overhang = dataset->remnant_rows.count > 0 && schema_plain_mask(schema) == 0 &&
+                        schema->tile_size <= SHARED_TILE_SIZE_LIMIT;
+    if (!schema->shared && !may_overhang)
         return false;
     if ((tile->flags & TILE_TIDY) != 0)
         return catalog->shelves > 0 && dataset_shelves_any(dataset, visible);

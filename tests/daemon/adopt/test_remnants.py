@@ -11,6 +11,7 @@ import h5writerd
 import ledger
 from harness import ctl, ctl_json
 from ledger import manifest_of
+from raw import greeted
 
 DATA = np.random.default_rng(0).integers(1, 9, (64, 4000)).astype("f4")
 
@@ -44,14 +45,42 @@ def test_a_rollback_hides_a_remnant_and_undo_brings_it_back(half_written, compac
     assert np.array_equal(shown(half_written), before)
 
 
-@pytest.mark.parametrize("then", ["trim", "undo"])
+@pytest.mark.parametrize("then", [["trim"], ["undo", "--drop-misfits"]], ids=["trim", "undo"])
 def test_a_run_can_end_before_a_remnant_that_was_rolled_back(half_written, then):
     ctl("resume", "--from", 8, "--store", half_written)
     with h5writerd.open(half_written) as store:
         assert store.append(x=np.full(4, 2)) == 8
         store.finish(total=9)
-    assert ctl_json(then, "--store", half_written)["complete"]
+    assert "would be lost: 9." in ctl("undo", "--store", half_written, status=1).stderr
+    assert ctl_json(*then, "--store", half_written)["complete"]
     assert shown(half_written).tolist() == [[1] * 4] * 8 + [[2] * 4]
+
+
+def test_undo_brings_back_a_remnant_that_no_other_rollback_concerns(path, start_daemon):
+    with h5py.File(path, "w") as file:
+        for name in "xy":
+            dataset = file.create_dataset(name, (4, 2), "i4", chunks=(1, 1))
+            dataset[:2], dataset[2:, :1] = 1, 7
+    before = shown(path)
+    ctl("adopt", path)
+    with greeted(start_daemon(path).address()) as wire:
+        for name in "yx":
+            wire.call("rollback", names=[name], **{"from": 1})
+        wire.call("undo")
+        wire.call("trim")
+    assert np.array_equal(shown(path), before)
+
+
+def test_a_short_remnant_shows_nothing_of_its_neighbour_in_a_longer_run(path, start_daemon):
+    values = np.arange(1, 16412, dtype="f4")
+    values[9000:] = 0
+    with h5py.File(path, "w") as file:
+        file["x"], file["neighbour"] = values, np.full(5000, -5, "f4")
+        file["x"].attrs["h5writerd_missing"] = [9000, len(values) - 1]
+    ctl("adopt", path, "--rows", 8206)
+    with greeted(start_daemon(path).address()) as wire:
+        assert wire.call("resize", total=3)["missing"] == [[1, 2]]
+    assert np.array_equal(shown(path), np.pad(values, (0, 3 * 8206 - len(values))))
 
 
 def test_a_remnant_can_be_dropped(half_written):
