@@ -75,7 +75,8 @@ static void compare(struct differences *found, const char *path, unsigned depth,
     const char *key;
     json_t *unused;
     json_object_foreach (both, key, unused) {
-        char *inner = text_format("%s%s%s", path, depth > 0 ? "." : "", key);
+        /* A long path is shown shortened, so each of its many keys need not copy all of it. */
+        char *inner = text_format("%.*s%s%s", MOST_SHOWN + 1, path, depth > 0 ? "." : "", key);
         compare(found, inner, depth + 1, json_object_get(stored, key), json_object_get(given, key));
         free(inner);
     }

@@ -60,15 +60,17 @@ int serve_open(struct store *store, struct request *request, struct error *err)
     uint64_t total = TOTAL_UNKNOWN;
     if (request_optional_number(request, "total", &total, err) != 0)
         return -1;
+    bool readonly = json_is_true(json_object_get(request->message, "readonly"));
+    bool overwrites = json_is_true(json_object_get(request->message, "overwrite"));
+    if (readonly && overwrites)
+        return error_set(err, ERROR_MISMATCH, "a readonly open cannot overwrite");
     const char *rival = json_string_value(json_object_get(request->message, "other_writer"));
     if (rival != NULL)
         return error_set(err, ERROR_CONFLICT,
                          "cannot overwrite it while another client is connected: %s. Nothing has "
                          "changed. Close that client first",
                          rival);
-    bool readonly = json_is_true(json_object_get(request->message, "readonly"));
-    if (json_is_true(json_object_get(request->message, "overwrite")) && !readonly &&
-        catalog->commit > 0)
+    if (overwrites && catalog->commit > 0)
         return overwrite(store, request, total, fingerprint, err);
     if (fingerprint != NULL && catalog->fingerprint != NULL &&
         fingerprint_check(catalog->fingerprint, fingerprint, err) != 0)

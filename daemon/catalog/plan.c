@@ -130,7 +130,28 @@ static void choose_tile(struct schema *schema, bool compressed)
     json_object_set_new(schema->json, "shared", json_boolean(shared));
 }
 
-/* As h5py does, this refuses a tile that is larger than an axis which cannot grow. */
+/* The put of one chunk fills, in memory, every tile that it has rows in. So tiles that are taller
+ * than a chunk must not be large, alone or side by side. */
+static int check_tall_tile(const struct schema *schema, const uint64_t *tile, struct error *err)
+{
+    if (schema->layout == LAYOUT_WHOLE || tile[0] <= MAX(schema->chunk_rows, 1))
+        return 0;
+    double size = (double)tile[0] * (double)schema->element_size;
+    double band = size;
+    for (unsigned axis = 1; axis < schema->rank; axis++) {
+        size *= (double)tile[axis];
+        band *= (double)schema->shape[axis];
+    }
+    if (size <= LARGE_TILE && band <= SHARED_TILE_SIZE_LIMIT)
+        return 0;
+    return error_set(err, ERROR_LIMIT,
+                     "chunks has more on axis 0 than one put writes, so its tiles may have at most "
+                     "%s each and %s side by side. Give less on axis 0, or leave chunks out",
+                     text_size(LARGE_TILE).text, text_size(SHARED_TILE_SIZE_LIMIT).text);
+}
+
+/* As h5py does, this refuses a tile that is larger than an axis which cannot grow. A resize can
+ * make axis 0 grow. */
 static int take_tile(struct schema *schema, json_t *wanted, struct error *err)
 {
     uint64_t tile[RANK_LIMIT];
@@ -147,7 +168,7 @@ static int take_tile(struct schema *schema, json_t *wanted, struct error *err)
                              "chunks has %" PRIu64 " on axis %u, where the shape has only %" PRIu64,
                              tile[axis], axis, schema->shape[axis]);
     json_object_set_new(schema->json, "tile", text_shape_json(tile, rank));
-    return 0;
+    return check_tall_tile(schema, tile, err);
 }
 
 static int choose_storage(struct schema *schema, json_t *tile, struct error *err)

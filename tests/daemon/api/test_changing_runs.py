@@ -101,6 +101,21 @@ def test_undo_gives_up_no_chunk_that_a_resize_has_left_outside(store, wire, path
         assert list(file["x"]) == [10, 11, 12, 13]
 
 
+@pytest.mark.parametrize("length", [10, None])
+def test_undo_gives_up_a_short_chunk_only_when_told_to(store, wire, daemon, path, length):
+    store.require_dataset("x", (length,), "i4", rows=4)
+    store["x"][0:4] = [1] * 4
+    store.put(2, x=[3, 3])
+    wire.call("rollback", **{"from": 0})
+    wire.call("resize", total=4)
+    with h5writerd.open(daemon.address()) as again:
+        again.put(3, x=[4] * 4)
+    assert "--drop-misfits" in refusal(wire.call("undo"))
+    assert harness.ctl_json("undo", "--drop-misfits", "--store", path)["restored"] == [[0, 0]]
+    with h5py.File(path) as file:
+        assert list(file["x"]) == [1] * 4 + [0] * 8 + [4] * 4
+
+
 def test_chunks_are_listed_for_some_datasets_alone(store, wire):
     assert wire.call("chunks", names=["x"], **{"from": 2})["next"] == 2
     write_two_passes(store, second=1)
@@ -151,7 +166,7 @@ def test_a_chosen_tile_is_what_h5py_finds(wire, path):
     assert "exists with chunks [2, 1500], not [4, 10]" in refusal(define("x", [4, 10]))
     assert define("x", None)["datasets"][0]["tile"] == [2, 1500]
     assert "holds 40 B" in define("tiny", [1, 10])["notices"][0]
-    for chunks in ([2], [0, 5], [1, 4001], [-1, 5], True, [2**40, 4000]):
+    for chunks in ([2], [0, 5], [1, 4001], [-1, 5], True, [2**40, 4000], [2**20, 1], [2**11, 4000]):
         refusal(define("bad", chunks))
     wire.call("flush")
     with h5py.File(path) as file:
@@ -215,6 +230,7 @@ def test_an_open_that_only_reads_records_nothing(store, wire, path):
     assert "error" not in wire.call("open", readonly=True, total=3, fingerprint='"a"')
     assert manifest.read_bytes() == before
     assert wire.call("status")["total"] is None
+    assert "readonly" in refusal(wire.call("open", readonly=True, overwrite=True))
 
 
 def test_a_file_that_was_renamed_alone_is_told_to_bring_its_manifest(path):
