@@ -231,6 +231,7 @@ librescue_la_SOURCES = \
 
 libclient_la_SOURCES = \
 	client/c/channel.c client/c/channel.h \
+	client/c/chunks.c client/c/chunks.h \
 	client/c/client.c client/c/client.h \
 	client/c/cutter.c client/c/cutter.h \
 	client/c/dataset.c client/c/dataset.h \
@@ -238,7 +239,9 @@ libclient_la_SOURCES = \
 	client/c/dial.c client/c/dial.h \
 	client/c/launch.c client/c/launch.h \
 	client/c/peer.c client/c/peer.h \
+	client/c/place.c client/c/place.h \
 	client/c/put.c client/c/put.h \
+	client/c/read.c \
 	client/c/result.c client/c/result.h \
 	client/c/store.c \
 	client/c/stream.c client/c/stream.h
@@ -326,7 +329,7 @@ h5writerctl_LDADD = libclient.la libnpy.la librescue.la libadopt.la $(STORE_LIBS
 lib_LTLIBRARIES = libh5writer.la
 libh5writer_la_SOURCES =
 libh5writer_la_LIBADD = libclient.la $(PROTO_LIBS)
-libh5writer_la_LDFLAGS = -version-info 0:0:0 -no-undefined -export-symbols-regex '^h5writer_'
+libh5writer_la_LDFLAGS = -version-info 1:0:1 -no-undefined -export-symbols-regex '^h5writer_'
 include_HEADERS = client/c/h5writer.h
 
 pkgconfigdir = $(libdir)/pkgconfig

@@ -1,6 +1,7 @@
 #include "client/c/channel.h"
 
 #include "base/clock.h"
+#include "base/hash.h"
 #include "base/os/os.h"
 #include "client/c/dial.h"
 
@@ -213,6 +214,12 @@ void channel_poll(struct channel *channel)
         continue;
 }
 
+bool channel_await(struct channel *channel, double seconds)
+{
+    channel_flush(channel);
+    return clock_poll(channel->fd, POLLIN, seconds) != 0;
+}
+
 static int parse_reply(struct channel *channel, struct reply *reply, struct error *err)
 {
     size_t size = channel->input.count - channel->parsed;
@@ -229,7 +236,11 @@ static int parse_reply(struct channel *channel, struct reply *reply, struct erro
     if (frame_check(header, &frame, err) != 0)
         return -1;
     channel->parsed += frame_size;
-    *reply = (struct reply){.id = frame.id};
+    *reply = (struct reply){
+        .id = frame.id, .payload = body + frame.body_size, .payload_size = frame.payload_size};
+    if (frame.payload_size > 0 &&
+        XXH3_64bits(reply->payload, frame.payload_size) != frame.payload_hash)
+        return error_set(err, ERROR_PROTOCOL, "a reply was damaged on its way");
     if (frame.kind == FRAME_ACK)
         reply->chunk = frame_parse_ack(body);
     else if (frame.kind != FRAME_MESSAGE)

@@ -14,8 +14,10 @@ struct channel;
 
 struct reply {
     uint64_t id;
-    json_t *message; /* the caller's to release; NULL for an ack */
-    uint64_t chunk;  /* of an ack */
+    json_t *message;     /* the caller's to release; NULL for an ack */
+    uint64_t chunk;      /* of an ack */
+    const char *payload; /* checked against its hash; it lasts until the channel's next call */
+    size_t payload_size;
 };
 
 /* `timeout` bounds each wait for the peer, until channel_set_timeout changes it. */
@@ -35,6 +37,9 @@ void channel_send(struct channel *channel, const void *payload, size_t size);
 void channel_flush(struct channel *channel);
 /* Takes in what has arrived, without waiting. */
 void channel_poll(struct channel *channel);
+/* Sends what has gathered, and waits at most so long for more to arrive or for the connection to
+ * end. False if neither did. */
+bool channel_await(struct channel *channel, double seconds);
 
 /* Returns 1 with a reply, or 0 if there is none at hand and `wait` is false. Fails with
  * ERROR_UNAVAILABLE if the connection is lost, and ERROR_UNKNOWN if the time ran out. */

@@ -11,6 +11,7 @@
 #define WINDOW_REQUESTS 4096
 #define WINDOW_BYTES (64 * MIB)
 #define LONGEST_PAUSE 2.0
+#define PING_SECONDS 1.0
 /* Submitted requests gather for at most this long, as long as they are small and more are coming.
  */
 #define GATHER_SECONDS 0.001
@@ -31,7 +32,7 @@ struct h5writer {
     bool gave_up;         /* requests were failed for want of a daemon, which has not come back */
     double stalled_since; /* the first loss since the last reply, or 0 */
     unsigned storage_failures; /* daemons that ended with one since the last reply */
-    double polled_at;
+    double polled_at, pinged_at;
 
     struct client_request *window[WINDOW_REQUESTS]; /* those without a reply, by id */
     uint64_t floor, next_id;
@@ -50,7 +51,7 @@ static struct client_request **slot_of(h5writer *store, uint64_t id)
     return &store->window[id % WINDOW_REQUESTS];
 }
 
-static void notify(const h5writer *store, const char *text)
+void client_notify(const h5writer *store, const char *text)
 {
     if (store->callbacks.on_notice == NULL)
         return;
@@ -59,15 +60,22 @@ static void notify(const h5writer *store, const char *text)
     free(printable);
 }
 
+bool client_may_notify(h5writer *store, const char *topic)
+{
+    if (store->callbacks.on_notice == NULL ||
+        map_get(&store->notices, topic, strlen(topic)) != NULL)
+        return false;
+    map_add(&store->notices, topic, strlen(topic), store);
+    return true;
+}
+
 static void pass_notices(h5writer *store, const json_t *message)
 {
     const json_t *notices = json_object_get(message, "notices");
     for (size_t i = 0; i < json_array_size(notices); i++) {
         const char *text = json_string_value(json_array_get(notices, i));
-        if (text != NULL && map_get(&store->notices, text, strlen(text)) == NULL) {
-            map_add(&store->notices, text, strlen(text), store);
-            notify(store, text);
-        }
+        if (text != NULL && client_may_notify(store, text))
+            client_notify(store, text);
     }
 }
 
@@ -170,7 +178,7 @@ static void lose_link(h5writer *store, struct error *why)
         abandon(store, why);
     } else if (!store->stopped || !stop_is_final(store)) {
         error_suffix(why, "Connecting again");
-        notify(store, why->message);
+        client_notify(store, why->message);
     }
 }
 
@@ -203,12 +211,25 @@ static bool is_worth_a_new_daemon(h5writer *store, const json_t *message, struct
     return true;
 }
 
+static void take_payload(struct client_request *request, const struct reply *reply)
+{
+    if (reply->payload_size != request->payload_size)
+        error_format(&request->error, ERROR_PROTOCOL, "the daemon sent %zu bytes in place of %zu",
+                     reply->payload_size, request->payload_size);
+    else if (reply->payload_size > 0)
+        memcpy(request->payload, reply->payload, reply->payload_size);
+}
+
 static int handle_reply(h5writer *store, const struct reply *reply, struct error *err)
 {
     if (is_worth_a_new_daemon(store, reply->message, err))
         return -1;
     if (reply->id == 0)
         return handle_farewell(store, reply->message, err);
+    if (reply->id == UNCOUNTED_ID) {
+        store->stalled_since = 0;
+        return 0;
+    }
     struct client_request *request = *slot_of(store, reply->id);
     if (request == NULL || request->id != reply->id)
         return error_set(err, ERROR_PROTOCOL, "the daemon answered a request that is not open");
@@ -222,16 +243,26 @@ static int handle_reply(h5writer *store, const struct reply *reply, struct error
         request->reply = json_incref(reply->message);
         pass_notices(store, reply->message);
     }
+    if (request->error.code == ERROR_NONE)
+        take_payload(request, reply);
     complete(store, request);
     return 0;
+}
+
+static void reconnect_or_abandon(h5writer *store)
+{
+    struct error err = {0};
+    if (reconnect(store, &err) != 0)
+        abandon(store, &err);
+    error_clear(&err);
 }
 
 /* Handles the replies at hand. With `wait`, it first gets one, or loses or regains the channel. */
 static void advance(h5writer *store, bool wait)
 {
     struct error err = {0};
-    if (store->channel == NULL && wait && reconnect(store, &err) != 0)
-        abandon(store, &err);
+    if (wait)
+        reconnect_or_abandon(store);
     for (; store->channel != NULL; wait = false) {
         struct reply reply = {0};
         int found = channel_receive(store->channel, wait, &reply, &err);
@@ -344,6 +375,37 @@ int client_call(h5writer *store, json_t *message, json_t **reply, struct error *
     return client_reply(store, &request, reply, err);
 }
 
+/* It stays outside the window, which pings would fill behind a request that waits for hours. */
+static void ping(h5writer *store)
+{
+    json_t *message = json_pack("{ss}", "op", "ping");
+    frame_add_message(channel_output(store->channel), UNCOUNTED_ID, message, NULL, 0);
+    json_decref(message);
+    store->pinged_at = clock_now();
+}
+
+int client_call_patiently(h5writer *store, json_t *message, json_t **reply, struct error *err)
+{
+    struct client_request request;
+    client_send_message(store, &request, message);
+    while (!request.done) {
+        reconnect_or_abandon(store);
+        if (store->channel == NULL)
+            continue;
+        if (!channel_await(store->channel, PING_SECONDS))
+            ping(store);
+        advance(store, true);
+    }
+    return client_reply(store, &request, reply, err);
+}
+
+void client_keep_alive(h5writer *store)
+{
+    if (store->channel != NULL && clock_now() - store->pinged_at >= PING_SECONDS)
+        ping(store);
+    client_poll(store);
+}
+
 int client_take_deferred(h5writer *store, struct error *err)
 {
     if (store->deferred_count == 0)
@@ -382,6 +444,16 @@ struct channel *client_upload_channel(const h5writer *store, struct client_uploa
 const struct peer *client_peer(const h5writer *store)
 {
     return store->peer;
+}
+
+int client_require_revision(h5writer *store, const char *feature, struct error *err)
+{
+    return peer_require_revision(store->peer, feature, err);
+}
+
+size_t client_dataset_count(const h5writer *store)
+{
+    return store->datasets.count;
 }
 
 bool client_saw_stop(const h5writer *store)
@@ -429,7 +501,7 @@ int client_open(const struct peer_options *options, const h5writer_options *call
     made->peer = peer;
     made->reconnects = !options->observer;
     made->connections = 1;
-    made->floor = made->next_id = 2; /* the greeting has 1 */
+    made->floor = made->next_id = UNCOUNTED_ID + 1;
     made->callbacks = (h5writer_options){.on_commit = callbacks->on_commit,
                                          .on_notice = callbacks->on_notice,
                                          .context = callbacks->context};

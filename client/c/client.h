@@ -12,7 +12,7 @@
  * ERROR_UNKNOWN, unless the daemon has said that it was not applied.
  *
  * Below this file, peer.h reaches and greets the daemon, and channel.h carries frames. Above it lie
- * the functions of h5writer.h, in store.c, define.c, put.c and stream.c. */
+ * the functions of h5writer.h, in store.c, chunks.c, define.c, put.c, stream.c and read.c. */
 #ifndef CLIENT_CLIENT_H
 #define CLIENT_CLIENT_H
 
@@ -26,6 +26,8 @@ struct client_request {
     json_t *message;     /* for a request that is one */
     uint64_t held_bytes; /* counted against the window */
     uint64_t chunk;      /* of a commit; its ack overwrites this */
+    void *payload;       /* receives that of the reply, which must have exactly this size */
+    size_t payload_size;
 
     /* The client sets these. */
     uint64_t id;
@@ -45,10 +47,18 @@ int client_close(h5writer *store, struct error *err);
 void client_free(h5writer *store);
 
 const struct peer *client_peer(const h5writer *store);
+/* peer_require_revision. */
+int client_require_revision(h5writer *store, const char *feature, struct error *err);
 /* Whether the daemon has said that it was told to stop. */
 bool client_saw_stop(const h5writer *store);
+/* Passes a notice of our own to the user. */
+void client_notify(const h5writer *store, const char *text);
+/* True the first time that it is asked about a topic, if the user listens to notices at all. */
+bool client_may_notify(h5writer *store, const char *topic);
 /* Passes on no further notices. */
 void client_mute(h5writer *store);
+/* How many datasets the client has. */
+size_t client_dataset_count(const h5writer *store);
 /* Takes over a dataset, and returns the client's only one with that id, which lasts as it does. */
 h5writer_dataset *client_keep_dataset(h5writer *store, h5writer_dataset *dataset);
 
@@ -57,7 +67,8 @@ void client_send(h5writer *store, struct client_request *request);
 /* The same for a request that nobody waits for, which lies at the start of an allocation. The
  * client frees it, and keeps its failure for client_take_deferred. Small ones gather briefly. */
 void client_submit(h5writer *store, struct client_request *request);
-/* Sends a message, whose reference it takes over. Follow with client_reply. */
+/* Sends a message, whose reference it takes over. Set any `payload` next, and follow with
+ * client_reply. */
 void client_send_message(h5writer *store, struct client_request *request, json_t *message);
 /* Waits until a request is done, and hands over its error. The caller releases its reply. */
 int client_wait(h5writer *store, struct client_request *request, struct error *err);
@@ -66,6 +77,11 @@ int client_reply(h5writer *store, struct client_request *request, json_t **reply
                  struct error *err);
 /* client_send_message and client_reply in one. */
 int client_call(h5writer *store, json_t *message, json_t **reply, struct error *err);
+
+/* The same for a reply that may take any time. The timeout then applies to pings in between. */
+int client_call_patiently(h5writer *store, json_t *message, json_t **reply, struct error *err);
+/* client_poll, with a ping if there has been none for a second. */
+void client_keep_alive(h5writer *store);
 
 /* Sends what has gathered and handles the replies that have come, without waiting for more. */
 void client_poll(h5writer *store);

@@ -4,6 +4,8 @@
 
 #include <inttypes.h>
 
+#define TILE_BYTES_LIMIT (4 * GIB) /* HDF5's own */
+
 void dataset_free(h5writer_dataset *dataset)
 {
     json_decref(dataset->description);
@@ -11,21 +13,29 @@ void dataset_free(h5writer_dataset *dataset)
     free(dataset);
 }
 
+/* False unless it is from 1 up, and `*product` can be multiplied by it. */
+static bool parse_extent(const json_t *extents, size_t axis, uint64_t *extent, uint64_t *product)
+{
+    json_int_t value = json_integer_value(json_array_get(extents, axis));
+    *extent = (uint64_t)value;
+    return value > 0 && !__builtin_mul_overflow(*product, *extent, product);
+}
+
 static bool parse_geometry(h5writer_dataset *dataset, const json_t *shape, const json_t *tile)
 {
     dataset->rank = json_array_size(shape);
-    dataset->row_size = dataset->fill.count;
-    if (dataset->rank == 0 || dataset->rank > DATASET_RANK_LIMIT)
+    dataset->row_size = dataset->tile_row_size = dataset->fill.count;
+    dataset->columns = 1;
+    if (dataset->rank == 0 || dataset->rank > DATASET_RANK_LIMIT || dataset->fill.count == 0)
         return false;
-    for (size_t i = 0; i < dataset->rank; i++) {
-        dataset->shape[i] = (uint64_t)json_integer_value(json_array_get(shape, i));
-        dataset->tile[i] = (uint64_t)json_integer_value(json_array_get(tile, i));
-        if (dataset->tile[i] == 0 ||
-            (i > 0 &&
-             __builtin_mul_overflow(dataset->row_size, dataset->shape[i], &dataset->row_size)))
+    for (size_t i = 1; i < dataset->rank; i++) {
+        if (!parse_extent(shape, i, &dataset->shape[i], &dataset->row_size) ||
+            !parse_extent(tile, i, &dataset->tile[i], &dataset->tile_row_size))
             return false;
+        dataset->columns *= divide_up(dataset->shape[i], dataset->tile[i]);
     }
-    return dataset->row_size > 0;
+    uint64_t tile_size = dataset->tile_row_size;
+    return parse_extent(tile, 0, &dataset->tile[0], &tile_size) && tile_size <= TILE_BYTES_LIMIT;
 }
 
 static int parse_description(h5writer_dataset *dataset, json_t *description, struct error *err)

@@ -19,7 +19,9 @@ struct h5writer_dataset {
     uint64_t tile[DATASET_RANK_LIMIT];
     uint64_t chunk_rows; /* or H5WRITER_RAGGED */
     uint64_t row_size;
-    struct buffer fill; /* one element */
+    uint64_t columns;       /* tiles across axes 1 and up */
+    uint64_t tile_row_size; /* bytes of one row within one tile */
+    struct buffer fill;     /* one element */
 };
 
 /* Returns NULL unless it describes a dataset that has chunks. */

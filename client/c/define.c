@@ -111,12 +111,14 @@ static json_t *rows_json(uint64_t rows)
     return rows > 0 ? json_integer((json_int_t)rows) : json_null();
 }
 
-h5writer_result h5writer_require_dataset(h5writer *store, const h5writer_definition *definition,
-                                         h5writer_dataset **dataset)
+h5writer_result h5writer_require_tiled_dataset(h5writer *store,
+                                               const h5writer_definition *definition,
+                                               const uint64_t *tile, h5writer_dataset **dataset)
 {
     struct error err = {0};
     json_t *type = NULL;
-    if (define_type_json(definition->type, &type, &err) != 0)
+    if ((tile != NULL && client_require_revision(store, "take a tile shape", &err) != 0) ||
+        define_type_json(definition->type, &type, &err) != 0)
         return client_result(-1, &err);
     json_t *fill =
         definition->fill != NULL ? text_base64_json(definition->fill, definition->fill_size) : NULL;
@@ -124,7 +126,15 @@ h5writer_result h5writer_require_dataset(h5writer *store, const h5writer_definit
                              "shape", text_shape_json(definition->shape, definition->rank), "rows",
                              rows_json(definition->rows), "fill", fill, "compression",
                              definition->compression);
+    if (tile != NULL)
+        json_object_set_new(json, "chunks", text_shape_json(tile, definition->rank));
     return client_result(define_dataset(store, json, dataset, &err), &err);
+}
+
+h5writer_result h5writer_require_dataset(h5writer *store, const h5writer_definition *definition,
+                                         h5writer_dataset **dataset)
+{
+    return h5writer_require_tiled_dataset(store, definition, NULL, dataset);
 }
 
 h5writer_result h5writer_find_dataset(h5writer *store, const char *name, h5writer_dataset **dataset)

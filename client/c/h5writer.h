@@ -91,6 +91,11 @@ typedef struct h5writer_definition {
 /* Creates a dataset, or checks the one that is there. */
 h5writer_result h5writer_require_dataset(h5writer *store, const h5writer_definition *definition,
                                          h5writer_dataset **dataset);
+/* The same with the shape of its tiles, which h5py calls `chunks`. `tile` has `rank` numbers, or is
+ * NULL to let the daemon choose. */
+h5writer_result h5writer_require_tiled_dataset(h5writer *store,
+                                               const h5writer_definition *definition,
+                                               const uint64_t *tile, h5writer_dataset **dataset);
 h5writer_result h5writer_find_dataset(h5writer *store, const char *name,
                                       h5writer_dataset **dataset);
 /* The bytes of one row of axis 0, and the rows of a full chunk or H5WRITER_RAGGED. */
@@ -119,7 +124,8 @@ typedef struct h5writer_array {
 /* Commits the arrays as one chunk, all or none, and returns when they are durable. */
 h5writer_result h5writer_put(h5writer *store, uint64_t chunk, const h5writer_array *arrays,
                              size_t count, unsigned flags);
-/* The same, at one above the highest chunk. `chunk` receives that number, and may be NULL. */
+/* The same, at one above the highest chunk. `chunk` receives that number, and may be NULL. A chunk
+ * that leaves out a dataset is stored but not complete; on_notice hears of the first. */
 h5writer_result h5writer_append(h5writer *store, const h5writer_array *arrays, size_t count,
                                 uint64_t *chunk);
 
@@ -151,6 +157,26 @@ h5writer_result h5writer_stream_write(h5writer_stream *stream, const h5writer_da
 h5writer_result h5writer_stream_commit(h5writer_stream *stream);
 void h5writer_stream_discard(h5writer_stream *stream);
 
+/* Reading */
+
+/* Room for one dataset's part of a chunk. */
+typedef struct h5writer_buffer {
+    const h5writer_dataset *dataset;
+    void *data;      /* or NULL, to learn only the size */
+    size_t capacity; /* of `data`, in bytes */
+    size_t size;     /* receives the size of the part, also if it does not fit */
+} h5writer_buffer;
+
+/* Reads a committed chunk as whole rows in C order, and checks its checksums. The parts are never a
+ * mix of before and after a replacement. After a failure the buffers hold nothing of use:
+ *
+ *     H5WRITER_INCOMPLETE   one of the datasets lacks the chunk
+ *     H5WRITER_MISMATCH     a part does not fit
+ *     H5WRITER_CORRUPT      the stored bytes are damaged
+ *     H5WRITER_UNSUPPORTED  it has compressed tiles of its own, which this library cannot unpack */
+h5writer_result h5writer_read(h5writer *store, uint64_t chunk, h5writer_buffer *buffers,
+                              size_t count);
+
 /* Resuming */
 
 typedef struct h5writer_range {
@@ -161,6 +187,15 @@ typedef struct h5writer_range {
  * h5writer_missing gives H5WRITER_UNSUPPORTED while the total is unknown. */
 h5writer_result h5writer_missing(h5writer *store, h5writer_range **ranges, size_t *count);
 h5writer_result h5writer_committed(h5writer *store, h5writer_range **ranges, size_t *count);
+/* The same as if the store had only the datasets with these names. With none, all count. */
+h5writer_result h5writer_missing_in(h5writer *store, const char *const *names, size_t name_count,
+                                    h5writer_range **ranges, size_t *count);
+h5writer_result h5writer_committed_in(h5writer *store, const char *const *names, size_t name_count,
+                                      h5writer_range **ranges, size_t *count);
+/* Lengthens or shortens the run to `total` chunks, in all its datasets, as one commit. It refuses
+ * to cut off a committed chunk. `length` is 0, or the rows of axis 0 if the last chunk is to be
+ * short. It first waits as h5writer_wait does. Datasets stay valid. */
+h5writer_result h5writer_resize(h5writer *store, uint64_t total, uint64_t length);
 /* Makes a chunk missing, and frees its space. */
 h5writer_result h5writer_drop(h5writer *store, uint64_t chunk);
 /* Flushes and marks the run complete, or gives H5WRITER_INCOMPLETE and names the gaps. `total`
@@ -168,6 +203,26 @@ h5writer_result h5writer_drop(h5writer *store, uint64_t chunk);
 h5writer_result h5writer_finish(h5writer *store, uint64_t total);
 /* What `h5writerctl status --json` prints. Release `*json` with free(). */
 h5writer_result h5writer_status(h5writer *store, char **json);
+
+/* Sharing a run among producers */
+
+#define H5WRITER_NO_CHUNK UINT64_MAX
+
+/* Gives a chunk that the named datasets lack, or with no names any dataset, and that no producer
+ * with the same names holds. It waits, past the timeout, while others hold all that is missing. At
+ * the end it waits as h5writer_wait does, and gives H5WRITER_NO_CHUNK.
+ *
+ * A claim ends with the chunk's commit, with h5writer_release, or with its connection. It also ends
+ * if the daemon hears nothing for its --peer-timeout, 30 s by default. A claim is no lock: once it
+ * has ended, another producer may compute the chunk too. */
+h5writer_result h5writer_claim(h5writer *store, const char *const *names, size_t name_count,
+                               uint64_t *chunk);
+/* Gives a claim up, for any producer to take. The names are those that it was made with. */
+h5writer_result h5writer_release(h5writer *store, const char *const *names, size_t name_count,
+                                 uint64_t chunk);
+/* Keeps the claims, if it is called at least every 10 s while a chunk is computed. It is cheap, and
+ * waits for no reply. Another thread may call it for as long as yours leaves the store alone. */
+void h5writer_keep_alive(h5writer *store);
 
 #ifdef __cplusplus
 }

@@ -23,8 +23,9 @@ struct peer {
     char *token;
     char *cafile;
     double timeout;
-    json_t *hello;   /* with the store and epoch that we know, once we do */
-    json_t *welcome; /* the latest */
+    json_t *hello;               /* with the store and epoch that we know, once we do */
+    json_t *welcome;             /* the latest */
+    const char *revised_feature; /* one in use that needs revision 1, or NULL */
 };
 
 static json_t *producer_name(const char *given)
@@ -84,6 +85,8 @@ struct peer *peer_new(const struct peer_options *options, struct error *err)
                                              PROTOCOL_VERSION, "client", token_nonce().text, 16,
                                              "name", producer_name(options->name), "observer",
                                              options->observer)};
+    json_object_set_new(peer->hello, "language",
+                        json_string(options->language != NULL ? options->language : "c"));
     if (options->files)
         json_object_set_new(peer->hello, "files", json_true());
     if (locate(peer, options, err) == 0)
@@ -107,6 +110,24 @@ void peer_free(struct peer *peer)
 void peer_set_epoch(struct peer *peer, json_t *epoch)
 {
     json_object_set(peer->hello, "epoch", epoch);
+}
+
+static int check_revision(const json_t *welcome, const char *feature, struct error *err)
+{
+    if (feature == NULL || json_integer_value(json_object_get(welcome, "revision")) >= 1)
+        return 0;
+    return error_set(
+        err, ERROR_UNSUPPORTED,
+        "the daemon is of an earlier release, which cannot %s. Upgrade h5writerd, and restart it",
+        feature);
+}
+
+int peer_require_revision(struct peer *peer, const char *feature, struct error *err)
+{
+    if (check_revision(peer->welcome, feature, err) != 0)
+        return error_wrap(err, "%s", peer->label);
+    peer->revised_feature = feature;
+    return 0;
 }
 
 const char *peer_label(const struct peer *peer)
@@ -160,12 +181,12 @@ static bool names_file(const struct peer *peer)
     return json_object_get(peer->hello, "file") != NULL;
 }
 
-/* Replaces `*answer`. A greeting changes nothing, so its id need not be a fresh serial. */
+/* Replaces `*answer`. */
 static int exchange(struct channel *channel, const json_t *message, json_t **answer,
                     struct error *err)
 {
     struct reply reply;
-    frame_add_message(channel_output(channel), 1, message, NULL, 0);
+    frame_add_message(channel_output(channel), UNCOUNTED_ID, message, NULL, 0);
     if (channel_receive(channel, true, &reply, err) < 0) {
         if (err->code == ERROR_UNKNOWN)
             err->code = ERROR_UNAVAILABLE;
@@ -215,7 +236,7 @@ static int greet(struct peer *peer, struct channel *channel, struct error *err)
         result = error_set(err, ERROR_UNSUPPORTED,
                            "the daemon is of an earlier release, which takes no name of a file. "
                            "Upgrade it, or leave the name out to use its one store");
-    if (result != 0) {
+    if (result != 0 || check_revision(welcome, peer->revised_feature, err) != 0) {
         json_decref(welcome);
         return -1;
     }

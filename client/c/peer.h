@@ -5,12 +5,16 @@
 #include "client/c/channel.h"
 #include "client/c/launch.h"
 
+/* The id of a greeting or a ping. They change nothing, so they need no fresh serial. */
+#define UNCOUNTED_ID 1
+
 struct peer_options {
     const char *target;      /* an address, or the path of a store */
     enum launch_mode launch; /* also what a daemon with --root may do to open the file */
     const char *token;       /* NULL for $H5WRITERD_TOKEN */
     const char *cafile;
     const char *name;
+    const char *language; /* of the daemon's advice: "shell", or NULL for C */
     bool observer;
     bool files; /* greet it for its files, and not for a store */
     double timeout;
@@ -27,6 +31,11 @@ void peer_free(struct peer *peer);
 int peer_connect(struct peer *peer, struct channel **channel, struct error *err);
 /* For a client that has itself moved the store to a new epoch. */
 void peer_set_epoch(struct peer *peer, json_t *epoch);
+
+/* Fails unless the daemon has revision 1 of the protocol, without which it would silently ignore
+ * the keys that `feature` needs. From then on the peer connects to no daemon without it.
+ * `feature` is a literal that follows the word "cannot". */
+int peer_require_revision(struct peer *peer, const char *feature, struct error *err);
 
 /* The target as it was given, for messages. */
 const char *peer_label(const struct peer *peer);

@@ -1,9 +1,11 @@
 #include "client/c/put.h"
 
+#include "base/text.h"
 #include "client/c/cutter.h"
 #include "client/c/result.h"
 
 #include <assert.h>
+#include <inttypes.h>
 
 static_assert(H5WRITER_REPLACE == COMMIT_REPLACE, "flags go to the wire as they are");
 
@@ -133,10 +135,67 @@ h5writer_result h5writer_put(h5writer *store, uint64_t chunk, const h5writer_arr
     return client_result(put_and_wait(store, commit, arrays, count, NULL, &err), &err);
 }
 
+static bool is_left_out(const json_t *description, const h5writer_array *arrays, size_t count)
+{
+    const char *layout = json_string_value(json_object_get(description, "rows"));
+    if ((layout != NULL && strcmp(layout, "whole") == 0) ||
+        json_is_true(json_object_get(description, "spans")))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        if (arrays[i].dataset->id == json_integer_value(json_object_get(description, "id")))
+            return false;
+    return true;
+}
+
+static void name_left_out(h5writer *store, const json_t *descriptions, const h5writer_array *arrays,
+                          size_t count, uint64_t chunk)
+{
+    const char *first = NULL;
+    size_t left_out = 0;
+    for (size_t i = 0; i < json_array_size(descriptions); i++) {
+        const json_t *description = json_array_get(descriptions, i);
+        if (is_left_out(description, arrays, count) && left_out++ == 0)
+            first = json_string_value(json_object_get(description, "name"));
+    }
+    if (first == NULL)
+        return;
+    char *text = text_format("%s: the append of chunk %" PRIu64
+                             " left out '%s'%s, so that chunk is not complete. Another "
+                             "append starts a new chunk. Add what it lacks with h5writer_put, or "
+                             "give one append all its arrays",
+                             peer_label(client_peer(store)), chunk, first,
+                             left_out > 1 ? " and other datasets" : "");
+    client_notify(store, text);
+    free(text);
+}
+
+/* Listing the datasets is slow, so it is done once for each kind of append. The chunk is stored by
+ * now, so a failure here is none of the append's. */
+static void check_for_left_out(h5writer *store, const h5writer_array *arrays, size_t count,
+                               uint64_t chunk)
+{
+    char kind[64];
+    (void)snprintf(kind, sizeof kind, "append of %zu%s", count,
+                   client_dataset_count(store) > count ? " among more" : "");
+    struct error ignored = {0};
+    json_t *reply = NULL;
+    if (client_may_notify(store, kind) &&
+        client_call(store, json_pack("{ss}", "op", "describe"), &reply, &ignored) == 0)
+        name_left_out(store, json_object_get(reply, "datasets"), arrays, count, chunk);
+    json_decref(reply);
+    error_clear(&ignored);
+}
+
 h5writer_result h5writer_append(h5writer *store, const h5writer_array *arrays, size_t count,
                                 uint64_t *chunk)
 {
     struct error err = {0};
     struct commit commit = {.flags = COMMIT_APPEND};
-    return client_result(put_and_wait(store, commit, arrays, count, chunk, &err), &err);
+    uint64_t stored = 0;
+    if (put_and_wait(store, commit, arrays, count, &stored, &err) != 0)
+        return client_result(-1, &err);
+    check_for_left_out(store, arrays, count, stored);
+    if (chunk != NULL)
+        *chunk = stored;
+    return H5WRITER_OK;
 }

@@ -8,9 +8,10 @@
 
 #define DEFAULT_TIMEOUT 600
 
-static json_t *total_json(uint64_t total)
+/* NULL for 0, which stands for a count that is not given. */
+static json_t *count_json(uint64_t count)
 {
-    return total > 0 ? json_integer((json_int_t)total) : NULL;
+    return count > 0 ? json_integer((json_int_t)count) : NULL;
 }
 
 static int open_request(const h5writer_options *options, json_t **request, struct error *err)
@@ -26,7 +27,7 @@ static int open_request(const h5writer_options *options, json_t **request, struc
         fingerprint = json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT | JSON_SORT_KEYS);
         json_decref(value);
     }
-    *request = json_pack("{ss so* ss* sb}", "op", "open", "total", total_json(options->total),
+    *request = json_pack("{ss so* ss* sb}", "op", "open", "total", count_json(options->total),
                          "fingerprint", fingerprint, "overwrite", options->overwrite);
     free(fingerprint);
     return 0;
@@ -104,7 +105,18 @@ h5writer_result h5writer_finish(h5writer *store, uint64_t total)
     h5writer_result result = h5writer_wait(store);
     if (result != H5WRITER_OK)
         return result;
-    return call(store, json_pack("{ss so*}", "op", "finish", "total", total_json(total)), NULL);
+    return call(store, json_pack("{ss so*}", "op", "finish", "total", count_json(total)), NULL);
+}
+
+h5writer_result h5writer_resize(h5writer *store, uint64_t total, uint64_t length)
+{
+    struct error err = {0};
+    if (client_require_revision(store, "resize a run", &err) != 0 || client_drain(store, &err) != 0)
+        return client_result(-1, &err);
+    return call(store,
+                json_pack("{ss sI so* sb}", "op", "resize", "total", (json_int_t)total, "length",
+                          count_json(length), "brief", true),
+                NULL);
 }
 
 h5writer_result h5writer_drop(h5writer *store, uint64_t chunk)
@@ -120,42 +132,6 @@ h5writer_result h5writer_status(h5writer *store, char **json)
     *json = result == H5WRITER_OK ? json_dumps(status, 0) : NULL;
     json_decref(status);
     return result;
-}
-
-static h5writer_result list_chunks(h5writer *store, bool missing, h5writer_range **ranges,
-                                   size_t *count)
-{
-    struct error err = {0};
-    json_t *reply = NULL;
-    *ranges = NULL;
-    *count = 0;
-    int result = client_call(store, json_pack("{ss}", "op", "chunks"), &reply, &err);
-    if (result == 0 && missing && !json_is_integer(json_object_get(reply, "total")))
-        result = error_set(&err, ERROR_UNSUPPORTED,
-                           "the number of chunks is not known, so neither is what is missing. "
-                           "Give `total` when opening, or use h5writer_committed");
-    if (result == 0) {
-        const json_t *list = json_object_get(reply, missing ? "missing" : "committed");
-        *count = json_array_size(list);
-        *ranges = memory_zeroed(*count * sizeof **ranges);
-        for (size_t i = 0; i < *count; i++) {
-            const json_t *pair = json_array_get(list, i);
-            (*ranges)[i] = (h5writer_range){(uint64_t)json_integer_value(json_array_get(pair, 0)),
-                                            (uint64_t)json_integer_value(json_array_get(pair, 1))};
-        }
-    }
-    json_decref(reply);
-    return client_result(result, &err);
-}
-
-h5writer_result h5writer_missing(h5writer *store, h5writer_range **ranges, size_t *count)
-{
-    return list_chunks(store, true, ranges, count);
-}
-
-h5writer_result h5writer_committed(h5writer *store, h5writer_range **ranges, size_t *count)
-{
-    return list_chunks(store, false, ranges, count);
 }
 
 static h5writer_result set_value(h5writer *store, const char *path, const char *name, json_t *value)

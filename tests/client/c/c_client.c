@@ -46,11 +46,19 @@ static char *read_file(const char *path, size_t *size)
     return bytes;
 }
 
-static size_t read_shape(uint64_t *shape)
+static size_t read_shape(const char *key, uint64_t *shape)
 {
-    const json_t *json = json_object_get(call, "shape");
+    const json_t *json = json_object_get(call, key);
     for (size_t i = 0; i < json_array_size(json); i++)
         shape[i] = (uint64_t)json_integer_value(json_array_get(json, i));
+    return json_array_size(json);
+}
+
+static size_t read_names(const char **names)
+{
+    const json_t *json = json_object_get(call, "names");
+    for (size_t i = 0; i < json_array_size(json); i++)
+        names[i] = json_string_value(json_array_get(json, i));
     return json_array_size(json);
 }
 
@@ -84,7 +92,7 @@ static h5writer_result call_dataset(bool require)
     uint64_t shape[MOST_ITEMS];
     h5writer_definition definition = {.name = text("name"),
                                       .type = text("type"),
-                                      .rank = read_shape(shape),
+                                      .rank = read_shape("shape", shape),
                                       .shape = shape,
                                       .rows = number("rows"),
                                       .compression = text("compression")};
@@ -92,8 +100,14 @@ static h5writer_result call_dataset(bool require)
     definition.fill = fill;
     give("value", dataset_count);
     h5writer_dataset **dataset = &datasets[dataset_count++];
-    h5writer_result result = require ? h5writer_require_dataset(store, &definition, dataset)
-                                     : h5writer_find_dataset(store, text("name"), dataset);
+    uint64_t tile[MOST_ITEMS];
+    h5writer_result result = H5WRITER_OK;
+    if (read_shape("tile", tile) > 0)
+        result = h5writer_require_tiled_dataset(store, &definition, tile, dataset);
+    else if (require)
+        result = h5writer_require_dataset(store, &definition, dataset);
+    else
+        result = h5writer_find_dataset(store, text("name"), dataset);
     free(fill);
     return result;
 }
@@ -151,14 +165,59 @@ static h5writer_result call_ranges(bool missing)
 {
     h5writer_range *ranges = NULL;
     size_t count = 0;
+    const char *names[MOST_ITEMS];
+    size_t name_count = read_names(names);
     h5writer_result result =
-        (missing ? h5writer_missing : h5writer_committed)(store, &ranges, &count);
+        name_count > 0 ? (missing ? h5writer_missing_in : h5writer_committed_in)(
+                             store, names, name_count, &ranges, &count)
+                       : (missing ? h5writer_missing : h5writer_committed)(store, &ranges, &count);
     json_t *list = json_array();
     for (size_t i = 0; i < count; i++)
         json_array_append_new(
             list, json_pack("[II]", (json_int_t)ranges[i].first, (json_int_t)ranges[i].last));
     json_object_set_new(answer, "value", list);
     free(ranges);
+    return result;
+}
+
+static h5writer_result call_claim(void)
+{
+    const char *names[MOST_ITEMS];
+    size_t name_count = read_names(names);
+    uint64_t chunk = number("chunk");
+    if (is("release"))
+        return h5writer_release(store, names, name_count, chunk);
+    h5writer_result result = h5writer_claim(store, names, name_count, &chunk);
+    if (chunk != H5WRITER_NO_CHUNK)
+        give("value", chunk);
+    return result;
+}
+
+/* Each buffer is [dataset, capacity], and those that hold something go to "out", in order. */
+static h5writer_result call_read(void)
+{
+    const json_t *list = json_object_get(call, "buffers");
+    size_t count = json_array_size(list);
+    h5writer_buffer buffers[MOST_ITEMS] = {0};
+    for (size_t i = 0; i < count; i++) {
+        const json_t *pair = json_array_get(list, i);
+        buffers[i].dataset = datasets[json_integer_value(json_array_get(pair, 0))];
+        buffers[i].capacity = (size_t)json_integer_value(json_array_get(pair, 1));
+        buffers[i].data = buffers[i].capacity > 0 ? malloc(buffers[i].capacity) : NULL;
+    }
+    h5writer_result result = h5writer_read(store, number("chunk"), buffers, count);
+    json_t *sizes = json_array();
+    FILE *out = fopen(text("out"), "wb");
+    if (out == NULL)
+        abort();
+    for (size_t i = 0; i < count; i++) {
+        json_array_append_new(sizes, json_integer((json_int_t)buffers[i].size));
+        if (result == H5WRITER_OK && buffers[i].data != NULL)
+            fwrite(buffers[i].data, 1, buffers[i].size, out);
+        free(buffers[i].data);
+    }
+    fclose(out);
+    json_object_set_new(answer, "value", sizes);
     return result;
 }
 
@@ -170,7 +229,7 @@ static h5writer_result call_attribute(void)
     size_t size = 0;
     char *data = read_file(text("data"), &size);
     h5writer_result result = h5writer_set_attribute(store, text("path"), text("name"), text("type"),
-                                                    read_shape(shape), shape, data, size);
+                                                    read_shape("shape", shape), shape, data, size);
     free(data);
     return result;
 }
@@ -192,6 +251,16 @@ static h5writer_result dispatch(void)
         return call_dataset(is("require"));
     if (is("missing") || is("committed"))
         return call_ranges(is("missing"));
+    if (is("claim") || is("release"))
+        return call_claim();
+    if (is("read"))
+        return call_read();
+    if (is("resize"))
+        return h5writer_resize(store, number("total"), number("length"));
+    if (is("keep_alive")) {
+        h5writer_keep_alive(store);
+        return H5WRITER_OK;
+    }
     if (is("discard")) {
         h5writer_stream_discard(stream);
         return H5WRITER_OK;
