@@ -295,6 +295,7 @@ h5writerctl_SOURCES = \
 	client/ctl/adopt.c \
 	client/ctl/arguments.c client/ctl/arguments.h \
 	client/ctl/command.h \
+	client/ctl/dataset_progress.c client/ctl/dataset_progress.h \
 	client/ctl/doctor.c \
 	client/ctl/findings.c client/ctl/findings.h \
 	client/ctl/help.c \
@@ -311,6 +312,7 @@ h5writerctl_SOURCES = \
 	client/ctl/progress.c client/ctl/progress.h \
 	client/ctl/repair.c \
 	client/ctl/reply.c client/ctl/reply.h \
+	client/ctl/resize.c \
 	client/ctl/resume.c \
 	client/ctl/session.c client/ctl/session.h \
 	client/ctl/stats.c \

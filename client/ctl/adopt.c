@@ -91,9 +91,9 @@ static int refuse_options(const char *path, struct error *err)
     char *word = text_shell_word(path);
     error_format(err, ERROR_REFUSED,
                  "%s is a store already, so the options were not applied. To adopt it anew, first "
-                 "run `h5writerctl adopt %s --undo`. To drop chunks, use `h5writerctl resume "
-                 "--from N`",
-                 path, word);
+                 "run `h5writerctl adopt %s --undo`. To drop chunks, use `h5writerctl resume %s "
+                 "--from N`, which keeps them for `undo`",
+                 path, word, word);
     free(word);
     return -1;
 }

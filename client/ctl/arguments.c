@@ -83,8 +83,8 @@ static int take_command(struct invocation *call, struct error *err)
                                  : error_set(err, ERROR_USAGE, "there is no command '%s'", name);
 }
 
-static const struct command_option *find_option(const struct command_option *options,
-                                                const char *name)
+const struct command_option *arguments_find_option(const struct command_option *options,
+                                                   const char *name)
 {
     for (; options != NULL && options->name != NULL; options++)
         if (strcmp(options->name, name) == 0)
@@ -96,11 +96,12 @@ static int check_options(const struct invocation *call, struct error *err)
 {
     const struct command *command = call->command;
     vec_foreach (argument, &call->arguments) {
-        const struct command_option *option = find_option(command->options, argument->option);
+        const struct command_option *option =
+            arguments_find_option(command->options, argument->option);
         if (option == NULL)
-            option = find_option(common_options, argument->option);
+            option = arguments_find_option(common_options, argument->option);
         if (option == NULL && command->uses_daemon)
-            option = find_option(daemon_options, argument->option);
+            option = arguments_find_option(daemon_options, argument->option);
         if (option == NULL)
             return error_set(err, ERROR_USAGE, "%s has no option --%s", command->name,
                              argument->option);
@@ -109,6 +110,8 @@ static int check_options(const struct invocation *call, struct error *err)
     }
     if (option_given(call, "store") && option_given(call, "connect"))
         return error_set(err, ERROR_USAGE, "give --store or --connect, not both");
+    if (option_given(call, "store") && *option_text(call, "store") == '\0')
+        return error_set(err, ERROR_USAGE, "the name of the file is empty");
     return 0;
 }
 
@@ -121,9 +124,31 @@ static void take_store_as_file(struct invocation *call)
         }
 }
 
+bool arguments_file_is_store(const struct command *command)
+{
+    return command->uses_daemon && command->operands == NULL;
+}
+
+static int take_file_as_store(struct invocation *call, struct error *err)
+{
+    const char *file = call->operands.items[0];
+    if (call->operands.count > 1)
+        return error_set(err, ERROR_USAGE, "%s takes one file, and does not expect '%s'",
+                         call->command->name, call->operands.items[1]);
+    if (option_given(call, "store") || option_given(call, "connect"))
+        return error_set(err, ERROR_USAGE, "give '%s' or --%s, not both", file,
+                         option_given(call, "store") ? "store" : "connect");
+    vec_push(&call->arguments,
+             (struct argument){address_has_scheme(file) ? "connect" : "store", file});
+    call->operands.count = 0;
+    return 0;
+}
+
 static int check_operands(struct invocation *call, struct error *err)
 {
     const struct command *command = call->command;
+    if (arguments_file_is_store(command) && call->operands.count > 0)
+        return take_file_as_store(call, err);
     const char *form = command->operands != NULL ? command->operands : "";
     size_t wanted = *form != '\0';
     for (const char *at = form; *at != '\0'; at++)

@@ -15,6 +15,12 @@ extern const struct command_option common_options[];
 int arguments_parse(int argc, char **argv, struct invocation *call, struct error *err);
 void arguments_clear(struct invocation *call);
 
+/* The option of that name in a list, which may be NULL; or else NULL. */
+const struct command_option *arguments_find_option(const struct command_option *options,
+                                                   const char *name);
+/* Whether the command takes FILE for --store FILE. */
+bool arguments_file_is_store(const struct command *command);
+
 /* Prints the help of a command, or with NULL that of the program. */
 void help_print(const struct command *command);
 

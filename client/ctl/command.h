@@ -16,6 +16,7 @@
     X(list)                                                                                        \
     X(resume)                                                                                      \
     X(undo)                                                                                        \
+    X(resize)                                                                                      \
     X(trim)                                                                                        \
     X(verify)                                                                                      \
     X(stats)                                                                                       \
@@ -37,12 +38,14 @@ struct command_option {
 struct command {
     const char *name;
     /* Such as "FILE" or "OUT SHARD...", or NULL. Each word is one required operand, and "..." lets
-     * the last repeat. A command whose only operand is "FILE" takes --store FILE in its place. */
+     * the last repeat. A command whose only operand is "FILE" takes --store FILE in its place.
+     * One that uses a daemon and has no operands takes FILE in place of --store FILE. */
     const char *operands;
     const char *summary; /* one short line, without a full stop */
     const char *details; /* paragraphs, separated by "\n\n" and wrapped when printed; or NULL */
-    const struct command_option *options; /* ended by {0}; or NULL */
-    bool uses_daemon;                     /* it takes --store, --connect and their kin */
+    /* Ended by {0}; or NULL. Each stands in for any of daemon_options that has its name. */
+    const struct command_option *options;
+    bool uses_daemon; /* it takes --store, --connect and their kin */
     /* Returns the exit status, or fills `err` and returns -1. The caller prints the error. */
     int (*run)(const struct invocation *call, struct error *err);
 };

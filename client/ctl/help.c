@@ -31,9 +31,12 @@ static void print_entry(const char *term, int width, const char *text)
     print_wrapped(text, printf("  %-*s  ", width - 4, term), width);
 }
 
-static void print_options(const struct command_option *option)
+/* Leaves out those that `shown`, which may be NULL, has too. */
+static void print_options(const struct command_option *option, const struct command_option *shown)
 {
     for (; option != NULL && option->name != NULL; option++) {
+        if (arguments_find_option(shown, option->name) != NULL)
+            continue;
         char *term = text_format("--%s %s", option->name, option->value ? option->value : "");
         print_entry(term, TERM_WIDTH, option->help);
         free(term);
@@ -42,21 +45,22 @@ static void print_options(const struct command_option *option)
 
 static void print_program_help(void)
 {
-    puts("Usage: h5writerctl COMMAND [OPTION]...\n\n"
+    puts("Usage: h5writerctl COMMAND [FILE] [OPTION]...\n\n"
          "Look at, resume, check and mend the HDF5 files that h5writerd writes.\n");
-    print_wrapped("Options go before or after the command. With neither --store nor --connect, a "
-                  "command uses $H5WRITERD_STORE, or else the only daemon that is running. Each "
-                  "command has its own --help.",
+    print_wrapped("Options go before or after the command. FILE is short for --store FILE, or for "
+                  "--connect if it is an address. With none of them, a command uses "
+                  "$H5WRITERD_STORE, or else the only daemon that is running. Each command has its "
+                  "own --help.",
                   0, 0);
     puts("\nCommands:");
     for (const struct command *const *command = commands; *command != NULL; command++)
         print_entry((*command)->name, 10, (*command)->summary);
     puts("\nOptions:");
-    print_options(daemon_options);
-    print_options(common_options);
+    print_options(daemon_options, NULL);
+    print_options(common_options, NULL);
     puts("\nExit status:\n"
          "  0  Done\n"
-         "  1  A check found a problem, or the request was refused\n"
+         "  1  A check found a problem, a run did not complete, or the request was refused\n"
          "  2  Wrong usage, or several daemons to choose from\n"
          "  3  No daemon answers, no store exists, or another process owns it\n"
          "  4  The store is damaged\n"
@@ -72,14 +76,16 @@ void help_print(const struct command *command)
     printf("Usage: h5writerctl %s", command->name);
     if (command->operands != NULL)
         printf(" %s", command->operands);
+    else if (arguments_file_is_store(command))
+        printf(" [FILE]");
     printf(" [OPTION]...\n\n%s.\n", command->summary);
     if (command->details != NULL) {
         putchar('\n');
         print_wrapped(command->details, 0, 0);
     }
     puts("\nOptions:");
-    print_options(command->options);
+    print_options(command->options, NULL);
     if (command->uses_daemon)
-        print_options(daemon_options);
-    print_options(common_options);
+        print_options(daemon_options, command->options);
+    print_options(common_options, NULL);
 }

@@ -150,6 +150,9 @@ static int require_dataset(struct import *import, const json_t *existing, uint64
         return 0;
     if (existing == NULL || err->code != ERROR_MISMATCH)
         return -1;
+    if (reply_count(peer_welcome(client_peer(import->client)), "revision") > 0)
+        return error_advise(err, "For other data, give another --dataset or --store");
+    /* An earlier daemon's own words would advise overwrite=True. */
     return error_set(err, ERROR_MISMATCH,
                      "\"%s\" exists with another dtype, shape or --rows than this import of %s. "
                      "Give another --dataset or --store",

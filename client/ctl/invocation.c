@@ -13,6 +13,15 @@ bool option_given(const struct invocation *call, const char *name)
     return option_text(call, name) != NULL;
 }
 
+struct option_values option_values(const struct invocation *call, const char *name)
+{
+    struct option_values values = {0};
+    vec_foreach (argument, &call->arguments)
+        if (strcmp(argument->option, name) == 0)
+            vec_push(&values, argument->value);
+    return values;
+}
+
 int option_number(const struct invocation *call, const char *name, uint64_t *value,
                   struct error *err)
 {

@@ -21,9 +21,16 @@ struct invocation {
     VEC(struct argument) arguments;
 };
 
+struct option_values {
+    const char **items;
+    size_t count, capacity;
+};
+
 /* The value of an option, "" for a flag, or NULL if it was not given. */
 const char *option_text(const struct invocation *call, const char *name);
 bool option_given(const struct invocation *call, const char *name);
+/* Every value of an option that repeats. The caller calls vec_free. */
+struct option_values option_values(const struct invocation *call, const char *name);
 /* Reads a whole number, and leaves `value` alone if the option was not given. */
 int option_number(const struct invocation *call, const char *name, uint64_t *value,
                   struct error *err);

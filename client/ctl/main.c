@@ -1,6 +1,5 @@
 #include "config.h"
 
-#include "base/log.h"
 #include "client/ctl/arguments.h"
 #include "client/ctl/output.h"
 #include "daemon/adopt/adopt.h"
@@ -32,13 +31,7 @@ int main(int argc, char **argv)
     if (status >= 0 && (fflush(stdout) != 0 || ferror(stdout)))
         status = error_set(&err, ERROR_REFUSED, "cannot write the result: %s", strerror(errno));
     if (status < 0) {
-        fflush(stdout);
-        log_line("%s", err.message);
-        if (call.json) {
-            json_t *json = error_to_json(&err);
-            output_json(json);
-            json_decref(json);
-        }
+        output_failure(&err, call.json);
         status = error_exit_status(err.code);
     }
     error_clear(&err);

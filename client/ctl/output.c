@@ -1,5 +1,6 @@
 #include "client/ctl/output.h"
 
+#include "base/log.h"
 #include "base/os/os.h"
 #include "base/text.h"
 
@@ -44,6 +45,17 @@ void output_result(const json_t *result, bool json, void (*print)(const json_t *
         output_json(result);
     else
         print(result);
+}
+
+void output_failure(const struct error *err, bool json)
+{
+    fflush(stdout);
+    log_line("%s", err->message);
+    if (json) {
+        json_t *result = error_to_json(err);
+        output_json(result);
+        json_decref(result);
+    }
 }
 
 const char *output_plural(uint64_t count)

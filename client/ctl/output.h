@@ -17,6 +17,8 @@ void output_note(const char *format, ...) PRINTF_LIKE(1, 2);
 void output_json(const json_t *result);
 /* A result, as JSON or else through `print`. */
 void output_result(const json_t *result, bool json, void (*print)(const json_t *result));
+/* Why a command failed, on standard error and perhaps as JSON too. */
+void output_failure(const struct error *err, bool json);
 
 /* "" for one and "s" otherwise. */
 const char *output_plural(uint64_t count);

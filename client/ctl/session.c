@@ -81,7 +81,7 @@ static int find_only_daemon(const struct invocation *call, char **target, struct
         vec_foreach (entry, &entries)
             print_candidate(call, entry);
         error_format(err, running == 0 ? ERROR_UNAVAILABLE : ERROR_USAGE,
-                     "%s running. Name the store with --store FILE, or set H5WRITERD_STORE",
+                     "%s running. Name the store's file, or set H5WRITERD_STORE",
                      running == 0 ? "no daemon is" : "several daemons are");
     }
     runtime_entries_clear(&entries);
@@ -145,6 +145,7 @@ static int connect_to(const struct invocation *call, const char *target, enum se
                                    .token = token,
                                    .cafile = option_text(call, "cafile"),
                                    .name = "h5writerctl",
+                                   .language = "shell",
                                    .observer = mode != SESSION_CREATE,
                                    .files = mode == SESSION_FOLDER,
                                    .timeout = (double)MAX(timeout, 1)};

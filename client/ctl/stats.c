@@ -63,16 +63,13 @@ static void add_latency(struct listing *listing, const char *name, const json_t 
     add_seconds(listing, real_at(histogram, "max"));
 }
 
-static void print_store(const json_t *store)
+static void print_traffic(const json_t *store)
 {
     output_line("Since the daemon started: %s received; commits %" PRIu64 ", groups %" PRIu64
                 ", rejections %" PRIu64 ", publishes %" PRIu64,
                 text_size(reply_count(store, "bytes")).text, reply_count(store, "commits"),
                 reply_count(store, "groups"), reply_count(store, "rejections"),
                 reply_count(store, "publishes"));
-    output_line("Dead space: %s. Commits not yet shown to readers: %" PRIu64 ".",
-                text_size(reply_count(store, "dead_bytes")).text,
-                reply_count(store, "unpublished"));
     struct listing *listing = listing_of(
         (const char *[]){"LATENCY", "COUNT", "MEAN", "50% WITHIN", "99% WITHIN", "MAX", NULL});
     add_latency(listing, "commit", json_object_get(store, "commit_seconds"));
@@ -80,46 +77,105 @@ static void print_store(const json_t *store)
     listing_print(listing);
 }
 
-static void add_traffic(struct listing *listing, const char *name, const json_t *counts)
+static void add_traffic(struct listing *listing, const json_t *counts)
 {
-    listing_add(listing, "%s", name);
     listing_add(listing, "%s", text_size(reply_count(counts, "bytes")).text);
     listing_add(listing, "%" PRIu64, reply_count(counts, "commits"));
     listing_add(listing, "%" PRIu64, reply_count(counts, "rejections"));
     add_mean(listing, real_at(counts, "commit_seconds"), reply_count(counts, "commits"));
 }
 
-static void print_stats(const json_t *stats)
+/* An earlier daemon gives only the stored bytes. */
+static void add_stored(struct listing *listing, const json_t *counts)
 {
+    uint64_t plain = reply_count(counts, "plain_bytes");
+    uint64_t stored = reply_count(counts, "stored_bytes");
+    if (json_is_integer(json_object_get(counts, "chunks")))
+        listing_add(listing, "%" PRIu64, reply_count(counts, "chunks"));
+    else
+        listing_add(listing, "-");
+    listing_add(listing, "%s", plain > 0 ? text_size(plain).text : "-");
+    listing_add(listing, "%s", stored > 0 ? text_size(stored).text : "-");
+    if (plain > 0 && stored > 0)
+        listing_add(listing, "%.2f", (double)plain / (double)stored);
+    else
+        listing_add(listing, "-");
+}
+
+static void print_datasets(json_t *datasets, bool with_traffic)
+{
+    if (json_object_size(datasets) == 0)
+        return;
+    struct listing *listing = listing_of(
+        with_traffic ? (const char *[]){"DATASET", "BYTES", "COMMITS", "REJECTED", "LATENCY",
+                                        "CHUNKS", "PLAIN", "STORED", "RATIO", NULL}
+                     : (const char *[]){"DATASET", "CHUNKS", "PLAIN", "STORED", "RATIO", NULL});
     const char *name = NULL;
     json_t *counts = NULL;
-    print_store(json_object_get(stats, "store"));
-
-    struct listing *listing = listing_of(
-        (const char *[]){"DATASET", "BYTES", "COMMITS", "REJECTED", "LATENCY", "STORED", NULL});
-    json_object_foreach (json_object_get(stats, "datasets"), name, counts) {
-        add_traffic(listing, name, counts);
-        listing_add(listing, "%s", text_size(reply_count(counts, "stored_bytes")).text);
+    json_object_foreach (datasets, name, counts) {
+        listing_add(listing, "%s", name);
+        if (with_traffic)
+            add_traffic(listing, counts);
+        add_stored(listing, counts);
     }
     listing_print(listing);
+}
 
-    listing = listing_of((const char *[]){"PRODUCER", "BYTES", "COMMITS", "REJECTED", "LATENCY",
-                                          "HELD BACK", "CONNECTIONS", NULL});
-    json_object_foreach (json_object_get(stats, "producers"), name, counts) {
-        add_traffic(listing, name, counts);
+static void print_producers(json_t *producers)
+{
+    if (json_object_size(producers) == 0)
+        return;
+    struct listing *listing = listing_of((const char *[]){
+        "PRODUCER", "BYTES", "COMMITS", "REJECTED", "LATENCY", "HELD BACK", "CONNECTIONS", NULL});
+    const char *name = NULL;
+    json_t *counts = NULL;
+    json_object_foreach (producers, name, counts) {
+        listing_add(listing, "%s", name);
+        add_traffic(listing, counts);
         add_seconds(listing, real_at(counts, "back_pressure_seconds"));
         listing_add(listing, "%" PRIu64, reply_count(counts, "connections"));
     }
     listing_print(listing);
 }
 
+static void print_totals(const json_t *stats)
+{
+    const json_t *store = json_object_get(stats, "store");
+    json_t *datasets = json_object_get(stats, "datasets");
+    uint64_t stored = 0;
+    const char *name = NULL;
+    json_t *counts = NULL;
+    json_object_foreach (datasets, name, counts)
+        stored += reply_count(counts, "stored_bytes");
+    output_line("Stored: %s in %zu dataset%s. Dead space: %s.", text_size(stored).text,
+                json_object_size(datasets), output_plural(json_object_size(datasets)),
+                text_size(reply_count(store, "dead_bytes")).text);
+    if (reply_count(store, "unpublished") > 0)
+        output_line("Commits not yet shown to readers: %" PRIu64 ".",
+                    reply_count(store, "unpublished"));
+}
+
+static void print_stats(const json_t *stats)
+{
+    const json_t *store = json_object_get(stats, "store");
+    bool has_traffic = reply_count(store, "commits") + reply_count(store, "rejections") > 0;
+    print_totals(stats);
+    if (has_traffic)
+        print_traffic(store);
+    else
+        output_line("Commits and latencies are shown only for a running daemon that has had some.");
+    print_datasets(json_object_get(stats, "datasets"), has_traffic);
+    print_producers(json_object_get(stats, "producers"));
+}
+
 /* NULL if there are none. */
 static json_t *globs_of(const struct invocation *call, const char *option)
 {
-    json_t *globs = option_given(call, option) ? json_array() : NULL;
-    vec_foreach (argument, &call->arguments)
-        if (strcmp(argument->option, option) == 0)
-            json_array_append_new(globs, text_json(argument->value));
+    struct option_values values = option_values(call, option);
+    json_t *globs = values.count > 0 ? json_array() : NULL;
+    vec_foreach (value, &values)
+        json_array_append_new(globs, text_json(*value));
+    vec_free(&values);
     return globs;
 }
 
@@ -132,10 +188,12 @@ static int run(const struct invocation *call, struct error *err)
 
 const struct command stats_command = {
     .name = "stats",
-    .summary = "Show bytes, commits and latencies for each dataset and producer",
-    .details = "The counts run from the start of the daemon. A dataset's or producer's latency is "
-               "the mean over its commits. A producer is held back while the daemon has no buffer "
-               "for it.",
+    .summary = "Show what each dataset stores, and the commits and latencies",
+    .details = "CHUNKS are those that are committed, PLAIN is their size without compression, "
+               "STORED is what the dataset takes in the file, and RATIO is PLAIN over STORED. "
+               "These need no running daemon.\n\nThe other counts run from the start of the "
+               "daemon. A dataset's or producer's latency is the mean over its commits. A producer "
+               "is held back while the daemon has no buffer for it.",
     .options =
         (const struct command_option[]){
             {"include", "GLOB", "Show only the names that match. May be repeated.", true},

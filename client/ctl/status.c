@@ -1,4 +1,5 @@
 #include "base/text.h"
+#include "client/ctl/dataset_progress.h"
 #include "client/ctl/journaled.h"
 #include "client/ctl/listing.h"
 #include "client/ctl/output.h"
@@ -71,15 +72,24 @@ static void print_status(const json_t *status, bool served)
     print_and_free(summary_progress(status, progress, output_width(stdout)));
     free(progress);
     print_and_free(summary_missing(status));
+    struct lines by_dataset = {0};
+    dataset_progress_add(status, &by_dataset);
+    vec_foreach (line, &by_dataset)
+        print_and_free(*line);
+    vec_free(&by_dataset);
     print_datasets(json_object_get(status, "datasets"));
+    char *fingerprint = summary_fingerprint(status, 0);
+    if (fingerprint != NULL)
+        print_and_free(fingerprint);
     uint64_t unpublished = reply_count(status, "unpublished");
     uint64_t undo = reply_count(status, "undo");
     if (unpublished > 0 && served)
         output_line("%" PRIu64 " commit%s durable but not yet shown to readers", unpublished,
                     unpublished == 1 ? " is" : "s are");
     if (undo > 0)
-        output_line("undo can take back %" PRIu64 " rollback%s; trim frees the space", undo,
-                    output_plural(undo));
+        output_line("undo can take back %" PRIu64
+                    " rollback%s; trim gives that up for good, to free the space",
+                    undo, output_plural(undo));
     summary_print_reductions(status);
 }
 
@@ -123,8 +133,9 @@ static int run(const struct invocation *call, struct error *err)
 const struct command status_command = {
     .name = "status",
     .summary = "Show what is committed and what is missing",
-    .details = "The exit status is 0 whether or not the run is complete. For a file that h5py is "
-               "writing through h5writerd, it shows the writer and its last commit.",
+    .details = "The exit status is 0 whether or not the run is complete; wait tells them apart. "
+               "For a file that h5py is writing through h5writerd, it shows the writer and its "
+               "last commit.",
     .uses_daemon = true,
     .run = run,
 };

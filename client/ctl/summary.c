@@ -5,7 +5,10 @@
 #include "client/ctl/reply.h"
 #include "client/ctl/session.h"
 
+#include <float.h>
 #include <inttypes.h>
+
+#define FINGERPRINT_COLUMNS 500
 
 char *summary_title(const json_t *status, bool served, unsigned width)
 {
@@ -50,6 +53,26 @@ char *summary_missing(const json_t *status)
     char *line = text_format("missing: %s", missing);
     free(missing);
     return line;
+}
+
+char *summary_fingerprint(const json_t *status, unsigned width)
+{
+    const json_t *fingerprint = json_object_get(status, "fingerprint");
+    if (fingerprint == NULL || json_is_null(fingerprint))
+        return NULL;
+    /* With the fewest digits that are exact, 0.1 is not shown as 0.10000000000000001. */
+    char *text = json_dumps(fingerprint, JSON_ENCODE_ANY | JSON_REAL_PRECISION(DBL_DIG));
+    json_t *reread = json_loads(text, JSON_DECODE_ANY, NULL);
+    if (!json_equal(reread, fingerprint)) {
+        free(text);
+        text = json_dumps(fingerprint, JSON_ENCODE_ANY);
+    }
+    char *line = text_format("fingerprint: %s", text);
+    char *fitted = output_fit(line, width > 0 ? width : FINGERPRINT_COLUMNS);
+    json_decref(reread);
+    free(line);
+    free(text);
+    return fitted;
 }
 
 void summary_print_reductions(const json_t *status)

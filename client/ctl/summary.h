@@ -16,6 +16,9 @@ char *summary_progress(const json_t *status, struct progress *progress, unsigned
 /* What is missing, or that nothing is. */
 char *summary_missing(const json_t *status);
 
+/* The fingerprint, cut to fit `width` or else some lines. NULL if the run has none. */
+char *summary_fingerprint(const json_t *status, unsigned width);
+
 /* For the reply to a change: if the file could not be made to show it, says so. Gives the exit
  * status. */
 int summary_warn_if_unshown(const struct invocation *call, const json_t *status);

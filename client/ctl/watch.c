@@ -1,5 +1,6 @@
 #include "base/clock.h"
 #include "base/text.h"
+#include "client/ctl/dataset_progress.h"
 #include "client/ctl/output.h"
 #include "client/ctl/session.h"
 #include "client/ctl/summary.h"
@@ -17,37 +18,61 @@ struct watch {
     struct runtime_entry entry; /* zeroed unless the target is a path */
     bool private, served, stopped;
     struct progress *progress;
-    unsigned lines_drawn;
+    size_t lines_drawn;
 };
 
 /* Each line must take one row, to be drawn over. */
 static void draw(struct watch *watch, unsigned width)
 {
-    char *lines[] = {summary_title(watch->status, watch->served, width),
-                     summary_progress(watch->status, watch->progress, width),
-                     summary_missing(watch->status)};
+    struct lines lines = {0};
+    vec_push(&lines, summary_title(watch->status, watch->served, width));
+    vec_push(&lines, summary_progress(watch->status, watch->progress, width));
+    vec_push(&lines, summary_missing(watch->status));
+    dataset_progress_add(watch->status, &lines);
+    char *fingerprint = summary_fingerprint(watch->status, width);
+    if (fingerprint != NULL)
+        vec_push(&lines, fingerprint);
     if (watch->lines_drawn > 0)
-        printf("\033[%uA", watch->lines_drawn);
-    for (size_t i = 0; i < COUNT_OF(lines); i++) {
-        char *fitted = output_fit(lines[i], width - 1);
+        printf("\033[%zuA", watch->lines_drawn);
+    vec_foreach (line, &lines) {
+        char *fitted = output_fit(*line, width - 1);
         printf("\r\033[K%s\n", fitted);
         free(fitted);
-        free(lines[i]);
+        free(*line);
     }
-    watch->lines_drawn = COUNT_OF(lines);
+    if (lines.count < watch->lines_drawn)
+        printf("\033[J");
+    watch->lines_drawn = lines.count;
+    vec_free(&lines);
+}
+
+static void print_heading(const struct watch *watch)
+{
+    char *title = summary_title(watch->status, watch->served, 0);
+    char *fingerprint = summary_fingerprint(watch->status, 0);
+    output_line("%s", title);
+    if (fingerprint != NULL)
+        output_line("%s", fingerprint);
+    free(title);
+    free(fingerprint);
 }
 
 static void print_change(struct watch *watch, bool first)
 {
-    char *title = summary_title(watch->status, watch->served, 0);
-    char *progress = summary_progress(watch->status, watch->progress, 0);
-    char *missing = summary_missing(watch->status);
     if (first)
-        output_line("%s", title);
-    output_line("%s   %s", progress, missing);
-    free(title);
-    free(progress);
-    free(missing);
+        print_heading(watch);
+    struct lines fields = {0};
+    vec_push(&fields, summary_progress(watch->status, watch->progress, 0));
+    vec_push(&fields, summary_missing(watch->status));
+    dataset_progress_add(watch->status, &fields);
+    struct buffer line = {0};
+    vec_foreach (field, &fields) {
+        buffer_printf(&line, "%s%s", line.count > 0 ? "   " : "", *field);
+        free(*field);
+    }
+    output_line("%s", line.items);
+    vec_free(&line);
+    vec_free(&fields);
 }
 
 static bool differs(const json_t *status, const json_t *before, const char *key)
@@ -63,7 +88,8 @@ static void show(struct watch *watch, json_t *status)
     if (status != NULL) {
         changed = differs(status, watch->status, "committed") ||
                   differs(status, watch->status, "missing") ||
-                  differs(status, watch->status, "complete");
+                  differs(status, watch->status, "complete") ||
+                  dataset_progress_differs(status, watch->status);
         json_decref(watch->status);
         watch->status = status;
     }
@@ -163,7 +189,7 @@ const struct command watch_command = {
     .summary = "Follow a run, with a progress bar, its rate and the time left",
     .details = "It ends when the run is complete or its daemon stops cleanly. If the daemon dies, "
                "it waits for the next one. Into a pipe, and with --json, it prints a line for each "
-               "change.",
+               "change. Its exit status is 0 either way, so use wait in a script.",
     .uses_daemon = true,
     .run = run,
 };
