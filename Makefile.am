@@ -295,6 +295,9 @@ h5writerctl_SOURCES = \
 	client/ctl/adopt.c \
 	client/ctl/arguments.c client/ctl/arguments.h \
 	client/ctl/command.h \
+	client/ctl/completion.h \
+	client/ctl/completion_daemon.c \
+	client/ctl/completion_files.c \
 	client/ctl/dataset_progress.c client/ctl/dataset_progress.h \
 	client/ctl/doctor.c \
 	client/ctl/findings.c client/ctl/findings.h \
@@ -323,6 +326,7 @@ h5writerctl_SOURCES = \
 	client/ctl/trim.c \
 	client/ctl/undo.c \
 	client/ctl/verify.c \
+	client/ctl/wait.c \
 	client/ctl/watch.c
 h5writerctl_LDADD = libclient.la libnpy.la librescue.la libadopt.la $(STORE_LIBS)
 

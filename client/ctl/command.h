@@ -13,6 +13,7 @@
 #define COMMANDS(X)                                                                                \
     X(status)                                                                                      \
     X(watch)                                                                                       \
+    X(wait)                                                                                        \
     X(list)                                                                                        \
     X(resume)                                                                                      \
     X(undo)                                                                                        \

@@ -242,6 +242,7 @@ def test_watch_does_not_stand_in_the_way_of_overwrite(daemon, path):
         ("status a.h5 b.h5", "one file"),
         ("status a.h5 --store b.h5", "not both"),
         ("resize a.h5", "--total"),
+        ("wait a.h5 --timeout soon", "whole number"),
         ("status --store a --connect unix:///b", "not both"),
         ("status --connect localhost:1", "tcp://HOST:PORT"),
         ("resume --from", "needs a value"),
