@@ -43,7 +43,7 @@ static const char *const calls[REMEDY_COUNT][LANGUAGE_COUNT] = {
              "An array that is no part of the run is stored with h5writer_set_attribute"},
     [REMEDY_GIVE_TOTAL] = {[LANGUAGE_PYTHON] = "Give it with finish(total=N)",
                            [LANGUAGE_C] = "Give it to h5writer_finish",
-                           [LANGUAGE_SHELL] = "Give it with `h5writerctl resize --total N`"},
+                           [LANGUAGE_SHELL] = "Give it with `h5writerctl resize FILE --total N`"},
 };
 
 /* The other short ones, which do not name the file. */
@@ -51,18 +51,31 @@ static const char *const wordings[REMEDY_COUNT] = {
     [REMEDY_DECLARE_AS_IT_IS] = "Declare it as it is, or use another name or file",
     [REMEDY_SEND_AGAIN] = "Send it again",
     [REMEDY_TRY_AGAIN] = "Try it again",
-    [REMEDY_FIND_BAD_CHUNKS] = "Run `h5writerctl verify` to find them",
     [REMEDY_MAKE_STORE_WRITABLE] = "To change the store, make it and its manifest writable",
-    [REMEDY_RESUME] =
-        "Nothing more is acknowledged; when the cause is mended, run `h5writerctl resume`",
     [REMEDY_CHOOSE_OTHER_PATH] = "Choose another path",
     [REMEDY_MAKE_WRITABLE] = "Make it writable first",
     [REMEDY_CLOSE_WRITER] = "Close it there",
-    [REMEDY_USE_OWNER] = "Use that daemon, or end it with `h5writerctl stop`",
-    [REMEDY_USE_OTHER_NAME] = "Use that name, or end its daemon with `h5writerctl stop`",
+    [REMEDY_USE_OTHER_NAME] = "Use that name, or give it to `h5writerctl stop`",
+    [REMEDY_RESUME_AT_THE_DISK] = "Run `h5writerctl resume FILE` on it where the disk is",
     [REMEDY_UPGRADE] = "Upgrade h5writerd; nothing was changed",
-    [REMEDY_RESUME_AT_THE_DISK] = "Run `h5writerctl resume` on it where the disk is",
-    [REMEDY_SEE_STATUS] = "`h5writerctl status` says what else is reduced there",
+};
+
+/* Those that are one command. It names the file, since it would otherwise act on whichever store
+ * has a daemon. */
+static const struct advised_command {
+    const char *before, *command, *after;
+} commands[REMEDY_COUNT] = {
+    [REMEDY_FIND_BAD_CHUNKS] = {"Run ", "verify", " to find them"},
+    [REMEDY_VERIFY] = {"If its data may have changed, run ", "verify", ""},
+    [REMEDY_DROP_BAD_CHUNKS] = {"Run ", "verify",
+                                " to list the bad chunks. If no copy of the store has them, add "
+                                "--drop-bad so that they can be written again"},
+    [REMEDY_REPAIR] = {"Nothing was changed. Run ", "repair",
+                       " to rebuild the header from the manifest"},
+    [REMEDY_RESUME] = {"Nothing more is acknowledged; when the cause is mended, run ", "resume",
+                       ""},
+    [REMEDY_USE_OWNER] = {"Use that daemon, or end it with ", "stop", ""},
+    [REMEDY_SEE_STATUS] = {"", "status", " says what else is reduced there"},
 };
 
 static bool is_adoptable(const char *path, adoption_check *would_adopt)
@@ -108,28 +121,13 @@ void advice_add(struct error *err, const char *path, adoption_check *would_adopt
     if (err->remedy == REMEDY_NONE)
         return;
     char *word = text_shell_word(path);
+    const struct advised_command *advised = &commands[err->remedy];
     switch (err->remedy) {
     case REMEDY_COPY_TO_SOUND_DISK:
         error_suffix(
             err,
             "Nothing was changed. Try again. If the error stays, copy the file and its manifest to "
             "a sound disk with ddrescue; a start there names the chunks that are lost");
-        break;
-    case REMEDY_VERIFY:
-        error_suffix(err, "If its data may have changed, run `h5writerctl verify --store %s`",
-                     word);
-        break;
-    case REMEDY_DROP_BAD_CHUNKS:
-        error_suffix(err,
-                     "Run `h5writerctl verify %s` to list the bad chunks. If no copy of the store "
-                     "has them, add --drop-bad so that they can be written again",
-                     word);
-        break;
-    case REMEDY_REPAIR:
-        error_suffix(err,
-                     "Nothing was changed. Run `h5writerctl repair %s` to rebuild the header from "
-                     "the manifest",
-                     word);
         break;
     case REMEDY_ADOPT:
     case REMEDY_BRING_MANIFEST:
@@ -138,8 +136,12 @@ void advice_add(struct error *err, const char *path, adoption_check *would_adopt
         advise_without_manifest(err, path, word, is_adoptable(path, would_adopt));
         break;
     default:
-        assert(wordings[err->remedy] != NULL);
-        error_suffix(err, "%s", wordings[err->remedy]);
+        assert((advised->command != NULL) != (wordings[err->remedy] != NULL));
+        if (advised->command != NULL)
+            error_suffix(err, "%s`h5writerctl %s %s`%s", advised->before, advised->command, word,
+                         advised->after);
+        else
+            error_suffix(err, "%s", wordings[err->remedy]);
     }
     err->remedy = REMEDY_NONE;
     free(word);

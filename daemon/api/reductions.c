@@ -23,8 +23,9 @@ void reductions_of_store(const struct io_disk *disk, json_t *status)
 {
     json_t *list = add_common(disk, status);
     if (disk->shared || disk->displaced_owner)
-        text_list_add(list, "Readers cannot be detected, so only `h5writerctl trim --no-readers` "
-                            "frees the space of replaced chunks and old headers.");
+        text_list_add(list,
+                      "Readers cannot be detected, so only `h5writerctl trim FILE --no-readers` "
+                      "frees the space of replaced chunks and old headers.");
     if (disk->mandatory_locks)
         text_list_add(list, "While a daemon serves it, h5py opens it only with locking=False.");
 }

@@ -30,8 +30,8 @@ static int check_last_chunk(const struct resize *resize, const struct dataset *d
     if (rows == needed || (rows < needed && may_be_short))
         return 0;
     error_format(err, ERROR_MISMATCH,
-                 "chunk %" PRIu64 " of \"%s\" is stored with %" PRIu64
-                 " rows, and would have to be written again with %" PRIu64,
+                 "chunk %" PRIu64 " of \"%s\" is stored with a length of %" PRIu64
+                 ", and would have to be written again with %" PRIu64,
                  end - 1, schema->name, rows, needed);
     advice_add_rollback(resize->request, err, end - 1);
     return -1;
@@ -83,7 +83,7 @@ static int plan(struct resize *resize, const struct catalog *catalog, struct err
     }
     if (resize->length != NO_NUMBER && !resize->length_is_used && catalog->run.first_fixed != NULL)
         return error_set(err, ERROR_MISMATCH,
-                         "%" PRIu64 " rows do not make %" PRIu64
+                         "a length of %" PRIu64 " does not make %" PRIu64
                          " chunks in any dataset of fixed shape. Leave the length out, or give "
                          "one that ends in the last chunk",
                          resize->length, resize->total);

@@ -116,7 +116,7 @@ static void explain_dead_space(struct store *store, const struct room_report *re
         text_list_add(
             notices,
             "%s: %s of dead space cannot be reused, because readers cannot be detected. "
-            "%sWhen no program has the file open, `h5writerctl trim --no-readers` frees it%s",
+            "%sWhen no program has the file open, `h5writerctl trim FILE --no-readers` frees it%s",
             store_path(store), text_size(report->space.dead).text,
             shared ? "" : "That needs file leases, and the file must be this user's. ",
             catalog_of(store)->shelves > 0 ? ", but also gives up what `undo` could restore" : "");

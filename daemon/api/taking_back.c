@@ -152,13 +152,13 @@ int serve_undo(struct store *store, struct request *request, struct error *err)
     request_reply_list(request, "restored", restored);
     int result = 0;
     if (misfits.count > 0 && !json_is_true(json_object_get(request->message, "drop_misfits")))
-        result =
-            error_set(err, ERROR_REFUSED,
-                      "the run has another length now, so these chunks no longer fit and would be "
-                      "lost: %s. Nothing was changed. To bring them back, first give the run its "
-                      "former length with `h5writerctl resize`. To give them up and bring back "
-                      "the others, add --drop-misfits",
-                      ranges_text(&misfits).text);
+        result = error_set(
+            err, ERROR_REFUSED,
+            "the run has another length now, so these chunks no longer fit and would be "
+            "lost: %s. Nothing was changed. To bring them back, first give the run its "
+            "former length with `h5writerctl resize FILE`. To give them up and bring back "
+            "the others, add --drop-misfits",
+            ranges_text(&misfits).text);
     else
         result =
             request_change_one(store, request, (struct record){.kind = RECORD_UNDO}, URGENT, err);
