@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -119,7 +119,11 @@ def sparse_rows(bench: Bench) -> Report:
         with h5writerd.open(daemon.address()) as store:
             store.require_dataset("x", (rows, 8), np.uint64)
             tenths = submit_listed(daemon, order[:count], 64)
-            calls = {"flush": store.flush, "status": store.status, "missing": store.missing}
+            calls: dict[str, Callable[[], object]] = {
+                "flush": store.flush,
+                "status": store.status,
+                "missing": store.missing,
+            }
             seconds = {f"`{name}`": timed(call) for name, call in calls.items()}
             assert len(store.missing()) == rows - count
         memory = peak_mib(daemon.pid)

@@ -84,6 +84,24 @@ def test_todays_client_reaches_its_daemon(release, path):
     assert_h5py_finds(path, made.WRITTEN, [1, 1])
 
 
+def test_todays_client_sends_its_daemon_nothing_that_it_would_ignore(release, path, monkeypatch):
+    monkeypatch.setenv("H5WRITERD_DAEMON", str(release / "h5writerd"))
+    with h5writerd.open(path) as store:
+        store.require_dataset("x", (2,), "i4")[:] = [1, 2]
+        for call in (
+            lambda: store.resize(3),
+            lambda: store.missing("x"),
+            lambda: store.committed("x"),
+            lambda: store.claim("x"),
+            store.follow,
+            lambda: store.require_dataset("y", (2,), "i4", chunks=(1,)),
+            lambda: h5writerd.open(path, fingerprint="new", readonly=True),
+        ):
+            with pytest.raises(h5writerd.Unsupported, match="earlier release"):
+                call()
+        assert (store.keys(), store.missing(), store.status()["fingerprint"]) == (["x"], [], None)
+
+
 def assert_simulated(path):
     with h5py.File(path) as file:
         assert file.attrs["h5writerd_complete"]

@@ -11,6 +11,7 @@ chunks, or with `h5writerd.Reader` to read a local file.
 #   __main__, _startup/                 `python -m h5writerd`
 #   dask, ray, _shards                  writing from a cluster
 #   _store, _group, _dataset, ...       what open() returns
+#   _h5py_habits                        what it says to those who call it as they would h5py
 #   _reader, _reader_missing            the Reader
 #   _file                               File and protect_h5py
 #   _h5py/                              h5py on top of the daemon

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from h5writerd import _h5py_habits as habits
 from h5writerd._arrays import codec, selection
 from h5writerd._arrays.convert import as_array, converted
 from h5writerd._arrays.dtypes import Array, Dtype
@@ -15,7 +16,7 @@ from h5writerd._arrays.layout import Layout, Shape, as_count
 from h5writerd._arrays.pieces import check_values
 from h5writerd._client import commits, fetch
 from h5writerd._client.client import Client
-from h5writerd._errors import Incomplete, Mismatch, NotReached, OutOfRange, Unsupported
+from h5writerd._errors import Conflict, Incomplete, Mismatch, NotReached, OutOfRange, Unsupported
 from h5writerd._node import Node
 from h5writerd._ranges import Chunks, runs
 
@@ -34,6 +35,11 @@ class Dataset(Node):
     def __repr__(self) -> str:
         return f"<h5writerd.Dataset {self._path!r} of {self._client.peer.target.name}>"
 
+    if not TYPE_CHECKING:  # a type checker would take any name for an attribute
+
+        def __getattr__(self, name):
+            raise habits.no_attribute(self, name, habits.DATASET_CALLS)
+
     @property
     def _layout(self) -> Layout:
         """The cached layout, except for a whole array, which may have been replaced since."""
@@ -42,13 +48,22 @@ class Dataset(Node):
 
     @property
     def shape(self) -> Shape:
-        layout = self._layout
-        return (self._client.current(self._path) if layout.grows else layout).shape
+        """As it is now, since any client may resize the run. A fixed shape outlasts close()."""
+        layout = self._client.layouts.get(self._path)
+        if self or layout is None or layout.grows or layout.whole:
+            layout = self._client.current(self._path)
+        return layout.shape
 
     @property
     def maxshape(self) -> tuple[int | None, ...]:
         layout = self._layout
-        return (None, *layout.shape[1:]) if layout.grows else layout.shape
+        return (None, *layout.shape[1:]) if layout.grows else self.shape
+
+    @property
+    def chunks(self) -> Shape | None:
+        """The shape of a tile, which h5py calls a chunk."""
+        layout = self._layout
+        return None if layout.in_header else layout.tile
 
     @property
     def dtype(self) -> Dtype:
@@ -160,7 +175,8 @@ class Dataset(Node):
             )
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        """Does a `put` for each chunk that the rows cover."""
+        """Does a `put` for each chunk that the rows cover. They share their syncs."""
+        self._client.session.require_writable()
         commits.with_fresh_layouts(self._client, self._assign, key, value)
 
     def _assign(self, key: Any, value: Any) -> None:
@@ -180,6 +196,8 @@ class Dataset(Node):
         if not isinstance(rows, slice):
             start, array = self._row(rows), array[np.newaxis]
         else:
+            if not layout.grows and not _ends_before(rows, layout.shape[0]):
+                layout = self._client.current(self._path)  # the run may have been resized
             start = self._first_row(layout, rows, array)
         self._put_rows(layout, start, array)
 
@@ -214,20 +232,32 @@ class Dataset(Node):
         if start % step or (stop % step and not may_end_short):
             raise Mismatch(
                 f"rows {start} to {stop - 1} are not whole chunks: "
-                f"those of {self._path!r} have {step} rows"
+                f"those of {self._path!r} have {step} rows. Start and end at multiples of that, "
+                "or write one chunk in parts with store.chunk(i)"
             )
-        chunks = [
-            ((start + at) // step, array[at, ...] if layout.rows is None else array[at : at + step])
-            for at in range(0, len(array), step)
-        ]
-        if len(chunks) > 1:  # so that a bad value is found before any chunk is stored
-            for _, chunk in chunks:
+
+        def chunks() -> Iterator[tuple[int, Array]]:
+            for at in range(0, len(array), step):
+                part = array[at, ...] if layout.rows is None else array[at : at + step]
+                yield (start + at) // step, part
+
+        if len(array) > step and array.dtype != layout.dtype:
+            for _, chunk in chunks():  # so that a bad value is found before any chunk is stored
                 check_values(layout, layout.check_slab(chunk))
-        commits.put_each(self._client, self._path, chunks)
+        try:
+            commits.put_each(self._client, self._path, chunks())
+        except Conflict as error:
+            if error.code == "conflict":  # the daemon's advice names an argument of put()
+                error.args = (f"{error}. Only store.put() takes replace=, not an assignment",)
+            raise
 
 
 def _covers(index: Any, size: int) -> bool:
     return isinstance(index, slice) and range(size)[index] == range(size)
+
+
+def _ends_before(rows: slice, length: int) -> bool:
+    return isinstance(rows.stop, int | np.integer) and bool(0 <= rows.stop < length)
 
 
 def _check_reached(layout: Layout, row: int) -> None:

@@ -72,6 +72,18 @@ class NotReached(Incomplete, IndexError):
     """A row lies past the present end of a growing dataset."""
 
 
+class NoStore(Unavailable, FileNotFoundError):
+    """There is nothing to open read-only. Code written for h5py expects a FileNotFoundError."""
+
+
+class NoSuchCall(Unsupported, AttributeError):
+    """h5py has that method, and a store does not. hasattr() expects an AttributeError."""
+
+
+class NoSuchOption(Unsupported, TypeError):
+    """h5py takes that argument, and a store does not."""
+
+
 _BY_NAME = {
     kind.__name__: kind
     for kind in (
@@ -96,6 +108,17 @@ def concerning(subject: str) -> Iterator[None]:
         yield
     except (Mismatch, Unsupported) as error:
         raise type(error)(f"{subject}: {error}") from None
+
+
+@contextlib.contextmanager
+def looking_up() -> Iterator[None]:
+    """Makes the daemon's complaint about an unknown name a KeyError too."""
+    try:
+        yield
+    except Mismatch as error:
+        if error.code == "not_found":
+            raise NotFound(str(error)) from None
+        raise
 
 
 class ignoring_if:

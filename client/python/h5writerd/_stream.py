@@ -85,6 +85,7 @@ class ChunkWriter:
         layout = writable(self._client, name)
         array = layout.check_slab(as_array(slab, layout.dtype))
         part = self._parts.get(layout.id) or _Part(layout)
+        part.layout = layout  # it may have been resized since the last slab
         layout.check_length(part.length + len(array), self._chunk, pad=True)
         return part, array
 
@@ -126,12 +127,20 @@ class ChunkWriter:
             raise Mismatch(f"nothing was written to chunk {self._chunk}")
         entries = b""
         for part in self._parts.values():
+            self._follow_resize(part)
             length = part.layout.check_length(part.length, self._chunk, self._pad)
             self._send(upload, part, part.take(), length - part.sent)
             entries += part.layout.part(length)
         request = Commit(self._chunk, self._flags, entries, ())
         request.upload = upload if any(part.sent for part in self._parts.values()) else None
         return request
+
+    def _follow_resize(self, part: _Part) -> None:
+        """How long a short chunk must be depends on where its dataset ends by now."""
+        layout = part.layout
+        if isinstance(layout.rows, int) and not layout.grows and part.length < layout.rows:
+            now = self._client.current(layout.name)
+            part.layout = now if now.id == layout.id else layout
 
     def _commit(self, request: Commit) -> None:
         try:

@@ -73,6 +73,7 @@ class Layout:
         chunked: Producers put chunks into it.
         shared: Its chunks are small, so several share a tile.
         grows: Its first axis has no fixed length.
+        version: Differs once it has been declared anew or resized.
     """
 
     def __init__(self, description: Json) -> None:
@@ -88,6 +89,7 @@ class Layout:
         self.shared = bool(description.get("shared"))
         self.filters: list[Json] = description.get("filters") or []
         self.grows = not self.in_header and description["shape"][:1] == [None]
+        self.version = (self.id, description.get("shape"))
 
     @_cached
     def value(self) -> Any:
@@ -197,6 +199,12 @@ class Layout:
             return None
         left = self.shape[0] - (chunk or 0) * self.chunk_rows
         return self.chunk_rows if self.grows or left <= 0 else min(self.chunk_rows, left)
+
+    def ends_short_at(self, chunk: int | None) -> bool:
+        """Whether the fixed shape cuts that chunk short, which a resize may change."""
+        if chunk is None or self.grows or not isinstance(self.rows, int):
+            return False
+        return self.full_length(chunk) != self.rows
 
     def check_slab(self, slab: Array) -> Array:
         """Checks all axes but the first, and returns the array with at least one axis."""

@@ -2,6 +2,9 @@
 
 The daemon keeps a claim for as long as its connection lasts, and cannot know that the loop which
 took it has ended. So a new loop first releases what ended loops left, and is given it again.
+
+Claims for different sets of datasets have nothing to do with each other, so a claim is known by
+its names and its chunk.
 """
 
 from __future__ import annotations
@@ -11,10 +14,13 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 
+from h5writerd._client import progress
+from h5writerd._client.progress import Names, names_argument
 from h5writerd._concurrency import threads
 from h5writerd._connection.pipeline import PING_SECONDS
 from h5writerd._connection.request import Message
 from h5writerd._connection.session import Session
+from h5writerd._errors import NotFound, looking_up
 from h5writerd._log import log
 from h5writerd._ranges import Chunks
 
@@ -24,7 +30,8 @@ _PRUNE_AT = 4096  # when this many claims are on record, forget those that have 
 class _Loop:
     """What is remembered of one call of claim()."""
 
-    def __init__(self) -> None:
+    def __init__(self, names: Names) -> None:
+        self.names = names
         self.request: Message | None = None
         """A claim whose chunk has not been recorded yet."""
         self.iterator: weakref.ref[Iterator[int]] | None = None
@@ -43,7 +50,7 @@ class Claims:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._loop_of: dict[int, _Loop] = {}  # the loop that took each chunk
+        self._loop_of: dict[tuple[Names, int], _Loop] = {}  # the loop that took each claim
         self._asking: set[_Loop] = set()  # the loops whose last answer is not yet recorded
         self._prune_at = _PRUNE_AT
         self._has_heartbeat = False
@@ -54,12 +61,19 @@ class Claims:
             self._forget_committed()
         self._record_answer(loop)
         self._asking.add(loop)
-        request = loop.request = Message({"op": "claim"})
-        chunk: int | None = self._session.run(request).reply["chunk"]
+        request = loop.request = Message({"op": "claim", **names_argument(loop.names)})
+        with looking_up():
+            chunk: int | None = self._session.run(request).reply["chunk"]
         self._record_answer(loop)
         if chunk is not None:
             self._keep_alive()
         return chunk
+
+    def release(self, chunk: int, names: Names) -> None:
+        """Without names, gives up the chunk for whichever datasets it was claimed."""
+        taken = {of for of, number in self._loop_of.copy() if number == chunk and not names}
+        for each in taken | {names}:
+            self._send_release(chunk, each)
 
     def release_leftovers(self, new: _Loop) -> None:
         """Releases the chunks that ended loops took and never committed."""
@@ -79,23 +93,33 @@ class Claims:
         if (request := loop.request) is not None:
             self._session.wait_all([request])
             if (chunk := (request.reply or {}).get("chunk")) is not None:
-                self._loop_of[chunk] = loop
+                self._loop_of[loop.names, chunk] = loop
             loop.request = None
         self._asking.discard(loop)
 
     def _release(self, is_over: Callable[[_Loop], bool]) -> None:
-        for chunk, loop in self._loop_of.copy().items():
-            if is_over(loop) and self._loop_of.get(chunk) is loop:
-                self._session.call("release", chunk=chunk)
-                if self._loop_of.get(chunk) is loop:
-                    self._loop_of.pop(chunk, None)
+        for claim, loop in self._loop_of.copy().items():
+            if is_over(loop) and self._loop_of.get(claim) is loop:
+                self._send_release(claim[1], loop.names)
+                if self._loop_of.get(claim) is loop:
+                    self._loop_of.pop(claim, None)
+
+    def _send_release(self, chunk: int, names: Names) -> None:
+        with looking_up():
+            self._session.call("release", chunk=chunk, **names_argument(names))
+
+    def _missing(self, names: Names) -> Chunks:
+        try:
+            return Chunks(progress.chunks(self._session, names)["missing"])
+        except NotFound:  # one of the datasets has been deleted
+            return Chunks([])
 
     def _forget_committed(self) -> None:
         taken = self._loop_of.copy()
-        missing = Chunks(self._session.call("chunks")["missing"])
-        for chunk in taken:
-            if chunk not in missing:
-                self._loop_of.pop(chunk, None)
+        missing = {names: self._missing(names) for names in {names for names, _ in taken}}
+        for names, chunk in taken:
+            if chunk not in missing[names]:
+                self._loop_of.pop((names, chunk), None)
         self._prune_at = _PRUNE_AT + 2 * len(self._loop_of)
 
     def _keep_alive(self) -> None:
@@ -114,9 +138,9 @@ class Claims:
 class Claimer(Iterator[int]):
     """What `Store.claim` gives. A chunk that is taken with next() alone stays the caller's."""
 
-    def __init__(self, claims: Callable[[], Claims]) -> None:
+    def __init__(self, claims: Callable[[], Claims], names: Names) -> None:
         self._claims = claims  # a function, because a forked child gets new Claims
-        self._loop = _Loop()
+        self._loop = _Loop(names)
         self._begun = False
         self._closed = False
 

@@ -26,6 +26,10 @@ class Client:
     def __init__(self, peer: Peer) -> None:
         self.peer = peer
         self.layouts: dict[str, Layout] = {}
+        self.layout_changes = 0
+        """Rises whenever the cache turns out to have been stale."""
+        self.checked_appends: set[tuple[frozenset[str], int]] = set()
+        """The names of earlier appends, each with the number of datasets that were known then."""
         self.in_with_block = False
         self._reset()
         _clients[id(self)] = self
@@ -47,6 +51,8 @@ class Client:
                 raise
             reply = {"datasets": [], "groups": []}
         found = {each["name"]: Layout(each) for each in reply["datasets"]}
+        for each in [name] if name else list(self.layouts):
+            self._compare(each, found.get(each))
         if not name:
             self.layouts = dict(found)
         elif name in found:
@@ -54,6 +60,15 @@ class Client:
         else:
             self.layouts.pop(name, None)
         return found, reply["groups"]
+
+    def _compare(self, name: str, now: Layout | None) -> None:
+        cached = self.layouts.get(name)
+        if cached is not None and (now is None or now.version != cached.version):
+            self.layout_changes += 1
+
+    def forget_layouts(self) -> None:
+        self.layout_changes += 1
+        self.layouts = {}
 
     def current(self, name: str) -> Layout:
         """Asks the daemon for a dataset's layout, whatever the cache has."""
@@ -73,23 +88,25 @@ class Client:
 
         This is for submitted and streamed chunks, which the client cannot cut again by itself.
         """
-        if isinstance(error, Mismatch):  # another client may have declared a dataset anew
-            self.layouts = {}
+        if isinstance(error, Mismatch):  # another client may have redeclared or resized a dataset
+            self.forget_layouts()
 
     def close_predecessors(self) -> None:
         """Closes what this process has left open on the same store, as a notebook cell does that
-        is run again. A store inside its `with` block is evidently still wanted."""
+        is run again. A store inside its `with` block is evidently still wanted, and one that is
+        read-only is in nobody's way."""
         self.session.call("ping")  # to learn which store it is, and to keep its daemon going
         ours = (self.peer.store_id, self.peer.pid)
         for other in _all_clients():
             same = other.session.connected and (other.peer.store_id, other.peer.pid) == ours
-            if same and other is not self and not other.in_with_block:
+            if same and other is not self and not other.in_with_block and not other.peer.readonly:
                 _close_and_log(other)
 
     def flush(self) -> None:
         self.window.drain()
         try:
-            self.session.call("flush", brief=True)
+            if not self.peer.readonly:
+                self.session.call("flush", brief=True)
         finally:
             self.window.raise_error()
 

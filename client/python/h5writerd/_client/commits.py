@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -16,22 +17,26 @@ from h5writerd._arrays.pieces import LazyPieces, pieces
 from h5writerd._client.client import Client
 from h5writerd._client.window import Submitted
 from h5writerd._connection.request import Commit, Message
-from h5writerd._errors import Mismatch, Rejected, concerning
+from h5writerd._errors import Conflict, Mismatch, Rejected, concerning
+from h5writerd._log import log
 from h5writerd._wire import Piece
 
 Arrays = Mapping[str, Any]
 _Commit = TypeVar("_Commit", bound=Commit)
 _Result = TypeVar("_Result")
 
+_COPIED_BYTES = 16 * wire.MIB
+"""How much an assignment keeps of small chunks, which are copied, until they are answered."""
+
 
 def with_fresh_layouts(client: Client, write: Callable[..., _Result], *arguments: Any) -> _Result:
-    """Calls `write` again if it failed because another client has declared a dataset anew."""
-    known = client.layouts
+    """Calls `write` again if it failed because a dataset has been redeclared or resized."""
+    changes = client.layout_changes
     try:
         return write(*arguments)
     except Mismatch:
-        now = client.describe()[0]
-        if all(name in now and now[name].id == old.id for name, old in known.copy().items()):
+        client.describe()
+        if client.layout_changes == changes:
             raise
     return write(*arguments)
 
@@ -41,29 +46,75 @@ def put(client: Client, chunk: int | None, arrays: Arrays, replace: bool, pad: b
     return with_fresh_layouts(client, _put, client, chunk, arrays, replace, pad)
 
 
+def append(client: Client, arrays: Arrays, pad: bool) -> int:
+    """Warns of datasets that it leaves out, once. The caller may yet mean to put them."""
+    names = frozenset(arrays)
+    left_out = []
+    if (names, len(client.layouts)) not in client.checked_appends:
+        layouts, given = client.describe()[0], set(map(normal_name, names))
+        if (names, len(layouts)) not in client.checked_appends:
+            left_out = [name for name in layouts if layouts[name].chunked and name not in given]
+    chunk = put(client, None, arrays, replace=False, pad=pad)
+    client.checked_appends.add((names, len(client.layouts)))
+    if left_out:
+        log.warning(
+            "%s: append left out %s, so chunk %d is not complete, and the next append makes "
+            "another. Give every dataset to one append, or add the rest with put(%d, ...)",
+            client.peer.target.name,
+            ", ".join(map(repr, left_out)),
+            chunk,
+            chunk,
+        )
+    return chunk
+
+
 def _put(client: Client, chunk: int | None, arrays: Arrays, replace: bool, pad: bool) -> int:
     request, _ = _prepare(Commit, client, chunk, arrays, replace, pad)
     stored: int = client.session.run(request).reply
     return stored
 
 
-def put_each(client: Client, name: str, chunks: list[tuple[int, Array]]) -> None:
-    """Puts chunks of one dataset, without waiting for one before sending the next."""
-    started: list[Commit] = []
+def put_each(client: Client, name: str, chunks: Iterable[tuple[int, Array]]) -> None:
+    """Puts chunks of one dataset without waiting for each, so that they share their syncs.
+
+    It raises the first failure once all that it sent has been answered. A Conflict concerns only
+    its own chunk. After any other failure, it sends no more.
+    """
+    started: deque[tuple[Commit, int]] = deque()  # each with the size of its copy
+    copied = 0
+    failed: Commit | None = None
+    gives_up = False
+
+    def finish_oldest() -> None:
+        nonlocal copied, failed, gives_up
+        oldest, size = started[0]
+        client.session.wait(lambda: oldest.done)
+        started.popleft()
+        copied -= size
+        if oldest.error is not None:
+            failed = failed or oldest
+            gives_up = gives_up or not isinstance(oldest.error, Conflict)
+
     try:
         for chunk, array in chunks:
-            request, _ = _prepare(Commit, client, chunk, {name: array}, replace=False, pad=False)
-            # It has no copy to account for, but only a weight lets later requests be batched.
-            request.weight = 1
-            started.append(request)
+            request, size = _prepare(Commit, client, chunk, {name: array}, replace=False, pad=False)
+            request.weight = 1  # only a weight lets later requests be batched
+            started.append((request, size if isinstance(request.pieces, list) else 0))
+            copied += started[-1][1]
             client.session.start(request, hold=True)
-        client.session.wait_all(started)
+            while started and (started[0][0].done or copied > _COPIED_BYTES):
+                finish_oldest()
+            if gives_up:
+                break
+        client.session.wait_all(request for request, _ in started)
+        while started:
+            finish_oldest()
     except BaseException:
-        for request in started:
+        for request, _ in started:
             request.abandoned = True
         raise
-    for request in started:
-        request.raise_error()
+    if failed is not None:
+        failed.raise_error()
 
 
 def submit(client: Client, chunk: int, arrays: Arrays, replace: bool, pad: bool) -> Future[int]:
@@ -89,6 +140,9 @@ def _prepare(
         layout = client.layouts.get(name)
         if layout is None or not layout.chunked:
             layout = writable(client, name, arrays)
+        if pad and layout.ends_short_at(chunk):
+            client.describe(layout.name)
+            layout = writable(client, name)
         array = as_array(value, layout.dtype)
         if array.shape == layout.direct_shape and array.dtype == layout.dtype:
             data = array.tobytes()
@@ -118,6 +172,7 @@ def writable(client: Client, name: str, first: Arrays | None = None) -> Layout:
 
     If the store has no such dataset yet, one is declared for each array of `first`.
     """
+    client.session.require_writable()
     name = normal_name(name)
     layout = client.layouts.get(name)
     if layout is None or not layout.chunked:
@@ -130,7 +185,10 @@ def writable(client: Client, name: str, first: Arrays | None = None) -> Layout:
             advice = f"Did you mean {close[0]!r}?" if close else "Declare it with require_dataset"
             raise Mismatch(f"{client.peer.target.name} has no dataset {name!r}. {advice}")
     if layout.whole:
-        raise Mismatch(f"{name!r} has no chunks. Replace it with store[{name!r}] = array")
+        raise Mismatch(
+            f"{name!r} is a whole array, which has no chunks. To write chunks, declare a dataset "
+            "of another name with require_dataset"
+        )
     if layout.spans:
         raise Mismatch(f"{name!r} is written by the daemon, along with its ragged dataset")
     return layout

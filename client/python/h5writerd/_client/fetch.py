@@ -209,7 +209,8 @@ class _BoxFetcher:
         if expected is not None and int(expected, 16) != found:
             raise Corrupt(
                 f"{self._session.peer.target.name}: chunk {place.chunk} of {self._layout.name!r} "
-                "fails its checksum. `h5writerctl verify --drop-bad` drops it, to be written again"
+                "fails its checksum. `h5writerctl verify` lists all that is damaged, and changes "
+                "no data. Put those chunks again with replace=True"
             )
 
     def _corner(self, tile: int) -> list[int]:

@@ -27,6 +27,10 @@ _CONNECT_SECONDS = 10.0
 _STRICT_CERTIFICATE_RULES = frozenset(range(79, 95))
 
 
+class TurnedAway(Lost):
+    """A daemon answered, but has no store for us now. The text is its reason."""
+
+
 def dial(target: Target, serial: int, hello: Json, timeout: float) -> tuple[Link, Json]:
     """Returns a greeted link and the welcome. An OSError means that a later try may succeed."""
     if target.socket_path:
@@ -188,7 +192,7 @@ def _exchange(link: Link, serial: int, message: Json, check: _Deadline) -> Json:
         if "event" in reply:
             raise Lost("the daemon is stopping")
         if reply.get("error") in TRANSIENT:
-            raise Lost(reply["message"])
+            raise TurnedAway(reply["message"])
         if "error" in reply:
             raise from_reply(reply)
     answer: Json = replies[0][1]

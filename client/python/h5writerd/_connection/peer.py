@@ -14,13 +14,15 @@ from h5writerd import _wire as wire
 from h5writerd._concurrency.signals import from_signal_handler, ignoring_system_errors
 from h5writerd._connection import private_daemon
 from h5writerd._connection.address import Target
-from h5writerd._connection.dial import dial
+from h5writerd._connection.dial import TurnedAway, dial
 from h5writerd._connection.link import Link, Lost
 from h5writerd._errors import Error, Unavailable, Unsupported
 from h5writerd._log import report_notices
 from h5writerd._wire import Json
 
 _GRACE_SECONDS = 3.0  # for a daemon that was not private to come back by itself
+# A reader is slower to take that daemon's place, which would keep it from its producers.
+_READER_GRACE_SECONDS = 30.0
 _BUSY_SECONDS = 10.0  # for a daemon that is starting or stopping while we open its store
 
 
@@ -61,6 +63,10 @@ class Peer:
     a sound store."""
     share: int | None = None
     """The device of a store that we opened by path on a shared file system, which may go away."""
+    readonly: bool = False
+    """We greet as an observer, which keeps nobody from overwriting, and never create a store."""
+    revision: int = 0
+    """Of the daemon's protocol. One of revision 0 ignores the arguments that came later."""
 
     def outlasts(self, error: Error) -> bool:
         """Whether an error may only mean that the share is away, so that a new daemon is due."""
@@ -101,7 +107,8 @@ class Peer:
             return at_once, deadline
         if self.stopped or not self.target.is_path:
             return never, deadline
-        return since + min(_GRACE_SECONDS, self.timeout / 2), deadline
+        grace = _READER_GRACE_SECONDS if self.readonly else _GRACE_SECONDS
+        return since + min(grace, self.timeout / 2), deadline
 
     def _attempt_on_share(self, client: str, serial: int, *, start: bool) -> Link:
         if self.share is not None and _is_away(self.target.name, self.share):
@@ -121,11 +128,13 @@ class Peer:
             "client": client,
             "name": f"{socket.gethostname()}:{os.getpid()}",
         }
+        if self.readonly:
+            hello["observer"] = True
         if self.store_id is not None:
             hello |= {"store_id": self.store_id, "epoch": self.epoch}
         if self.target.file:
             hello["file"] = base64.b64encode(self.target.file).decode()
-            if self.store_id is None:
+            if self._may_create():
                 hello |= {"create": True, "overwrite": self.overwrite}
         timeout = max(self.timeout, 1.0)
         try:
@@ -144,8 +153,11 @@ class Peer:
         self._learn(welcome)
         return link
 
+    def _may_create(self) -> bool:
+        return self.store_id is None and not self.readonly
+
     def _start_options(self) -> list[str]:
-        if self.store_id is not None:
+        if not self._may_create():
             return ["--no-create"]
         return ["--overwrite"] if self.overwrite else []
 
@@ -161,9 +173,12 @@ class Peer:
             with ignoring_system_errors():
                 self.share = os.stat(self.target.name).st_dev
         self.message_limit = welcome["message_limit"]
+        self.revision = welcome.get("revision", 0)
         self.stopped = False
 
     def _explain(self, error: OSError) -> str:
         if self.stopped:
             return f"{self.target.name}: the daemon was told to stop. Open the store again to go on"
+        if isinstance(error, TurnedAway):
+            return f"{self.target.name}: {error}"
         return f"{self.target.name}: no daemon answers: {error.strerror or error}"

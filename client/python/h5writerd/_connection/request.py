@@ -9,7 +9,7 @@ from h5writerd import _wire as wire
 from h5writerd._connection.link import Link
 from h5writerd._wire import Bytes, Json, Piece
 
-_CHANGES = frozenset({"open", "define", "whole", "delete", "set_attrs", "drop", "finish"})
+_CHANGES = frozenset({"open", "define", "whole", "delete", "set_attrs", "drop", "finish", "resize"})
 
 
 class Request:
@@ -52,7 +52,8 @@ class Message(Request):
     def __init__(self, message: Json, pieces: Iterable[Piece] | None = None) -> None:
         self._message = message
         # An `open` changes the store only through its options.
-        self.changes = message["op"] in _CHANGES and message != {"op": "open"}
+        only_looks = message == {"op": "open"} or "readonly" in message
+        self.changes = message["op"] in _CHANGES and not only_looks
         self.size = len(wire.encode(message)) + 64  # with room for the fields that frame() adds
         if pieces is not None:
             self.pieces = pieces

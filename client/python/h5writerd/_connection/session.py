@@ -18,7 +18,7 @@ from h5writerd._connection.link import TICK
 from h5writerd._connection.peer import Peer
 from h5writerd._connection.pipeline import Pipeline
 from h5writerd._connection.request import Message, Request, Upload
-from h5writerd._errors import Unavailable, Unsupported
+from h5writerd._errors import Rejected, Unavailable, Unsupported
 from h5writerd._log import log
 from h5writerd._wire import Json, Piece
 
@@ -44,6 +44,23 @@ class Session:
     def connected(self) -> bool:
         return self.pipeline.link is not None
 
+    def require_revision(self, feature: str) -> None:
+        """Refuses what a daemon of the first revision would misunderstand in silence."""
+        if self.peer.revision < 1:
+            self.call("ping")  # we may not have met the daemon yet, or it has been upgraded since
+        if self.peer.revision < 1:
+            raise Unsupported(
+                f"{self.peer.target.name}: the daemon is of an earlier release, which does not "
+                f"offer {feature}. Upgrade h5writerd, and start the daemon again"
+            )
+
+    def require_writable(self) -> None:
+        if self.peer.readonly:
+            raise Rejected(
+                f"{self.peer.target.name} was opened read-only. To write to it, open it without "
+                "readonly=True"
+            )
+
     def call(self, op: str, **arguments: object) -> Json:
         """Sends a JSON request, and returns its reply."""
         reply: Json = self.run(Message({"op": op, **arguments})).reply
@@ -67,6 +84,8 @@ class Session:
     ) -> None:
         """Sends a request once there is room, or fails it. With `hold` it may wait for others to
         join it, until the next reply."""
+        if request.changes:
+            self.require_writable()
         if isinstance(request, Message) and request.size > self.peer.message_limit:
             raise Unsupported(
                 f"a request of {request.size} bytes is over the daemon's limit of "
@@ -119,6 +138,7 @@ class Session:
         self.take_turn(self.pipeline.keep_alive, timeout=TICK)
 
     def begin_upload(self) -> Upload:
+        self.require_writable()
         self.call("ping")  # replaces a link that died while idle, before a piece is lost on it
         upload = self.take_turn(self.pipeline.begin_upload)
         assert upload is not None
@@ -142,6 +162,7 @@ class Session:
     def close(self, *, publish: bool = True) -> None:
         """Sends `bye` and disconnects. An absent daemon is not waited for, since the next one that
         starts makes the file show every commit."""
+        publish = publish and not self.peer.readonly
         try:
             if (bye := self.take_turn(self.pipeline.say_bye, publish)) is not None:
                 self._await_bye(bye)
@@ -152,7 +173,7 @@ class Session:
     def _await_bye(self, bye: Request) -> None:
         self.wait_all([bye])
         if bye.reply is None:
-            if bye.error is not None and not self.peer.stopped:
+            if bye.error is not None and not self.peer.stopped and not self.peer.readonly:
                 log.warning(
                     "%s. The file will show every commit once a daemon has started", bye.error
                 )
