@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """Runs a Hugging Face causal language model over a text, and stores all of its logits.
 
-Run it again after any interruption: it computes only the chunks that are missing. The file has
-`logits` (chunks, context, vocabulary), `chunk_index`, `processed_chunks`, and the attributes
-`n_ctx`, `n_vocab` and `total_chunks`.
+Run it again after any interruption: it computes only the chunks that are missing. With more
+--chunks, or a text that goes on further, it extends the run. The file has `logits` (chunks,
+context, vocabulary), `chunk_index`, `processed_chunks`, and the attributes `n_ctx`, `n_vocab`,
+`total_chunks` and `token_hashes`. Other datasets in the file are left alone.
 """
 
 from __future__ import annotations
@@ -13,15 +14,17 @@ import functools
 import hashlib
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 from tqdm import tqdm
 
 import h5writerd
 
 DEFAULT_CONTEXT = 1024
+DATASETS = ("logits", "chunk_index", "processed_chunks")
 
 
 class Model:
@@ -85,6 +88,44 @@ def digest(tokens: list[list[int]]) -> str:
     return hashlib.sha256(json.dumps(tokens).encode()).hexdigest()
 
 
+def token_hashes(windows: list[list[int]]) -> list[int]:
+    return [int(digest([window])[:15], 16) for window in windows]
+
+
+def check_tokens(store: h5writerd.Store, hashes: Sequence[int]) -> None:
+    """Refuses a text that differs from the one that the run has had so far.
+
+    A fingerprint never changes, so it cannot stand for a text that may grow.
+    """
+    known = store.attrs.get("token_hashes", [])
+    for i, (old, new) in enumerate(zip(known, hashes, strict=False)):
+        if old != new:
+            raise ValueError(
+                f"{store.status()['store']} was begun with other tokens in chunk {i}. "
+                "Give it the same text, or choose another --out"
+            )
+
+
+def record_tokens(store: h5writerd.Store, hashes: Sequence[int]) -> None:
+    if len(hashes) > len(store.attrs.get("token_hashes", [])):
+        store.attrs["token_hashes"] = np.array(hashes, "int64")
+
+
+def open_run(out: str, model: Model, windows: list[list[int]], overwrite: bool) -> h5writerd.Store:
+    fingerprint = {"model": model.name, "context": len(windows[0])}
+    try:
+        return h5writerd.open(out, fingerprint=fingerprint, overwrite=overwrite)
+    except h5writerd.Mismatch:
+        # The fingerprint of an earlier version of this program has the first run's length in it.
+        with h5writerd.open(out, readonly=True) as store:
+            stored = store.status()["fingerprint"]
+        match stored:
+            case {"model": model.name, "shape": [int(length), *_], "tokens": tokens}:
+                if tokens == digest(windows[:length]):
+                    return h5writerd.open(out, fingerprint=stored)
+        raise
+
+
 def declare(
     store: h5writerd.Store,
     shape: tuple[int, int, int],
@@ -92,21 +133,29 @@ def declare(
     compression: Literal["gzip", "zstd"] | None = None,
 ) -> None:
     total, context, vocabulary = shape
-    store.require_dataset("logits", shape, dtype, compression=compression)
-    store.require_dataset("chunk_index", (total,), "int64", fillvalue=-1)
-    store.require_dataset("processed_chunks", (total,), "bool")
+    so_far = store.status()["total"] or total  # so that a wrong dtype is refused before a resize
+    store.require_dataset("logits", (so_far, context, vocabulary), dtype, compression=compression)
+    store.require_dataset("chunk_index", (so_far,), "int64", fillvalue=-1)
+    store.require_dataset("processed_chunks", (so_far,), "bool")
+    if (have := store.committed("logits")) and have[-1] >= total:
+        raise ValueError(
+            f"{store.status()['store']} already has chunk {have[-1]}, and nothing was changed. "
+            f"Give it text and --chunks for {have[-1] + 1} or more, or choose another --out"
+        )
+    if so_far != total:
+        store.resize(total)
     for name, value in {"n_ctx": context, "n_vocab": vocabulary, "total_chunks": total}.items():
-        if name not in store.attrs:
+        if store.attrs.get(name) != value:
             store.attrs[name] = value
 
 
 def fill(store: h5writerd.Store, logits_of: Callable[[int], Any]) -> int:
     """Computes and stores the missing chunks, and returns how many there were."""
-    missing = store.missing()
+    missing = store.missing(*DATASETS)
     total = len(store["logits"])
     for i in tqdm(missing, initial=total - len(missing), total=total, unit="chunk", disable=None):
         store.put(i, logits=logits_of(i), chunk_index=i, processed_chunks=True)
-    store.finish()
+    store.flush()  # finish() would insist on other programs' datasets too
     return len(missing)
 
 
@@ -116,11 +165,11 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def model_parser(description: str | None) -> argparse.ArgumentParser:
+def model_parser(description: str | None, needs_model: bool = True) -> argparse.ArgumentParser:
     """The options that every example with a model has."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--model", required=True, metavar="NAME", help="a hub name or a folder")
-    parser.add_argument("--text", required=True, metavar="FILE", help="UTF-8 text")
+    parser.add_argument("--model", required=needs_model, metavar="NAME", help="hub name or folder")
+    parser.add_argument("--text", required=needs_model, metavar="FILE", help="UTF-8 text")
     parser.add_argument("--out", required=True, metavar="FILE", help="or a daemon's address")
     parser.add_argument("--device", help="default: cuda if there is one, else cpu")
     return parser
@@ -146,18 +195,23 @@ def main(argv: list[str] | None = None) -> None:
     add("--context", type=positive, help=f"tokens in a chunk (default: up to {DEFAULT_CONTEXT})")
     add("--chunks", type=positive, help="use only this many chunks of the text")
     add("--dtype", choices=["float32", "float16", "bfloat16"], default="float32")
-    add("--compression", choices=["gzip", "zstd"])
-    add("--overwrite", action="store_true", help="discard an earlier run")
+    add("--compression", choices=["gzip", "zstd"], help="try --dtype float16 --compression zstd")
+    add("--overwrite", action="store_true", help="discard all that the file holds")
     args = parser.parse_args(argv)
 
     text = read_text(args.text)
     model = Model(args.model, args.device)
-    windows = model.windows(text, args.context)[: args.chunks]
+    whole_text = model.windows(text, args.context)
+    windows = whole_text[: args.chunks]
+    hashes = token_hashes(windows)
     shape = (len(windows), len(windows[0]), model.vocabulary)
-    fingerprint = {"model": args.model, "shape": shape, "tokens": digest(windows)}
-    with h5writerd.open(args.out, fingerprint=fingerprint, overwrite=args.overwrite) as store:
+    with open_run(args.out, model, whole_text, args.overwrite) as store:
+        check_tokens(store, hashes)
         declare(store, shape, args.dtype, args.compression)
+        record_tokens(store, hashes)
         computed = fill(store, lambda i: model.logits(windows[i]))
+        if left := store.missing():
+            print(f"Other datasets of {args.out} still lack {len(left)} chunks.", file=sys.stderr)
     print(f"{args.out}: logits {shape}; {computed} of {len(windows)} chunks computed in this run")
 
 

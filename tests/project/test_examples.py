@@ -4,11 +4,12 @@ import importlib
 import sys
 
 import h5py
+import hdf5plugin  # noqa: F401 - h5py reads zstd through it
 import numpy as np
 import pytest
 
 import h5writerd
-from harness import ROOT, ctl, run
+from harness import ROOT, ctl, ctl_json, run
 
 EXAMPLES = ROOT / "examples"
 TEXT = EXAMPLES / "demo.txt"
@@ -144,6 +145,61 @@ def test_dump_logits_writes_the_layout_and_resumes(example, job, models, path, l
             np.testing.assert_allclose(file["logits"][i], expected, atol=1e-6)
 
 
+def test_dump_logits_changes_its_length_but_never_its_chunks(example, job, path, tmp_path, capsys):
+    job += ["--context", 16, "--dtype", "float16", "--compression", "zstd"]
+    example("dump_logits", *job, "--chunks", 3)
+    example("add_entropy", path)
+    (other_text := tmp_path / "other.txt").write_text(f"word {TEXT.read_text()}")
+    for words, cause in (
+        (["--chunks", 2], "--chunks for 3 or more"),
+        (["--chunks", 4, "--text", other_text], "other tokens in chunk 0"),
+        (["--chunks", 4, "--dtype", "float32"], "float16"),
+    ):
+        with pytest.raises((ValueError, h5writerd.Mismatch), match=cause):
+            example("dump_logits", *job, *words)
+        assert ctl_json("status", "--store", path)["total"] == 3
+    example("dump_logits", *job, "--chunks", 5)
+    output = capsys.readouterr()
+    assert "; 2 of 5 chunks computed" in output.out
+    assert "still lack 2 chunks" in output.err
+    ctl("resume", "--from", 3, "--store", path)
+    example("dump_logits", *job, "--chunks", 3)
+    with h5py.File(path) as file:
+        assert file.attrs["h5writerd_complete"]
+        assert (len(file["entropy"]), file["logits"].dtype) == (3, "float16")
+        assert np.isfinite(file["logits"]).all()
+
+
+def test_dump_logits_extends_a_run_with_the_first_releases_fingerprint(example, job, models, path):
+    dump_logits = importlib.import_module("dump_logits")
+    model = dump_logits.Model(str(models[0]))
+    shape, windows = (2, 16, model.vocabulary), model.windows(TEXT.read_text(), 16)[:2]
+    fingerprint = {"model": model.name, "shape": shape, "tokens": dump_logits.digest(windows)}
+    with h5writerd.open(path, fingerprint=fingerprint) as store:
+        dump_logits.declare(store, shape)
+        dump_logits.fill(store, lambda _: np.zeros(shape[1:]))
+    with pytest.raises(h5writerd.Mismatch):
+        example("dump_logits", *job, "--context", 8)
+    example("dump_logits", *job, "--context", 16, "--chunks", 3)
+    with h5py.File(path) as file:
+        assert [chunk.any() for chunk in file["logits"]] == [False, False, True]
+
+
+def test_compare_models_goes_on_with_longer_runs_of_one_text(example, job, models, tmp_path):
+    base, other, shifted, out, text = (tmp_path / str(n) for n in range(5))
+    text.write_text(f"word {TEXT.read_text()}")
+    job += ["--context", 16]
+    for lengths in ((2, 3), (4, 3)):
+        for dump, model, length in zip((base, other), models, lengths, strict=True):
+            example("dump_logits", *job, "--model", model, "--chunks", length, "--out", dump)
+        example("compare_models", "--follow", base, other, "--out", out)
+        with h5py.File(out) as file:
+            assert len(file["kl"]) == min(lengths) and (file["kl"][:] > 0).all()
+    example("dump_logits", *job, "--text", text, "--chunks", 1, "--out", shifted)
+    with pytest.raises(ValueError, match="different tokens"):
+        example("compare_models", "--follow", base, shifted, "--out", out)
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [("word".encode("utf-16"), "UTF-8"), ("word".encode("utf-16-le"), "UTF-8"), (b"\n", "no text")],
@@ -178,6 +234,11 @@ def test_embed_sentences_finds_its_total_and_resumes(example, job, path):
     example("embed_sentences", *job, "--batch", 4)
     with h5py.File(path) as file:
         np.testing.assert_array_equal(file["embeddings"], first)
+        assert file.attrs["h5writerd_complete"]
+    ctl("resume", "--from", 1, "--store", path)
+    example("embed_sentences", *job, "--batch", 3)
+    with h5py.File(path) as file:
+        np.testing.assert_allclose(file["embeddings"], first, atol=1e-5)
         assert file.attrs["h5writerd_complete"]
 
 
