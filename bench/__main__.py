@@ -45,6 +45,7 @@ ROWS: dict[str, Callable[[Bench], Report]] = {
     "read-back": reading.read_back,
     "slices": reading.slices,
     "compression": model.compression,
+    "half-floats": model.half_floats,
     "giant-chunk": scale.giant_chunk,
     "many-chunks": scale.many_chunks,
     "ten-million": scale.ten_million,

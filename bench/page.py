@@ -1,4 +1,4 @@
-"""Puts tables in docs/performance.md, and draws the README's chart from them."""
+"""Puts tables in their places in docs/, and draws the README's chart from them."""
 
 import re
 
@@ -18,9 +18,11 @@ def place_of(name: str) -> re.Pattern[str]:
 
 
 def update(name: str, report: Report) -> None:
-    text, places = place_of(name).subn(lambda _: f"\n{report.markdown()}\n", PAGE.read_text())
-    assert places == 1, f"{PAGE} needs one <!-- {name} --> followed by <!-- end -->"
-    PAGE.write_text(text)
+    place = place_of(name)
+    pages = [page for page in PAGE.parent.glob("*.md") for _ in place.findall(page.read_text())]
+    assert len(pages) == 1, f"{PAGE.parent} needs one <!-- {name} --> followed by <!-- end -->"
+    pages[0].write_text(place.sub(lambda _: f"\n{report.markdown()}\n", pages[0].read_text()))
+    text = PAGE.read_text()
     tables = [place_of(panel).findall(text)[0].strip().split("\n\n")[0] for panel in PANELS]
     if name in PANELS and all(tables):
         draw(tables)
