@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 import pytest
 
+import c_calls
 import h5writerd
 import harness
 import ledger
@@ -180,3 +181,20 @@ def test_its_daemon_never_passes_its_store_off_as_a_file_that_a_client_names(
         refused = ctl(*command, "--connect", f"{address}?file=other.h5", status=1)
         assert "earlier release" in refused.stderr
     assert ctl_json("status", "--connect", address)["committed"] == 1
+
+
+def test_its_daemon_is_never_sent_what_it_would_misread(
+    release, path, start_daemon, monkeypatch, c
+):
+    monkeypatch.setattr(harness, "DAEMON", release / "h5writerd")
+    address = start_daemon(path).address()
+    with h5writerd.open(address, total=1) as store:
+        store.put(0, x=1, y=2)
+    for command in (["resume", "--from", 0, "--dataset", "x"], ["resize", "--total", 2]):
+        assert "earlier release" in ctl(*command, address, status=1).stderr
+    c("open", target=address)
+    tiled = {"name": "z", "type": "int64", "shape": [1], "tile": [1]}
+    for name, arguments in [("missing", {"names": ["x"]}), ("require", tiled)]:
+        with pytest.raises(c_calls.CallError, match="earlier release"):
+            c(name, **arguments)
+    assert ctl_json("wait", address)["total"] == 1
