@@ -30,7 +30,7 @@
  *     I6  After a storage error nothing more is acknowledged.
  *     I7  Recovery is a replay and a publish, and may itself crash.
  *     I8  Whatever is discarded is said, and what cannot be explained is refused.
- *     I9  No table has a fixed size, and each limit has a name.
+ *     I9  The catalog's tables have no fixed size, and each limit has a name.
  *     I10 A file has one owner among all hosts. */
 #ifndef STORE_STORE_H
 #define STORE_STORE_H

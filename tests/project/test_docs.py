@@ -3,7 +3,6 @@
 Each block is a process of its own, which finds the checkout's examples/ and .venv/ by those names.
 """
 
-import os
 import re
 import subprocess
 import sys
@@ -14,7 +13,7 @@ import harness
 
 PAGES = sorted([*harness.ROOT.glob("*.md"), *harness.ROOT.glob("docs/*.md")])
 BLOCK = re.compile(r"^( *)```(sh|python)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
-LINK = re.compile(r"\]\((?!\w+:)([^)#]+)")
+LINK = re.compile(r"\]\((?!\w+:)([^)#]*)#?([^)]*)")
 INTERPRETERS = {"sh": ["bash", "-e", "-o", "pipefail"], "python": [sys.executable]}
 
 
@@ -68,7 +67,16 @@ def test_the_slurm_page_shows_the_batch_scripts_as_they_are():
     assert sorted(shown) == sorted(script.read_text() for script in scripts) != []
 
 
+def anchors(page):
+    """As GitHub makes them of the headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text().lower())
+    return {re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=page_name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text())
-    assert [link for link in LINK.findall(prose) if not os.path.exists(page.parent / link)] == []
+    for name, anchor in LINK.findall(prose):
+        target = page.parent / name if name else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"

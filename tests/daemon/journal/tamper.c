@@ -237,7 +237,7 @@ static void damage_journal(const struct tampering *tampering)
     struct error err = {0};
     if (codec_decode_header(journal.bytes, &header, &err) != 0)
         trace_fail("a sound journal has no header: %s", err.message);
-    /* A limit that docs/durability.md states: the count in the header is not synced, and without it
+    /* A limit that docs/caveats.md states: the count in the header is not synced, and without it
      * a damaged last entry passes for a torn one even under the mark. */
     if (tampering->finding->marked && header.known_count < tampering->finding->commits) {
         image_free(&journal);
