@@ -87,8 +87,8 @@ static void print_status(const json_t *status, bool served)
         output_line("%" PRIu64 " commit%s durable but not yet shown to readers", unpublished,
                     unpublished == 1 ? " is" : "s are");
     if (undo > 0)
-        output_line("undo can take back %" PRIu64
-                    " rollback%s; trim gives that up for good, to free the space",
+        output_line("`undo` can take back %" PRIu64
+                    " rollback%s by `resume --from`; `trim` deletes those chunks for good",
                     undo, output_plural(undo));
     summary_print_reductions(status);
 }

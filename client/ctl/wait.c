@@ -63,9 +63,8 @@ static int look_until_done(struct wait *wait, struct error *err)
             error_assign(err, &sighting->lack);
             return err->code == ERROR_REFUSED
                        ? -1
-                       : error_advise(
-                             err,
-                             "No daemon is serving it. With --restarts, wait waits for the next");
+                       : error_advise(err, "No daemon is serving it. To wait for a job that has "
+                                           "yet to start again, add --restarts");
         }
         if (may_have_ended) {
             clock_pause(SHORTEST_PAUSE);

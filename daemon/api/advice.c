@@ -66,7 +66,7 @@ static const struct advised_command {
     const char *before, *command, *after;
 } commands[REMEDY_COUNT] = {
     [REMEDY_FIND_BAD_CHUNKS] = {"Run ", "verify", " to find them"},
-    [REMEDY_VERIFY] = {"If its data may have changed, run ", "verify", ""},
+    [REMEDY_VERIFY] = {"", "verify", " tells whether its data has changed"},
     [REMEDY_DROP_BAD_CHUNKS] = {"Run ", "verify",
                                 " to list the bad chunks. If no copy of the store has them, add "
                                 "--drop-bad so that they can be written again"},
@@ -91,10 +91,17 @@ static void advise_without_manifest(struct error *err, const char *path, const c
                                     bool adoptable)
 {
     const char *command = adoptable ? "adopt" : "doctor";
-    if (err->remedy == REMEDY_ADOPT)
+    if (err->remedy == REMEDY_ADOPT && adoptable)
+        error_suffix(
+            err,
+            "Nothing was changed, and as a plain HDF5 file it needs nothing. To write "
+            "chunks, choose another path, or run `h5writerctl adopt %s` to turn it into a store",
+            word);
+    else if (err->remedy == REMEDY_ADOPT)
         error_suffix(err,
-                     "Nothing was changed. Choose another path, or run `h5writerctl %s %s` to %s",
-                     command, word, adoptable ? "turn it into a store" : "see what it holds");
+                     "Nothing was changed. Choose another path, or run `h5writerctl doctor %s` to "
+                     "see what it holds",
+                     word);
     else if (err->remedy == REMEDY_BRING_MANIFEST)
         error_suffix(err,
                      "Nothing was changed. If the file was renamed, moved or copied, do the same "

@@ -50,6 +50,17 @@ static int check_same(struct store *store, const struct declaration *declaration
     return -1;
 }
 
+/* A dataset with chunks that has as many rows as `schema` would, or NULL. */
+static const struct dataset *find_as_long(const struct catalog *catalog,
+                                          const struct schema *schema)
+{
+    vec_foreach (dataset, &catalog->datasets)
+        if ((*dataset)->schema->chunk_rows > 0 && dataset_has_chunks(*dataset) &&
+            catalog_length(*dataset, catalog_total(catalog)) == schema->shape[0])
+            return *dataset;
+    return NULL;
+}
+
 static int check_total(struct store *store, struct declaration *declaration,
                        const struct schema *schema, struct error *err)
 {
@@ -61,6 +72,12 @@ static int check_total(struct store *store, struct declaration *declaration,
         error_format(err, ERROR_MISMATCH,
                      "dataset \"%s\" would have %" PRIu64 " chunks, but the run has %" PRIu64,
                      schema->name, count, declaration->total);
+        const struct dataset *model = find_as_long(catalog_of(store), schema);
+        if (model != NULL && model->schema->chunk_rows != schema->chunk_rows)
+            return error_advise(err,
+                                "\"%s\" is as long, and has %" PRIu64
+                                " rows in a chunk. Declare this one with the same",
+                                model->schema->name, model->schema->chunk_rows);
         if (declaration->total == catalog_total(catalog_of(store)) && count >= end)
             advice_add_resize(declaration->request, err, count, 0);
         return remedy_set(err, REMEDY_STORE_WITHOUT_CHUNKS);

@@ -67,7 +67,9 @@ static int add_parts(struct put *put, struct commit *commit, struct error *err)
         return error_set(err, ERROR_MISMATCH, "it has no arrays");
     if (total != TOTAL_UNKNOWN && put->chunk >= total)
         return error_set(err, ERROR_MISMATCH,
-                         "it is out of range, since the run has %" PRIu64 " chunks, from 0", total);
+                         "it is out of range, since the run has %" PRIu64
+                         " chunks, numbered from 0. For more, resize the run",
+                         total);
     qsort(commit->parts, commit->part_count, sizeof *commit->parts, compare_parts);
     for (uint32_t i = 0; i < commit->part_count; i++)
         if (add_part(put, commit->parts[i], total, err) != 0)

@@ -72,7 +72,7 @@ def test_undo_takes_back_each_rollback_until_trim(daemon, path):
         ctl("resume", "--from", first)
     assert "4-5" in ctl("undo").stdout
     assert ctl_json("undo")["restored"] == [[6, 7]]
-    assert "undo can take back 1 rollback" in ctl("status").stdout
+    assert "`undo` can take back 1 rollback" in ctl("status").stdout
     ctl("trim")
     ctl("undo", status=1)
     assert ctl_json("status")["missing"] == [[8, 9]]

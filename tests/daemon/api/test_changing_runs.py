@@ -207,6 +207,13 @@ def test_a_changed_run_is_told_a_safe_step_in_its_own_words(store, daemon, langu
     )
 
 
+def test_a_second_pass_that_forgets_rows_is_not_told_to_resize(store):
+    store.require_dataset("x", (1050, 8), "f4", rows=100)
+    with pytest.raises(h5writerd.Mismatch, match="has 100 rows in a chunk") as refused:
+        store.require_dataset("best", (1050,), "i4")
+    assert "resize" not in str(refused.value)
+
+
 def test_a_wrong_fingerprint_names_the_keys_that_differ(wire):
     def opened(**fingerprint):
         return wire.call("open", fingerprint=json.dumps(fingerprint))
