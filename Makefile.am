@@ -79,6 +79,8 @@ libformat_la_SOURCES = \
 	daemon/format/datatype.c daemon/format/datatype.h \
 	daemon/format/draft.c daemon/format/draft.h \
 	daemon/format/fields.c daemon/format/fields.h \
+	daemon/format/group.c daemon/format/group.h \
+	daemon/format/group_write.c daemon/format/group_write.h \
 	daemon/format/heaps.c daemon/format/heaps.h \
 	daemon/format/index.c daemon/format/index.h \
 	daemon/format/index_arrays.c \
@@ -88,6 +90,7 @@ libformat_la_SOURCES = \
 	daemon/format/index_kinds.h \
 	daemon/format/object.c daemon/format/object.h \
 	daemon/format/superblock.c daemon/format/superblock.h \
+	daemon/format/survivors.c daemon/format/survivors.h \
 	daemon/format/zeros.c daemon/format/zeros.h
 
 libh5_la_SOURCES = \

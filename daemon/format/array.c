@@ -1,5 +1,9 @@
 #include "daemon/format/array.h"
 
+#include "base/endian.h"
+
+#include <assert.h>
+
 #define CLASS_COMPACT 0
 #define CLASS_CONTIGUOUS 1
 #define CLASS_CHUNKED 2
@@ -44,7 +48,7 @@ static void set_shape(struct array *array, const struct shape *shape)
     memcpy(array->max_shape, shape->limits, sizeof array->max_shape);
     array->shape_at = shape->sizes_at;
     array->elements = shape->elements;
-    array->rows = shape->rank > 0 ? shape->sizes[0] : 1;
+    array->rows = array->header_rows = shape->rank > 0 ? shape->sizes[0] : 1;
 }
 
 static bool read_filters(struct fields body, json_t *filters)
@@ -190,7 +194,7 @@ static void take_layout(struct fields *body, unsigned version, struct array *arr
 
 static enum array_state read_layout(struct fields body, struct array *array)
 {
-    unsigned version = take_byte(&body);
+    unsigned version = array->layout_version = take_byte(&body);
     if (version == 0 || version > LAST_LAYOUT_VERSION)
         return version == 0 ? ARRAY_GARBLED : ARRAY_UNSUPPORTED;
     if (version < 3)
@@ -248,23 +252,79 @@ void array_set_rows(struct draft *draft, const struct array *array, uint64_t row
                       array->shape_at, rows, draft_length_size(draft));
 }
 
-void array_set_index(struct draft *draft, const struct array *array, uint64_t root)
+uint64_t array_row_limit(const struct array *array)
 {
-    const struct message *layout = object_find(&array->object, MESSAGE_LAYOUT);
-    if (array->index == INDEX_BTREE1) {
-        object_set_number(draft, &array->object, layout, array->address_at, root,
-                          draft_address_size(draft));
-        return;
-    }
+    uint64_t countable = ADDRESS_LIMIT / MAX(array->columns, 1) / array->tile_size * array->tile[0];
+    return MAX(array->header_rows, MIN(array->max_shape[0], countable));
+}
+
+void array_assume_rows(struct array *array, uint64_t rows)
+{
+    assert(array->storage == STORAGE_TILED && rows <= array_row_limit(array));
+    array->rows = array->shape[0] = rows;
+    array->grid[0] = divide_up(rows, array->tile[0]);
+}
+
+void array_set_address(struct draft *draft, const struct array *array, uint64_t address)
+{
+    object_set_number(draft, &array->object, object_find(&array->object, MESSAGE_LAYOUT),
+                      array->address_at, address, draft_address_size(draft));
+}
+
+/* A layout message of version 3. */
+static struct new_message encode_layout(const struct draft *draft, const struct array *array,
+                                        uint64_t address)
+{
     struct buffer body = {0};
+    if (array->storage == STORAGE_CONTIGUOUS) {
+        buffer_add(&body, (uint8_t[]){3, CLASS_CONTIGUOUS}, 2);
+        put_number(&body, address, draft_address_size(draft));
+        put_number(&body, array->size, draft_length_size(draft));
+        return (struct new_message){MESSAGE_LAYOUT, 0, body};
+    }
     buffer_add(&body, (uint8_t[]){3, CLASS_CHUNKED, (uint8_t)(array->rank + 1)}, 3);
-    put_number(&body, root, draft_address_size(draft));
+    put_number(&body, address, draft_address_size(draft));
     for (unsigned axis = 0; axis < array->rank; axis++)
         put_number(&body, array->tile[axis], 4);
     put_number(&body, array->element_size, 4);
-    object_replace(draft, &array->object, layout, &(struct new_message){MESSAGE_LAYOUT, 0, body},
-                   1);
-    vec_free(&body);
+    return (struct new_message){MESSAGE_LAYOUT, 0, body};
+}
+
+void array_set_index(struct draft *draft, const struct array *array, uint64_t root)
+{
+    if (array->index == INDEX_BTREE1) {
+        array_set_address(draft, array, root);
+        return;
+    }
+    struct new_message layout = encode_layout(draft, array, root);
+    object_replace(draft, &array->object, object_find(&array->object, MESSAGE_LAYOUT), &layout, 1);
+    vec_free(&layout.body);
+}
+
+uint64_t array_create(struct draft *draft, const struct array *model)
+{
+    static const enum message_type copied[] = {MESSAGE_SHAPE, MESSAGE_TYPE, MESSAGE_OLD_FILL,
+                                               MESSAGE_FILL, MESSAGE_FILTERS};
+    struct new_message messages[COUNT_OF(copied) + 1] = {0};
+    size_t count = 0;
+    for (size_t i = 0; i < COUNT_OF(copied); i++) {
+        const struct message *message = object_find(&model->object, copied[i]);
+        if (message == NULL || message->body.size == 0)
+            continue;
+        struct new_message *copy = &messages[count++];
+        copy->type = copied[i];
+        buffer_add(&copy->body, message->body.bytes, message->body.size);
+        if (copy->type == MESSAGE_SHAPE && model->rank > 0) {
+            uint8_t rows[8];
+            store64(rows, model->rows);
+            memcpy(copy->body.items + model->shape_at, rows, draft_length_size(draft));
+        }
+    }
+    messages[count++] = encode_layout(draft, model, ADDRESS_NONE);
+    uint64_t address = object_create(draft, messages, count);
+    for (size_t i = 0; i < count; i++)
+        vec_free(&messages[i].body);
+    return address;
 }
 
 void array_tile_position(const struct array *array, uint64_t number, uint64_t *position)
@@ -275,12 +335,21 @@ void array_tile_position(const struct array *array, uint64_t number, uint64_t *p
 
 bool array_can_grow(const struct array *array)
 {
-    return array->max_shape[0] > array->shape[0];
+    return array->rank > 0 && array->max_shape[0] > array->header_rows;
 }
 
 bool array_uses_heaps(const struct array *array)
 {
     return array->type_known && array->type.kind != DATATYPE_PLAIN;
+}
+
+uint64_t array_size_before_fill(const struct array *array, const uint8_t *bytes, uint64_t size)
+{
+    const struct fields *fill = &array->fill;
+    while (size > 0 &&
+           bytes[size - 1] == (fill->size > 0 ? fill->bytes[(size - 1) % fill->size] : 0))
+        size--;
+    return size;
 }
 
 struct range array_tile_rows(const struct array *array, uint64_t number)

@@ -31,17 +31,19 @@ struct array {
     enum storage storage;
     unsigned rank;
     uint64_t shape[RANK_LIMIT], max_shape[RANK_LIMIT];
-    uint64_t rows;      /* shape[0], or 1 for a scalar */
-    uint64_t elements;  /* or UINT64_MAX, if there are more */
-    json_t *filters;    /* as in a schema */
-    struct fields fill; /* one element, or empty for zeros */
-    uint64_t address;   /* of the contiguous data or the index, or ADDRESS_NONE */
-    uint64_t size;      /* of the contiguous data, or of the filtered tile of INDEX_SINGLE */
-    uint32_t mask;      /* of that tile */
+    uint64_t rows;        /* shape[0], or 1 for a scalar */
+    uint64_t header_rows; /* the same before any array_assume_rows */
+    uint64_t elements;    /* or UINT64_MAX, if there are more */
+    json_t *filters;      /* as in a schema */
+    struct fields fill;   /* one element, or empty for zeros */
+    uint64_t address;     /* of the contiguous data or the index, or ADDRESS_NONE */
+    uint64_t size;        /* of the contiguous data, or of the filtered tile of INDEX_SINGLE */
+    uint32_t mask;        /* of that tile */
     size_t shape_at, address_at; /* within their messages */
     struct fields compact;       /* the data, if it is in the header */
 
     enum index_kind index;
+    unsigned layout_version;
     bool plain_edges;     /* tiles that overhang the shape skip the filters */
     bool wide_tile_sizes; /* the layout gives them more bytes than they need */
     uint64_t tile[RANK_LIMIT];
@@ -82,6 +84,8 @@ const char *array_find_refusal(const struct array *array);
 
 bool array_can_grow(const struct array *array);
 bool array_uses_heaps(const struct array *array);
+/* How many of the first `size` bytes of plain data come before the fill that ends them. */
+uint64_t array_size_before_fill(const struct array *array, const uint8_t *bytes, uint64_t size);
 /* The rows that a tile covers. */
 struct range array_tile_rows(const struct array *array, uint64_t number);
 /* How many whole rows of contiguous data lie before the end of the file. */
@@ -101,7 +105,16 @@ static inline uint64_t array_row_size(const struct array *array)
 /* Where a tile lies in the grid. */
 void array_tile_position(const struct array *array, uint64_t number, uint64_t *position);
 
-/* Makes axis 0 shorter. */
+/* The most rows that tiled data may have. */
+uint64_t array_row_limit(const struct array *array);
+/* Gives axis 0 of tiled data another length within that, in the array alone. */
+void array_assume_rows(struct array *array, uint64_t rows);
+/* Appends a header for a dataset that is like `model`, but has no data and no attributes. The
+ * model's messages must not be shared. Returns its address. */
+uint64_t array_create(struct draft *draft, const struct array *model);
+/* Says where its contiguous data lies. */
+void array_set_address(struct draft *draft, const struct array *array, uint64_t address);
+/* Gives axis 0 another length in the header. */
 void array_set_rows(struct draft *draft, const struct array *array, uint64_t rows);
 /* Makes the version 1 B-tree at `root` its index. */
 void array_set_index(struct draft *draft, const struct array *array, uint64_t root);

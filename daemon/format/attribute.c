@@ -123,11 +123,9 @@ static unsigned take_creation_order(struct draft *draft, const struct object *ob
 void attribute_set(struct draft *draft, uint64_t address, const char *name,
                    const struct buffer *numbers)
 {
-    draft_trust_changes(draft, true); /* the header may have new blocks by now */
     struct object object;
     const struct message *layout =
-        object_read(draft, address, &object) ? object_find(&object, MESSAGE_LAYOUT) : NULL;
-    draft_trust_changes(draft, false);
+        object_read_changed(draft, address, &object) ? object_find(&object, MESSAGE_LAYOUT) : NULL;
     if (layout != NULL) {
         const struct message *old = find(&object, name, &(struct fields){0});
         if (old != NULL)

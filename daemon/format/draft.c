@@ -52,16 +52,30 @@ static uint8_t *page_of(const uint64_t *entry)
     return (uint8_t *)(uintptr_t)*entry;
 }
 
-void draft_close(struct draft *draft)
+void draft_reset(struct draft *draft)
 {
     const uint64_t *entry;
     table_foreach (entry, number, &draft->pages, 0, UINT64_MAX)
         free(page_of(entry));
     table_free(&draft->pages);
+    draft->pages = (struct table){.entry_size = sizeof(uint64_t)};
     vec_free(&draft->damage);
+    draft->stored_end += draft->base;
+    draft->end = draft->stored_end;
+    draft->base = 0;
+}
+
+void draft_close(struct draft *draft)
+{
+    draft_reset(draft);
     if (draft->owns_fd)
         close(draft->fd);
     free(draft);
+}
+
+int draft_descriptor(const struct draft *draft)
+{
+    return draft->fd;
 }
 
 void draft_stop_readahead(const struct draft *draft)
@@ -208,6 +222,12 @@ const struct range *draft_damage(const struct draft *draft, size_t *count)
 {
     *count = draft->damage.count;
     return draft->damage.items;
+}
+
+void draft_limit_damage(struct draft *draft, size_t count)
+{
+    assert(count <= draft->damage.count);
+    draft->damage.count = count;
 }
 
 int draft_read(struct draft *draft, uint64_t address, void *bytes, size_t size)

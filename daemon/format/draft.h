@@ -37,6 +37,9 @@ struct draft *draft_open(int fd, uint64_t length, void (*progress)(void));
 /* The same for a file that it opens to read, and later closes. NULL, with errno, on a failure. */
 struct draft *draft_open_path(const char *path, void (*progress)(void));
 void draft_close(struct draft *draft);
+/* Drops the changes, the noted damage and the base, so that it is as when it was opened. */
+void draft_reset(struct draft *draft);
+int draft_descriptor(const struct draft *draft);
 void draft_stop_readahead(const struct draft *draft);
 void draft_progress(const struct draft *draft);
 
@@ -74,6 +77,8 @@ int draft_read_data(struct draft *draft, uint64_t address, void *bytes, size_t s
 void draft_note_damage(struct draft *draft, uint64_t address, uint64_t size);
 /* Those places, in the order of their finding. They last until the next one is recorded. */
 const struct range *draft_damage(const struct draft *draft, size_t *count);
+/* Keeps only the first `count`, after a trial of something that may never have been a structure. */
+void draft_limit_damage(struct draft *draft, size_t count);
 
 void draft_write(struct draft *draft, uint64_t address, const void *bytes, size_t size);
 /* Puts bytes at the end and returns their address. */

@@ -36,16 +36,20 @@ void index_sort(struct index *index)
     if (index->tiles.count == 0)
         return;
     qsort(tiles, index->tiles.count, sizeof *tiles, compare_tiles);
-    /* Of two entries for a tile, the one that libhdf5 finds is the newer. */
-    size_t kept = 1;
-    for (size_t i = 1; i < index->tiles.count; i++)
-        if (tiles[i].number != tiles[kept - 1].number)
-            tiles[kept++] = tiles[i];
+    /* Of two entries for a tile, the one that libhdf5 finds is the newer. If it finds neither,
+     * nothing tells which is. */
+    size_t kept = 0;
+    for (size_t first = 0, stop = 0; first < index->tiles.count; first = stop) {
+        bool agreed = true;
+        for (; stop < index->tiles.count && tiles[stop].number == tiles[first].number; stop++)
+            agreed &= tiles[stop].address == tiles[first].address;
+        if (agreed || !tiles[first].salvaged)
+            tiles[kept++] = tiles[first];
+    }
     index->tiles.count = kept;
 }
 
-void index_read(struct draft *draft, const struct array *array, unsigned node_capacity,
-                struct index *index)
+static void fill(struct index *index)
 {
     static void (*const readers[])(struct index *) = {
         [INDEX_BTREE1] = btree1_read,
@@ -55,10 +59,71 @@ void index_read(struct draft *draft, const struct array *array, unsigned node_ca
         [INDEX_EXTENSIBLE_ARRAY] = extensible_array_read,
         [INDEX_BTREE2] = btree2_read,
     };
-    *index = (struct index){.draft = draft, .array = array, .node_capacity = node_capacity};
+    const struct array *array = index->array;
     if (array->storage == STORAGE_TILED && array->address != ADDRESS_NONE)
         readers[array->index](index);
     index_sort(index);
+}
+
+void index_read(struct draft *draft, const struct array *array, unsigned node_capacity,
+                struct index *index)
+{
+    *index = (struct index){.draft = draft, .array = array, .node_capacity = node_capacity};
+    fill(index);
+}
+
+void index_salvage(struct draft *draft, struct array *array, unsigned node_capacity,
+                   const struct survivors *survivors, struct index *index)
+{
+    const struct index empty = {
+        .draft = draft, .array = array, .node_capacity = node_capacity, .survivors = survivors};
+    *index = empty;
+    fill(index);
+    if (index->listed_rows <= array->rows)
+        return;
+    array_assume_rows(array, index->listed_rows);
+    index_free(index);
+    *index = empty;
+    fill(index);
+}
+
+struct found_tiles index_find_strays(const struct index *index, const struct survivors *survivors,
+                                     const struct ranges *taken)
+{
+    struct index strays = {.draft = index->draft,
+                           .array = index->array,
+                           .node_capacity = index->node_capacity,
+                           .survivors = survivors};
+    if (index->array->index == INDEX_BTREE1)
+        btree1_read_strays(&strays, taken);
+    index_sort(&strays);
+    vec_free(&strays.nodes);
+    if (strays.outside_tiles > 0)
+        vec_free(&strays.tiles);
+    return strays.tiles;
+}
+
+struct ranges index_data_space(const struct index *index)
+{
+    const struct array *array = index->array;
+    struct ranges space = {0};
+    if (array->storage == STORAGE_CONTIGUOUS && array->address != ADDRESS_NONE)
+        ranges_gather(&space, (struct range){array->address, array->address + array->size});
+    vec_foreach (tile, &index->tiles)
+        ranges_gather(&space, (struct range){tile->address, tile->address + tile->size});
+    ranges_merge(&space);
+    return space;
+}
+
+uint64_t index_growth(const struct index *index, uint64_t number)
+{
+    if (index->array->index == INDEX_BTREE1)
+        return btree1_growth(index, number);
+    if (index->array->index == INDEX_SINGLE || index->array->index == INDEX_IMPLICIT)
+        return 0;
+    if (number == 0 || index->array->index == INDEX_BTREE2)
+        return 1;
+    return arrays_growth(index, number);
 }
 
 void index_free(struct index *index)

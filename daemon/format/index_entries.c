@@ -14,6 +14,17 @@ struct fields index_load_node(struct index *index, uint64_t address, uint64_t si
     return node;
 }
 
+/* Older tiles beyond the shape were cut off on purpose, and their space may have been reused. */
+static void note_outside(struct index *index, uint64_t band, uint64_t address)
+{
+    const struct array *array = index->array;
+    uint64_t limit = array_row_limit(array);
+    index->outside_tiles++;
+    if (index->survivors != NULL && address >= index->survivors->flushed_end &&
+        band < divide_up(limit, array->tile[0]))
+        index->listed_rows = MAX(index->listed_rows, MIN((band + 1) * array->tile[0], limit));
+}
+
 void index_add(struct index *index, const uint64_t *position, struct found_tile tile)
 {
     const struct array *array = index->array;
@@ -27,7 +38,7 @@ void index_add(struct index *index, const uint64_t *position, struct found_tile 
     tile.number = 0;
     for (unsigned axis = 0; axis < array->rank; axis++) {
         if (position[axis] >= array->grid[axis]) {
-            index->outside_tiles++;
+            note_outside(index, position[0], tile.address);
             return;
         }
         tile.number = tile.number * array->grid[axis] + position[axis];
@@ -37,7 +48,7 @@ void index_add(struct index *index, const uint64_t *position, struct found_tile 
     vec_push(&index->tiles, tile);
 }
 
-struct found_tile index_take_entry(const struct index *index, struct fields *entry)
+struct found_tile index_take_entry(struct index *index, struct fields *entry)
 {
     struct found_tile tile = {.address = take_address(entry)};
     if (array_is_filtered(index->array)) {
@@ -45,6 +56,7 @@ struct found_tile index_take_entry(const struct index *index, struct fields *ent
         tile.size = size <= UINT32_MAX ? (uint32_t)size : 0;
         tile.mask = (uint16_t)take_number(entry, 4);
     }
+    index->odd_tiles += entry->at < entry->size;
     return tile;
 }
 

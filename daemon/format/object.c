@@ -22,7 +22,8 @@ static bool read_block(struct draft *draft, struct object *object, uint64_t addr
                        size_t skip)
 {
     struct range block = {address, address + size};
-    if (!draft_holds(draft, address, size) || ranges_touch(&object->space, block))
+    object->cut = !draft_holds(draft, address, size);
+    if (object->cut || ranges_touch(&object->space, block))
         return false;
     struct fields fields =
         (object->version == 1 ? fields_load : fields_load_checked)(draft, address, size);
@@ -82,11 +83,45 @@ bool object_read(struct draft *draft, uint64_t address, struct object *object)
         uint64_t next = take_address(&body);
         uint64_t size = take_length(&body);
         total += MIN(size, HEADER_SIZE_LIMIT);
-        if (body.bad || total >= HEADER_SIZE_LIMIT ||
-            !read_block(draft, object, next, size, object->version == 1 ? 0 : strlen("OCHK")))
+        bool fits = !body.bad && total < HEADER_SIZE_LIMIT;
+        size_t count = object->messages.count;
+        if (fits &&
+            read_block(draft, object, next, size, object->version == 1 ? 0 : strlen("OCHK")))
+            continue;
+        if (!fits || !(object->cut || object_is_absent(draft, next))) {
+            object->lost.count = 0;
             return false;
+        }
+        object->messages.count = count;
+        vec_push(&object->lost, i);
     }
-    return true;
+    return object->lost.count == 0;
+}
+
+bool object_is_absent(struct draft *draft, uint64_t address)
+{
+    char bytes[OLD_MESSAGE_HEAD_SIZE] = {0};
+    if (draft_holds(draft, address, sizeof bytes))
+        draft_read(draft, address, bytes, sizeof bytes);
+    return memcmp(bytes, (char[sizeof bytes]){0}, sizeof bytes) == 0;
+}
+
+uint64_t object_link_count(const struct object *object)
+{
+    const struct message *message = object_find(object, MESSAGE_LINK_COUNT);
+    if (object->version == 2 && message == NULL)
+        return 1;
+    struct fields fields = object->version == 1 ? object->blocks.items[0] : message->body;
+    fields.at = object->version == 1 ? 4 : 1;
+    return fields.at <= fields.size ? take_number(&fields, 4) : 0;
+}
+
+bool object_read_changed(struct draft *draft, uint64_t address, struct object *object)
+{
+    draft_trust_changes(draft, true);
+    bool sound = object_read(draft, address, object);
+    draft_trust_changes(draft, false);
+    return sound;
 }
 
 void object_clear(struct object *object)
@@ -95,6 +130,7 @@ void object_clear(struct object *object)
         fields_free(block);
     vec_free(&object->blocks);
     vec_free(&object->messages);
+    vec_free(&object->lost);
     vec_free(&object->space);
 }
 
@@ -168,6 +204,23 @@ void object_replace(struct draft *draft, const struct object *object, const stru
     object_set_number(draft, object, message, draft_address_size(draft), block.count,
                       draft_length_size(draft));
     vec_free(&block);
+}
+
+uint64_t object_create(struct draft *draft, const struct new_message *messages, size_t count)
+{
+    const struct object form = {.version = 1, .message_head_size = OLD_MESSAGE_HEAD_SIZE};
+    struct buffer block = {0}, header = {0};
+    for (size_t i = 0; i < count; i++)
+        put_message(&block, &form, &messages[i]);
+    put_number(&header, form.version, 2);
+    put_number(&header, count, 2);
+    put_number(&header, 1, 4);
+    put_number(&header, block.count, 8);
+    buffer_add(&header, block.items, block.count);
+    uint64_t address = draft_append(draft, &header);
+    vec_free(&block);
+    vec_free(&header);
+    return address;
 }
 
 bool object_make_blank(struct draft *draft, uint64_t address)

@@ -11,8 +11,10 @@ enum message_type {
     MESSAGE_TYPE = 0x03,
     MESSAGE_OLD_FILL = 0x04,
     MESSAGE_FILL = 0x05,
+    MESSAGE_LINK = 0x06,
     MESSAGE_EXTERNAL_FILES = 0x07,
     MESSAGE_LAYOUT = 0x08,
+    MESSAGE_GROUP_INFO = 0x0a,
     MESSAGE_FILTERS = 0x0b,
     MESSAGE_ATTRIBUTE = 0x0c,
     MESSAGE_CONTINUATION = 0x10,
@@ -20,6 +22,7 @@ enum message_type {
     MESSAGE_NODE_CAPACITIES = 0x13,
     MESSAGE_DRIVER = 0x14,
     MESSAGE_ATTRIBUTE_INFO = 0x15,
+    MESSAGE_LINK_COUNT = 0x16,
     MESSAGE_FILE_SPACE = 0x17,
 };
 
@@ -41,14 +44,23 @@ struct object {
     uint64_t address;
     unsigned version;
     unsigned message_head_size;
+    bool cut;            /* the last block that was tried runs past the end of the file */
     struct ranges space; /* that its blocks take */
     VEC(struct message) messages;
     VEC(struct fields) blocks;
+    VEC(size_t) lost; /* which messages name a block that is zeros, or is not on the disk */
 };
 
-/* False if any part is absent or damaged. Call object_clear either way. */
+/* False if any part is absent or damaged. If the object then has `lost` blocks, the others are
+ * sound. Call object_clear either way. */
 bool object_read(struct draft *draft, uint64_t address, struct object *object);
+/* The same for a header that may have blocks in the changes. */
+bool object_read_changed(struct draft *draft, uint64_t address, struct object *object);
 void object_clear(struct object *object);
+/* Whether a header or a block of one never reached this place, or was wiped. */
+bool object_is_absent(struct draft *draft, uint64_t address);
+/* How many hard links it says that it has. */
+uint64_t object_link_count(const struct object *object);
 /* NULL if there is none. */
 const struct message *object_find(const struct object *object, enum message_type type);
 
@@ -60,6 +72,8 @@ void object_remove(struct draft *draft, const struct object *object, const struc
  * must have room for an address and a length. */
 void object_replace(struct draft *draft, const struct object *object, const struct message *message,
                     const struct new_message *replacements, size_t count);
+/* Appends a header of version 1 that has one link to it, and returns its address. */
+uint64_t object_create(struct draft *draft, const struct new_message *messages, size_t count);
 /* Puts a stand-in where a header was never written, so that libhdf5 can remove the
  * link to it. False if those bytes are not blank. */
 bool object_make_blank(struct draft *draft, uint64_t address);

@@ -9,6 +9,9 @@
 #define OLD_ADDRESS_SIZE_AT 13
 #define OLD_BASE_AT 24
 #define DEFAULT_NODE_CAPACITY 64
+#define DEFAULT_GROUP_CAPACITY 32
+#define DEFAULT_SYMBOL_CAPACITY 8
+#define CACHES_TABLE 1
 #define STRATEGY_PAGED 1
 
 /* A user block before it is 512 bytes, or that times a power of two. */
@@ -51,7 +54,9 @@ static enum superblock_state read_old(struct fields *fields, struct draft *draft
     take_skip(fields, 4);
     if (!take_field_sizes(fields, draft))
         return SUPERBLOCK_GARBLED;
-    take_skip(fields, 5);
+    take_skip(fields, 1);
+    superblock->symbol_capacity = 2 * (unsigned)take_number(fields, 2);
+    superblock->group_capacity = 2 * (unsigned)take_number(fields, 2);
     superblock->flags_at = fields->at;
     superblock->flags = take_byte(fields);
     take_skip(fields, 3);
@@ -60,8 +65,14 @@ static enum superblock_state read_old(struct fields *fields, struct draft *draft
     take_bounds(fields, superblock);
     uint64_t driver = take_address(fields);
     take_length(fields);
+    superblock->root_at = fields->at;
     superblock->root = take_address(fields);
-    take_skip(fields, 24);
+    bool cached = take_number(fields, 8) == CACHES_TABLE;
+    struct fields scratch = take_part(fields, 16);
+    superblock->root_tree = cached ? take_address(&scratch) : 0;
+    superblock->root_heap = cached ? take_address(&scratch) : 0;
+    if (driver == 0) /* no driver has its block there, so these are zeros */
+        return SUPERBLOCK_GARBLED;
     return driver == ADDRESS_NONE ? SUPERBLOCK_READ : SUPERBLOCK_SPLIT;
 }
 
@@ -75,6 +86,8 @@ static enum superblock_state read_extension(struct draft *draft, uint64_t addres
         struct fields body = capacities->body;
         take_skip(&body, 1);
         superblock->node_capacity = 2 * (unsigned)take_number(&body, 2);
+        superblock->group_capacity = 2 * (unsigned)take_number(&body, 2);
+        superblock->symbol_capacity = 2 * (unsigned)take_number(&body, 2);
     }
     const struct message *space = object_find(&object, MESSAGE_FILE_SPACE);
     if (space != NULL) {
@@ -97,6 +110,7 @@ static enum superblock_state read_new(struct fields *fields, struct draft *draft
     superblock->flags_at = fields->at;
     superblock->flags = take_byte(fields);
     uint64_t extension = take_bounds(fields, superblock);
+    superblock->root_at = fields->at;
     superblock->root = take_address(fields);
     take_skip(fields, CHECKSUM_SIZE);
     if (fields->bad)
@@ -107,7 +121,9 @@ static enum superblock_state read_new(struct fields *fields, struct draft *draft
 
 enum superblock_state superblock_read(struct draft *draft, struct superblock *superblock)
 {
-    *superblock = (struct superblock){.node_capacity = DEFAULT_NODE_CAPACITY};
+    *superblock = (struct superblock){.node_capacity = DEFAULT_NODE_CAPACITY,
+                                      .group_capacity = DEFAULT_GROUP_CAPACITY,
+                                      .symbol_capacity = DEFAULT_SYMBOL_CAPACITY};
     if (!find_signature(draft))
         return SUPERBLOCK_ABSENT;
     struct fields fields = fields_load(draft, 0, MIN(draft_stored_end(draft), LARGEST_SIZE));
@@ -127,7 +143,8 @@ enum superblock_state superblock_read(struct draft *draft, struct superblock *su
     if (fields.bad)
         return SUPERBLOCK_CUT;
     if (state == SUPERBLOCK_READ &&
-        (superblock->end >= ADDRESS_LIMIT || superblock->node_capacity == 0))
+        (superblock->end >= ADDRESS_LIMIT || superblock->node_capacity == 0 ||
+         superblock->group_capacity == 0 || superblock->symbol_capacity == 0))
         return SUPERBLOCK_GARBLED;
     return state;
 }
@@ -150,6 +167,28 @@ unsigned superblock_infer_version(struct draft *draft)
 void superblock_put_version(struct draft *draft, unsigned version)
 {
     draft_set_number(draft, SIGNATURE_SIZE, version, 1);
+}
+
+void superblock_create(struct draft *draft, struct superblock *superblock)
+{
+    struct buffer bytes = {0};
+    buffer_add(&bytes, SIGNATURE "\2\10\10", SIGNATURE_SIZE + 4);
+    put_number(&bytes, draft_base(draft), 8);
+    put_number(&bytes, ADDRESS_NONE, 8);
+    put_number(&bytes, draft_base(draft) + draft_stored_end(draft), 8);
+    put_number(&bytes, ADDRESS_NONE, 8);
+    put_checksum(&bytes);
+    draft_write(draft, 0, bytes.items, bytes.count);
+    vec_free(&bytes);
+    superblock_read(draft, superblock);
+}
+
+void superblock_set_root(struct draft *draft, struct superblock *superblock, uint64_t root)
+{
+    superblock->root = root;
+    draft_set_number(draft, superblock->root_at, root, draft_address_size(draft));
+    if (superblock->version < 2) /* its copy of the symbol table no longer holds */
+        draft_set_number(draft, superblock->root_at + draft_address_size(draft), 0, 4);
 }
 
 void superblock_mark_closed(struct draft *draft, const struct superblock *superblock)

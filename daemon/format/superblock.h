@@ -7,6 +7,9 @@
 /* Fewer bytes than this past the recorded end are padding, or a trailer of some tool. */
 #define SPARE_BYTES_LIMIT 512
 
+/* libhdf5 makes the root's header straight after the superblock, and no other starts so early. */
+#define ROOT_REACH 128
+
 enum superblock_state {
     SUPERBLOCK_READ,
     SUPERBLOCK_ABSENT,  /* there is no signature */
@@ -30,8 +33,10 @@ struct superblock {
     uint64_t end;           /* the address at which it says that the file ends */
     uint64_t root;          /* the root group's object header */
     unsigned node_capacity; /* how many children a node of a version 1 chunk index has room for */
-    uint64_t page_size;     /* of which the end must be a multiple, or 0 */
-    uint64_t stored_base, flags_at, end_at;
+    unsigned group_capacity, symbol_capacity; /* the same for the nodes of a symbol table */
+    uint64_t root_tree, root_heap;            /* its copy of the root's symbol table, or 0 */
+    uint64_t page_size;                       /* of which the end must be a multiple, or 0 */
+    uint64_t stored_base, flags_at, end_at, root_at;
 };
 
 /* Finds and reads it, and gives `draft` its base and the sizes of its fields. */
@@ -46,6 +51,10 @@ static inline bool superblock_flags_block(const struct superblock *superblock)
     return superblock->flags != 0 && superblock->version >= 3;
 }
 
+/* Puts one of version 2, with the defaults of libhdf5, at the base. It is the smallest kind, and so
+ * fits where any other was. It names no root yet. */
+void superblock_create(struct draft *draft, struct superblock *superblock);
+void superblock_set_root(struct draft *draft, struct superblock *superblock, uint64_t root);
 /* Makes it that of a closed file which ends where `draft` does. */
 void superblock_mark_closed(struct draft *draft, const struct superblock *superblock);
 

@@ -6,8 +6,7 @@
 #define TELLING_OVERLAP 16
 #define STEP (16 * KIB)
 
-/* Where the zeros at the start of `space` stop. What cannot be read is not zeros. */
-static uint64_t leading_zeros_stop(struct draft *draft, struct range space)
+uint64_t zeros_leading_stop(struct draft *draft, struct range space)
 {
     uint8_t bytes[STEP];
     for (uint64_t at = draft_next_data(draft, space.start); at < space.stop;
@@ -46,7 +45,18 @@ uint64_t zeros_trailing_start(struct draft *draft, struct range space, uint64_t 
 
 bool zeros_fill(struct draft *draft, struct range space)
 {
-    return leading_zeros_stop(draft, space) == space.stop;
+    return zeros_leading_stop(draft, space) == space.stop;
+}
+
+uint64_t zeros_count_unlisted(struct draft *draft, const struct ranges *known, struct range space)
+{
+    struct ranges gaps = ranges_gaps(known, space);
+    uint64_t count = 0;
+    vec_foreach (gap, &gaps)
+        if (!zeros_fill(draft, *gap))
+            count += range_size(*gap);
+    vec_free(&gaps);
+    return count;
 }
 
 static uint64_t overlap_size(const struct ranges *set, struct range range)
@@ -76,7 +86,7 @@ static struct range run_through(struct draft *draft, struct range damage)
         return (struct range){0};
     return (struct range){
         zeros_trailing_start(draft, (struct range){0, probe.start}, UINT64_MAX),
-        leading_zeros_stop(draft, (struct range){probe.stop, draft_stored_end(draft)})};
+        zeros_leading_stop(draft, (struct range){probe.stop, draft_stored_end(draft)})};
 }
 
 struct wiped_space zeros_find_wiped(struct draft *draft, const struct ranges *data)

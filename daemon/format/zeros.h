@@ -11,6 +11,10 @@ struct wiped_space {
 
 /* Whether all of `space` holds zeros on the disk. */
 bool zeros_fill(struct draft *draft, struct range space);
+/* The size of those parts of `space` outside `known` that are not just zeros. */
+uint64_t zeros_count_unlisted(struct draft *draft, const struct ranges *known, struct range space);
+/* Where the zeros at the start of `space` stop. What cannot be read is not zeros. */
+uint64_t zeros_leading_stop(struct draft *draft, struct range space);
 /* Where the zeros at the end of `space` start, or ADDRESS_NONE if finding out would take reading
  * more than `limit` bytes. */
 uint64_t zeros_trailing_start(struct draft *draft, struct range space, uint64_t limit);
