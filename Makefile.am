@@ -213,22 +213,32 @@ libjournal_la_SOURCES = \
 librescue_la_SOURCES = \
 	rescue/blanks.c rescue/blanks.h \
 	rescue/contents.c rescue/contents.h \
+	rescue/doubts.c rescue/doubts.h \
 	rescue/guess.c rescue/guess.h \
+	rescue/guess_filtered.c \
+	rescue/guess_plain.c \
+	rescue/guess_search.h \
 	rescue/inspection.c rescue/inspection.h \
 	rescue/journals.c rescue/journals.h \
+	rescue/like.c rescue/like.h \
 	rescue/plan.c rescue/plan.h \
+	rescue/relink.c rescue/relink.h \
 	rescue/report.c rescue/report.h \
 	rescue/rescue.c rescue/rescue.h \
 	rescue/row_marks.c rescue/row_marks.h \
+	rescue/scan.c rescue/scan.h \
 	rescue/stitch.c rescue/stitch.h \
 	rescue/stitch_plan.c rescue/stitch_plan.h \
 	rescue/store_rows.c rescue/store_rows.h \
 	rescue/stores.c rescue/stores.h \
+	rescue/streams.c rescue/streams.h \
 	rescue/survey.c rescue/survey.h \
+	rescue/survey_guesses.c rescue/survey_guesses.h \
 	rescue/survey_objects.c rescue/survey_objects.h \
 	rescue/survey_rows.c rescue/survey_rows.h \
 	rescue/survey_space.c rescue/survey_space.h \
 	rescue/survey_superblock.c rescue/survey_superblock.h \
+	rescue/tree.c rescue/tree.h \
 	rescue/undo.c rescue/undo.h \
 	rescue/writers.c rescue/writers.h
 

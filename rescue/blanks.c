@@ -2,7 +2,7 @@
 
 #include "daemon/format/zeros.h"
 
-#define TELLING_TILE_SIZE 512
+#define TELLING_SIZE 512
 #define SEARCHED_BYTES (64 * MIB)
 
 static void mark_wiped_tiles(struct contents *contents, struct index *index,
@@ -39,9 +39,9 @@ void blanks_find_wiped(struct contents *contents, struct index *index, const str
     }
 }
 
-/* Contiguous data has no index, but the file system knows which blocks were never written.
- * libhdf5 leaves no such holes in pointers to heaps, but clears them, so that they name nothing. */
-static void find_hole(const struct index *index, struct ranges *blank)
+/* Contiguous data has no index, but what was never written is zeros: a hole of the file, unless
+ * that was copied, or pointers to heaps that libhdf5 has cleared. */
+static void find_zero_rows(const struct index *index, struct ranges *blank)
 {
     const struct array *array = index->array;
     uint64_t row_size = array_row_size(array);
@@ -51,7 +51,7 @@ static void find_hole(const struct index *index, struct ranges *blank)
     uint64_t zeros = zeros_trailing_start(index->draft, data, SEARCHED_BYTES);
     if (zeros == ADDRESS_NONE || zeros == data.start)
         return;
-    if (array_uses_heaps(index->array) || draft_next_hole(index->draft, zeros) < data.stop)
+    if (array_uses_heaps(index->array) || data.stop - zeros >= TELLING_SIZE)
         ranges_add(blank, (struct range){divide_up(zeros - data.start, row_size), array->rows});
 }
 
@@ -77,7 +77,7 @@ void blanks_find_unwritten(const struct index *index, struct ranges *blank)
 {
     const struct array *array = index->array;
     if (array->storage == STORAGE_CONTIGUOUS)
-        find_hole(index, blank);
-    else if (!array_is_filtered(array) && array->tile_size >= TELLING_TILE_SIZE)
+        find_zero_rows(index, blank);
+    else if (!array_is_filtered(array) && array->tile_size >= TELLING_SIZE)
         find_zero_tiles(index, blank);
 }

@@ -3,6 +3,8 @@
 #include "daemon/format/attribute.h"
 #include "daemon/h5/codec.h"
 
+#include <assert.h>
+
 #define NEWEST_BYTES (16 * MIB) /* of each dataset */
 #define FILE_BYTES (64 * MIB)   /* of all plain data and heaps together */
 #define LEAST_COST 512          /* of a tile, however small */
@@ -110,16 +112,6 @@ static void check_contiguous(const struct check *check)
     }
 }
 
-/* How many of the first `size` bytes come before the fill that ends them. */
-static uint64_t size_before_fill(const struct array *array, const uint8_t *bytes, uint64_t size)
-{
-    const struct fields *fill = &array->fill;
-    while (size > 0 &&
-           bytes[size - 1] == (fill->size > 0 ? fill->bytes[(size - 1) % fill->size] : 0))
-        size--;
-    return size;
-}
-
 /* A tile of several rows is stored as soon as one of them is. Nothing records which, but the others
  * hold the fill value. Where all do, that is evidently what the writer meant. */
 static void find_blank_rows(const struct check *check, uint64_t number, const uint8_t *plain)
@@ -127,8 +119,9 @@ static void find_blank_rows(const struct check *check, uint64_t number, const ui
     const struct array *array = check->array;
     struct range rows = array_tile_rows(check->array, number);
     uint64_t row_size = array->tile_size / array->tile[0];
+    assert(row_size > 0);
     uint64_t used =
-        divide_up(size_before_fill(array, plain, range_size(rows) * row_size), row_size);
+        divide_up(array_size_before_fill(array, plain, range_size(rows) * row_size), row_size);
     rows.start += used;
     if (used > 0 && range_size(rows) > 0 &&
         (array_can_grow(check->array) || rows.stop < array->rows ||
@@ -324,6 +317,22 @@ void contents_check_tile(struct contents *contents, struct index *index, struct 
         return;
     heaps_set_allowance(contents->heaps, allowance(contents));
     tile->state = read_tile(&(struct check){contents, index->array, index, rows}, tile, false);
+}
+
+void contents_check_edges(struct contents *contents, struct index *index, struct suspect_rows *rows)
+{
+    const struct array *array = index->array;
+    if (index->tiles.count == 0 || array->tile[0] == 1 || !can_decode(array) ||
+        array->tile_size > LOADED_TILE_LIMIT)
+        return;
+    uint64_t last_band = index->tiles.items[index->tiles.count - 1].number / array->columns;
+    heaps_set_allowance(contents->heaps, allowance(contents));
+    vec_foreach (tile, &index->tiles) {
+        struct range covered = array_tile_rows(array, tile->number);
+        if (tile->number / array->columns == last_band ||
+            (covered.start < array->header_rows && covered.stop > array->header_rows))
+            read_tile(&(struct check){contents, array, index, rows}, tile, true);
+    }
 }
 
 char *contents_obstacle(const struct array *array)

@@ -27,6 +27,10 @@ void contents_check(struct contents *contents, struct index *index, struct suspe
 /* Reads one more tile, unless it has been read or cannot be. */
 void contents_check_tile(struct contents *contents, struct index *index, struct found_tile *tile,
                          struct suspect_rows *rows);
+/* For a dataset that has gained tiles: finds the blank rows of its last ones, and of those in which
+ * the last flush fell. */
+void contents_check_edges(struct contents *contents, struct index *index,
+                          struct suspect_rows *rows);
 /* Words for why not even --read-all can check a dataset, which the caller frees, or NULL. */
 char *contents_obstacle(const struct array *array);
 

@@ -1,97 +1,133 @@
 #include "rescue/guess.h"
 
 #include "daemon/format/zeros.h"
+#include "rescue/guess_search.h"
 
-#include <assert.h>
-
-/* libhdf5 packs smaller pieces of array data into blocks of this size. */
-#define SMALL_DATA_BLOCK 2048
-
-static bool starts_like_metadata(struct draft *draft, uint64_t address)
+/* Where the search for the first tile starts. That follows its index, but small tiles first fill
+ * the block that earlier data has begun. */
+static uint64_t first_place(const struct array *array, const struct terrain *terrain)
 {
-    static const char *const signatures[] = {"TREE", "HEAP", "SNOD", "GCOL", "OHDR", "OCHK",
-                                             "FRHP", "FHDB", "FHIB", "BTHD", "BTIN", "BTLF",
-                                             "EAHD", "EAIB", "EASB", "EADB", "FAHD", "FADB"};
-    char bytes[4];
-    draft_read(draft, address, bytes, sizeof bytes);
-    for (size_t i = 0; i < COUNT_OF(signatures); i++)
-        if (memcmp(bytes, signatures[i], sizeof bytes) == 0)
-            return true;
-    return false;
-}
-
-/* The unexplained space that comes next. Unless it reaches the end of the file, it must be a whole
- * number of tiles: otherwise something else lies in it, and no place in it can be trusted. */
-static struct range next_gap(const struct index *index, const struct ranges *taken, uint64_t from)
-{
-    assert(index->array->tile_size > 0);
-    size_t next = ranges_seek(taken, from);
-    if (next < taken->count && taken->items[next].start <= from)
-        from = taken->items[next++].stop;
-    uint64_t end = draft_stored_end(index->draft);
-    uint64_t stop = next < taken->count ? MIN(taken->items[next].start, end) : end;
-    bool fits = from < stop && (stop == end || (stop - from) % index->array->tile_size == 0);
-    return (struct range){from, fits ? stop : from};
-}
-
-/* Where the search for the first tile starts. Only a version 1 B-tree has its root just before that
- * tile, and even then small tiles first fill the block that earlier data has begun. */
-static uint64_t first_place(const struct index *index, struct no_tiles space)
-{
-    const struct array *array = index->array;
-    struct draft *draft = index->draft;
-    if (array->index != INDEX_BTREE1)
-        return ADDRESS_NONE;
-    vec_foreach (data, space.data) {
+    uint64_t index = MIN(array->address, terrain->survivors->flushed_end);
+    if (array_is_filtered(array) || array->tile_size >= ALLOCATION_BLOCK)
+        return index;
+    vec_foreach (data, terrain->data) {
         struct range place = {data->stop, data->stop + array->tile_size};
-        if (array->tile_size < SMALL_DATA_BLOCK && place.stop <= array->address &&
-            !ranges_touch(space.taken, place) && !starts_like_metadata(draft, place.start) &&
-            !zeros_fill(draft, place))
+        if (place.stop <= index && !ranges_touch(terrain->taken, place) &&
+            !survivors_touch(terrain->survivors, place) && !zeros_fill(terrain->draft, place))
             return place.start;
     }
-    return array->address;
+    return index;
 }
 
-static uint64_t guess_run(struct index *index, struct no_tiles space, struct range numbers,
-                          struct range between, struct ranges *inferred)
+static uint64_t tile_limit(const struct array *array)
 {
-    uint64_t size = index->array->tile_size, number = numbers.start;
-    for (struct range gap = {between.start, between.start}; number < numbers.stop; number++) {
-        if (range_size(gap) == 0)
-            gap = next_gap(index, space.taken, gap.stop);
-        if (range_size(gap) < size || gap.start >= between.stop ||
-            starts_like_metadata(index->draft, gap.start) ||
-            zeros_reach_into(space.wiped, (struct range){gap.start, gap.start + size}))
-            break;
-        if (inferred != NULL) {
-            vec_push(&index->tiles,
-                     (struct found_tile){number, gap.start, (uint32_t)size, 0, true, TILE_UNREAD});
-            ranges_add(inferred, array_tile_rows(index->array, number));
-        }
-        gap.start += size;
-    }
-    return number - numbers.start;
+    return divide_up(array_row_limit(array), array->tile[0]) * array->columns;
 }
 
-uint64_t guess_tiles(struct index *index, struct no_tiles space, struct ranges *inferred)
+bool guess_has_room(const struct index *index)
 {
     const struct array *array = index->array;
-    if (array->storage != STORAGE_TILED || array_is_filtered(array) || index->bad_nodes == 0)
-        return 0;
-    uint64_t from = first_place(index, space);
-    uint64_t first = 0, found = 0;
-    size_t known = index->tiles.count;
-    for (size_t i = 0; i <= known; i++) {
-        struct found_tile next = {.number = array->grid[0] * array->columns,
-                                  .address = ADDRESS_NONE};
-        if (i < known)
-            next = index->tiles.items[i];
-        if (from < next.address)
-            found += guess_run(index, space, (struct range){first, next.number},
-                               (struct range){from, next.address}, inferred);
-        first = next.number + 1;
-        from = next.address + next.size;
+    if (array->storage == STORAGE_CONTIGUOUS)
+        return array->address == ADDRESS_NONE && array->size > 0;
+    if (array->storage != STORAGE_TILED)
+        return false;
+    const struct found_tiles *tiles = &index->tiles;
+    return (tiles->count > 0 ? tiles->items[tiles->count - 1].number + 1 : 0) < tile_limit(array);
+}
+
+static void fill_hole(struct search search, struct guess *guess)
+{
+    const struct array *array = search.array;
+    const struct found_tile *before = search.before, *after = search.after;
+    uint64_t end = draft_stored_end(search.terrain->draft),
+             shaped = array->grid[0] * array->columns;
+    uint64_t flushed_end = search.terrain->survivors->flushed_end;
+    search.numbers.start = before != NULL ? before->number + 1 : 0;
+    search.numbers.stop = search.request.open_ended ? tile_limit(array) : shaped;
+    search.numbers.stop = after != NULL ? after->number : search.numbers.stop;
+    if (search.numbers.start >= search.numbers.stop)
+        return;
+    search.space.start =
+        before != NULL ? before->address + before->size : first_place(array, search.terrain);
+    search.space.stop = after != NULL ? after->address : end;
+    if (!search.request.broken && search.space.stop <= flushed_end)
+        return; /* a sound index says that they were never written */
+    if (search.request.sample && after == NULL && array_is_filtered(array))
+        search.space.stop =
+            MIN(end, MAX(search.space.start, flushed_end) + SAMPLE_SIZE + array->tile_size);
+    if (search.space.start < search.space.stop)
+        (array_is_filtered(array) ? search_filtered : search_plain)(&search);
+
+    /* Between two listed tiles, too few or too many leave every place in doubt. */
+    bool fills = !search.contradicted && search_next_number(&search) == search.numbers.stop;
+    guess->partial |=
+        search.contradicted || search_next_number(&search) < MIN(search.numbers.stop, shaped);
+    vec_foreach (tile, &search.tiles) {
+        guess->partial |= tile->state == TILE_BAD;
+        if (tile->state != TILE_BAD && (fills || after == NULL))
+            vec_push(&guess->tiles, *tile);
     }
-    index_sort(index);
-    return found;
+    vec_free(&search.tiles);
+}
+
+struct guess guess_tiles(const struct index *index, const struct terrain *terrain,
+                         struct guess_request request)
+{
+    const struct array *array = index->array;
+    struct guess guess = {0};
+    if (request.broken && index->tiles.count == 0)
+        guess.tiles = index_find_strays(index, terrain->survivors, terrain->taken);
+    bool claimed = false;
+    vec_foreach (tile, &guess.tiles)
+        claimed |=
+            ranges_touch(terrain->data, (struct range){tile->address, tile->address + tile->size});
+    if (claimed)
+        vec_free(&guess.tiles);
+    if (guess.tiles.count > 0 || (array_is_filtered(array) && !streams_suit(array)))
+        return guess;
+    struct search search = {.index = index, .array = array, .terrain = terrain, .request = request};
+    vec_foreach (tile, &index->tiles) {
+        search.after = tile;
+        fill_hole(search, &guess);
+        search.before = tile;
+    }
+    search.after = NULL;
+    fill_hole(search, &guess);
+    return guess;
+}
+
+bool guess_doubts_tile(const struct array *array, const struct found_tile *tile,
+                       const struct terrain *terrain, size_t rivals)
+{
+    struct stream listed, later;
+    if (!array_is_filtered(array) || !streams_suit(array) || tile->mask != 0)
+        return false;
+    uint64_t rows = range_size(array_tile_rows(array, tile->number));
+    if (!streams_find(terrain->streams, array, (struct range){tile->address, tile->address + 1},
+                      &listed) ||
+        listed.used_rows > rows)
+        return true;
+    if (listed.used_rows == array->tile[0])
+        return false;
+    struct range rest = {terrain->survivors->flushed_end,
+                         terrain->survivors->flushed_end + SAMPLE_SIZE};
+    size_t seen = 0;
+    for (; seen < rivals * array->columns && streams_find(terrain->streams, array, rest, &later);
+         seen++) {
+        if (later.first_row == listed.first_row)
+            return false;
+        rest.start = later.space.stop;
+    }
+    return seen > 0;
+}
+
+uint64_t guess_contiguous(const struct array *array, const struct terrain *terrain)
+{
+    struct range tail = {terrain->survivors->flushed_end, draft_stored_end(terrain->draft)};
+    /* A block of zeros is the metadata of something that was made later. */
+    if (range_size(tail) > array->size || ranges_touch(terrain->taken, tail) ||
+        zeros_fill(terrain->draft,
+                   (struct range){tail.start, MIN(tail.stop, tail.start + ALLOCATION_BLOCK)}))
+        return ADDRESS_NONE;
+    return tail.start;
 }

@@ -11,6 +11,9 @@ struct advice {
     bool can_guess;     /* --guess would find more rows */
     bool guess_fits;    /* and what it would find looks like the work of an appending writer */
     bool can_read_more; /* --read-all would check more rows */
+    bool lacks_headers; /* --like might find more datasets */
+    bool has_strays;    /* much of what was scanned is still not accounted for */
+    bool awaits_scan;   /* nothing is planned, since that takes a long scan */
 };
 
 struct plan {
@@ -22,8 +25,9 @@ struct plan {
 };
 
 /* Only reads the file. Damage, also such as crashes libhdf5, is no failure but part of the report.
- * Call plan_free whatever it returns. */
-int plan_make(int fd, const struct rescue_options *options, struct plan *plan, struct error *err);
+ * Unless it is `thorough`, it stops short of a long scan. Call plan_free whatever it returns. */
+int plan_make(int fd, const struct rescue_options *options, bool thorough, struct plan *plan,
+              struct error *err);
 void plan_free(struct plan *plan);
 
 #endif

@@ -4,9 +4,9 @@
 
 json_t *report_new(void)
 {
-    return json_pack("{s[] s[] s[] s[] s{} s{} s{} s{} s{} si sn}", "problems", "beyond_repair",
+    return json_pack("{s[] s[] s[] s[] s{} s{} s{} s{} s{} si si sn}", "problems", "beyond_repair",
                      "fixes", "notes", "lost_rows", "unwritten_rows", "inferred_rows",
-                     "unchecked_rows", "datasets", "unflushed_bytes", 0, "next");
+                     "unchecked_rows", "datasets", "unflushed_bytes", 0, "scan_bytes", 0, "next");
 }
 
 static json_t *sentence(char *text)

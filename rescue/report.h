@@ -6,10 +6,11 @@
  *   notes           what else is worth knowing
  *   lost_rows       by dataset, as inclusive ranges; so are the next three
  *   unwritten_rows  never written, in a dataset with nothing wrong
- *   inferred_rows   placed by --guess
+ *   inferred_rows   placed by --guess or --like
  *   unchecked_rows  present, but not read
  *   datasets        by path: {"rows", "intact"}, where only rows that were read are intact
  *   unflushed_bytes how much was written after the last flush, and belongs to no dataset
+ *   scan_bytes      how much the scan for surviving structures reads, or 0 if none is needed
  *   next            the command to run next, or null */
 #ifndef RESCUE_REPORT_H
 #define RESCUE_REPORT_H

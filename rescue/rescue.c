@@ -99,7 +99,7 @@ static int diagnose(const char *path, int fd, const struct rescue_options *optio
         report_add(plan.report, "problems", "A repair of it was interrupted.");
         report_add(plan.report, "fixes", "Take that repair back, and start it again.");
     } else {
-        result = plan_make(fd, options, &plan, err);
+        result = plan_make(fd, options, options->read_all, &plan, err);
     }
     if (report_count(plan.report, "fixes") > 0)
         advise_repair(path, options, &undo_trouble, plan.report);
@@ -144,8 +144,8 @@ static void advise_refilling(const char *path, const struct plan *plan)
     json_t *report = plan->report;
     struct error refusal = {0};
     if (report_count(report, "beyond_repair") == 0 && report_unflushed_bytes(report) == 0 &&
-        !plan->advice.can_guess && report_count(report, "inferred_rows") == 0 &&
-        adopt_check(path, &refusal) == 0)
+        !plan->advice.can_guess && !plan->advice.lacks_headers && !plan->advice.has_strays &&
+        report_count(report, "inferred_rows") == 0 && adopt_check(path, &refusal) == 0)
         report_next(report, "adopt", path);
     else
         report_add(report, "notes",
@@ -164,7 +164,7 @@ static int mend(const char *path, int fd, int denial, const struct rescue_option
     if ((undo == UNDO_PARTIAL || (undo == UNDO_FINISHED && options->guess)) &&
         (check_writable(path, denial, err) != 0 || undo_restore(path, fd, err) != 0))
         return -1;
-    if (plan_make(fd, options, plan, err) != 0)
+    if (plan_make(fd, options, true, plan, err) != 0)
         return error_wrap(err, "%s", path);
     if (report_count(plan->report, "fixes") == 0)
         return 0;
@@ -174,13 +174,31 @@ static int mend(const char *path, int fd, int denial, const struct rescue_option
         report_add(plan->report, "notes", "%s.undo, of an earlier repair, was replaced.", path);
     report_add(plan->report, "notes", "The old bytes are in %s.undo, for repair --undo.", path);
     /* The tiles of a dataset that is out of reach would be taken for the missing ones. */
-    if (plan->advice.can_guess && plan->advice.guess_fits &&
+    if (plan->advice.can_guess && plan->advice.guess_fits && !plan->advice.lacks_headers &&
         report_count(plan->report, "beyond_repair") == 0)
         report_next(plan->report,
                     options->read_all ? "repair --guess --read-all" : "repair --guess", path);
     else if (report_count(plan->report, "lost_rows") > 0)
         advise_refilling(path, plan);
     return 0;
+}
+
+/* Before anything is taken back, and so that its flaws are not blamed on the broken file. */
+static int check_healthy(const char *path, struct error *err)
+{
+    int fd = open_to_read(path, err);
+    if (fd < 0)
+        return -1;
+    struct plan plan;
+    int result = plan_make(fd, &(struct rescue_options){0}, false, &plan, err);
+    const json_t *problem = json_array_get(json_object_get(plan.report, "problems"), 0);
+    if (result == 0 && problem != NULL)
+        result = error_set(err, ERROR_REFUSED,
+                           "--like needs a healthy file, and %s is not. %s Name another", path,
+                           json_string_value(problem));
+    plan_free(&plan);
+    close(fd);
+    return result;
 }
 
 static int repair_contents(const char *path, const struct rescue_options *options, json_t **report,
@@ -214,7 +232,14 @@ int rescue_repair(const char *path, const struct rescue_options *options, json_t
 {
     json_t *of_journal = report_new();
     int result = 0;
-    if (recovery_finds_sidecar(io_system(), path, JOURNAL_SUFFIX))
+    if (options->like != NULL && stores_include(path))
+        result = error_set(err, ERROR_USAGE,
+                           "%s is a store, whose manifest says more than --like can. Repair it "
+                           "without that option",
+                           path);
+    else if (options->like != NULL)
+        result = check_healthy(options->like, err);
+    if (result == 0 && recovery_finds_sidecar(io_system(), path, JOURNAL_SUFFIX))
         result = journals_repair(path, of_journal, err);
     if (result == 0)
         result = repair_contents(path, options, report, err);

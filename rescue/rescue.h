@@ -18,6 +18,10 @@ struct rescue_options {
     bool guess;         /* infer the places of tiles that no index lists */
     bool read_all;      /* read all the data, not just the newest */
     bool discard_edits; /* of a store that another program has written to */
+    const char *like;   /* a healthy file of the same program, or NULL. It needs `guess`. */
+    /* Called while the file is scanned, unless it is NULL. */
+    void (*show_scan)(void *context, uint64_t done, uint64_t total);
+    void *context;
 };
 
 /* A program that calls these functions must give this and ADOPT_JOBS to child_main. */

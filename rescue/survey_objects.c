@@ -4,26 +4,29 @@
 #include "daemon/h5/walk.h"
 #include "rescue/report.h"
 
-/* A header that was never written lies near the end of the file, if past it. */
-#define DANGLING_REACH GIB
-
 struct traversal {
     struct h5_reader *reader;
     struct draft *draft;
     const struct superblock *superblock;
+    const struct survivors *survivors;
     struct contents *contents;
     json_t *report;
     struct inventory inventory;
 };
 
-static void visit_group(struct traversal *traversal, struct h5_walk *walk, const char *path)
+static void visit_group(struct traversal *traversal, struct h5_walk *walk, struct h5_link link)
 {
     struct error err = {0};
-    if (h5_walk_descend(walk, &err) != 0)
-        report_hopeless(traversal->report,
-                        "%s: the group's list of members is damaged (%s). Members that it no "
-                        "longer names are out of reach.",
-                        path, err.message);
+    if (h5_walk_descend(walk, &err) == 0) {
+        ranges_gather(&traversal->inventory.first.sound_groups,
+                      (struct range){link.address, link.address + 1});
+        return;
+    }
+    report_hopeless(traversal->report,
+                    "%s: the group's list of members is damaged (%s). Members that it no longer "
+                    "names are out of reach.",
+                    link.path, err.message);
+    traversal->inventory.incomplete = traversal->inventory.first.distrust = true;
     error_clear(&err);
 }
 
@@ -84,7 +87,8 @@ static void visit_dataset(struct traversal *traversal, const char *path, struct 
     }
     struct found_dataset found = {.path = memory_string(path)};
     found.inspection = inspection_new(traversal->draft, traversal->superblock->node_capacity,
-                                      traversal->contents, array);
+                                      traversal->survivors, traversal->contents, array);
+    traversal->inventory.incomplete |= inspection_index(found.inspection)->bad_nodes > 0;
     found.marks = row_marks_read(traversal->reader, found.path,
                                  &inspection_index(found.inspection)->array->object, later_attrs,
                                  traversal->inventory.was_store);
@@ -103,26 +107,18 @@ static void check_attribute_values(struct traversal *traversal, const char *path
     free(name);
 }
 
-static void visit_unreadable(struct traversal *traversal, struct h5_link link)
-{
-    if (link.address > draft_end(traversal->draft) + DANGLING_REACH ||
-        !object_make_blank(traversal->draft, link.address)) {
-        report_hopeless(traversal->report, "%s: its header is damaged, so it cannot be opened.",
-                        link.path);
-        return;
-    }
-    report_add(traversal->report, "problems",
-               "%s is lost: its name is listed, but its header never reached the disk.", link.path);
-    report_add(traversal->report, "fixes", "Remove the name %s.", link.path);
-    vec_push(&traversal->inventory.dangling, memory_string(link.path));
-}
-
 static void visit(struct traversal *traversal, struct h5_walk *walk, struct h5_link link)
 {
     struct object object;
-    if (!object_read(traversal->draft, link.address, &object)) {
+    if (link.address < ADDRESS_LIMIT)
+        ranges_gather(&traversal->inventory.first.reached,
+                      (struct range){link.address, link.address + 1});
+    if (!(traversal->survivors != NULL ? object_read_changed
+                                       : object_read)(traversal->draft, link.address, &object)) {
         object_clear(&object);
-        visit_unreadable(traversal, link);
+        report_hopeless(traversal->report, "%s: its header is damaged, so it cannot be opened.",
+                        link.path);
+        traversal->inventory.incomplete = true;
         return;
     }
     ranges_add_all(&traversal->inventory.headers, &object.space);
@@ -138,16 +134,18 @@ static void visit(struct traversal *traversal, struct h5_walk *walk, struct h5_l
         visit_dataset(traversal, link.path, object, later_attrs);
         return;
     }
-    if (object_find(&object, MESSAGE_SYMBOL_TABLE) || object_find(&object, MESSAGE_LINK_INFO))
-        visit_group(traversal, walk, link.path);
+    if (object_is_group(&object))
+        visit_group(traversal, walk, link);
     object_clear(&object);
 }
 
-struct inventory survey_objects(struct h5_reader *reader, struct contents *contents, json_t *report)
+struct inventory survey_objects(struct h5_reader *reader, const struct survivors *survivors,
+                                struct contents *contents, json_t *report)
 {
     struct traversal traversal = {.reader = reader,
                                   .draft = h5_reader_draft(reader),
                                   .superblock = h5_reader_superblock(reader),
+                                  .survivors = survivors,
                                   .contents = contents,
                                   .report = report,
                                   .inventory.was_store =
@@ -156,5 +154,17 @@ struct inventory survey_objects(struct h5_reader *reader, struct contents *conte
     for (struct h5_link link; h5_walk_next(walk, &link);)
         visit(&traversal, walk, link);
     h5_walk_free(walk);
+    ranges_merge(&traversal.inventory.first.reached);
+    ranges_merge(&traversal.inventory.first.sound_groups);
     return traversal.inventory;
+}
+
+void inventory_clear(struct inventory *inventory)
+{
+    vec_foreach (dataset, &inventory->datasets)
+        inspection_free(dataset->inspection);
+    vec_free(&inventory->datasets);
+    vec_free(&inventory->headers);
+    vec_free(&inventory->first.reached);
+    vec_free(&inventory->first.sound_groups);
 }

@@ -105,10 +105,11 @@ static void lose_stored_rows(json_t *report, struct verdict *verdict)
         report_add(report, "problems", "%s: %" PRIu64 " tile%s cannot be decompressed.", path,
                    verdict->census->undecodable, report_plural(verdict->census->undecodable));
     if (lose(verdict, &verdict->census->stale))
-        report_add(report, "problems",
-                   "%s: some tiles are shorter than its index says. They count as lost, since "
-                   "other rows may have taken their place.",
-                   path);
+        report_add(
+            report, "problems",
+            "%s: the index may be out of date for some tiles. They count as lost, since other "
+            "rows may have taken their place.",
+            path);
     if (lose(verdict, &verdict->census->suspect.wiped))
         report_add(report, "problems",
                    "%s: some rows lie in a run of zeros that also covers damaged metadata or "
@@ -174,12 +175,13 @@ static uint64_t count_intact_rows(const struct verdict *verdict)
 static void judge(json_t *report, struct verdict *verdict, bool unclean, bool was_store)
 {
     verdict->kept_rows = verdict->array->rows;
-    if (verdict->census->broken || unclean)
+    if (verdict->census->broken || verdict->census->placed || unclean)
         lose_absent_rows(report, verdict, was_store);
     else
         report_unwritten_rows(report, verdict);
     lose_stored_rows(report, verdict);
     report_rows(report, "lost_rows", verdict->path, &verdict->lost);
+    report_rows(report, "inferred_rows", verdict->path, &verdict->census->inferred);
     report_unread_rows(report, verdict);
     report_dataset(report, verdict->path, verdict->array->rows, count_intact_rows(verdict));
     if (verdict->named->count > 0)
@@ -203,16 +205,21 @@ static uint64_t common_length(const struct verdicts *all, const struct verdict *
 static void mend(json_t *report, const struct verdicts *all, const struct verdict *verdict)
 {
     const struct array *array = verdict->array;
+    if (array->storage == STORAGE_CONTIGUOUS && verdict->census->placed) {
+        array_set_address(verdict->index->draft, array, array->address);
+        report_add(report, "fixes", "Say where the data of %s lies.", verdict->path);
+    }
     if (array->storage == STORAGE_TILED &&
-        (verdict->census->broken || verdict->census->undecodable > 0)) {
+        (verdict->census->broken || verdict->census->placed || verdict->census->undecodable > 0)) {
         index_rebuild(verdict->index);
         report_add(report, "fixes", "Give %s a new chunk index%s.", verdict->path,
                    array->index == INDEX_BTREE1 ? "" : " (a version 1 B-tree, not fit for SWMR)");
     }
     uint64_t rows = common_length(all, verdict);
-    if (rows < array->rows) {
+    if (rows != array->header_rows) {
         array_set_rows(verdict->index->draft, array, rows);
-        report_add(report, "fixes", "Shorten %s to %" PRIu64 " row%s.", verdict->path, rows,
+        report_add(report, "fixes", "%s %s to %" PRIu64 " row%s.",
+                   rows < array->header_rows ? "Shorten" : "Lengthen", verdict->path, rows,
                    report_plural(rows));
     }
     if (verdict->lost.count > 0)
@@ -243,5 +250,9 @@ bool survey_rows(const struct inventory *inventory, bool unclean, json_t *report
         vec_free(&verdict->lost);
     }
     vec_free(&all);
+    if (report_count(report, "inferred_rows") > 0)
+        report_add(report, "notes",
+                   "Nothing proves the places of the inferred rows. Check those rows, which each "
+                   "dataset's attribute " MARK_INFERRED " lists.");
     return can_read_more;
 }

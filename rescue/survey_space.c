@@ -1,9 +1,6 @@
 #include "rescue/survey_space.h"
 
 #include "daemon/format/zeros.h"
-#include "rescue/report.h"
-
-#include <inttypes.h>
 
 /* Fills in `data`, and returns the addresses at which more than one tile starts. */
 static struct ranges map_data(const struct inventory *inventory, struct ranges *data)
@@ -29,64 +26,58 @@ static struct ranges map_data(const struct inventory *inventory, struct ranges *
     return shared;
 }
 
-/* The only dataset with a broken index, or NULL. Unlisted tiles of two could not be told apart. */
-static const struct found_dataset *find_only_broken(const struct inventory *inventory)
+/* The space in which the tiles of more than one dataset lie. */
+static struct ranges find_contested(const struct inventory *inventory)
 {
-    const struct found_dataset *broken = NULL;
+    VEC(struct range) extents = {0};
     vec_foreach (dataset, &inventory->datasets) {
-        if (inspection_index(dataset->inspection)->bad_nodes == 0)
-            continue;
-        if (broken != NULL)
-            return NULL;
-        broken = dataset;
+        struct ranges own = {0};
+        vec_foreach (tile, &inspection_index(dataset->inspection)->tiles)
+            if (tile->state != TILE_BAD && tile->state != TILE_STALE)
+                ranges_gather(&own, (struct range){tile->address, tile->address + tile->size});
+        ranges_merge(&own);
+        vec_foreach (extent, &own)
+            vec_push(&extents, *extent);
+        vec_free(&own);
     }
-    return broken;
-}
-
-static void guess_places(const struct found_dataset *broken, const struct ranges *wiped,
-                         bool accept, struct space_map *map, json_t *report)
-{
-    const struct index *index = inspection_index(broken->inspection);
-    uint64_t unlisted = index->array->grid[0] * index->array->columns - index->tiles.count;
-    uint64_t found = inspection_guess(broken->inspection,
-                                      (struct no_tiles){&map->known, &map->data, wiped}, accept);
-    map->can_guess = found > 0 && !accept;
-    map->guess_fits = found == unlisted && array_can_grow(index->array);
-    if (map->can_guess)
-        report_add(report, "notes",
-                   "%s: %" PRIu64
-                   " tile%s that the index no longer lists may still lie in order. repair "
-                   "--guess infers where.",
-                   broken->path, found, report_plural(found));
-    else if (found > 0)
-        report_add(report, "notes",
-                   "%s: the places of %" PRIu64
-                   " tile%s were inferred from their order in the file. Check "
-                   "those rows, which the attribute " MARK_INFERRED " lists.",
-                   broken->path, found, report_plural(found));
-    report_rows(report, "inferred_rows", broken->path,
-                &inspection_census(broken->inspection)->inferred);
+    ranges_sort(extents.items, extents.count);
+    struct ranges contested = {0};
+    uint64_t reach = 0;
+    vec_foreach (extent, &extents) {
+        ranges_add(&contested, (struct range){extent->start, MIN(extent->stop, reach)});
+        reach = MAX(reach, extent->stop);
+    }
+    vec_free(&extents);
+    return contested;
 }
 
 struct space_map survey_space(struct draft *draft, const struct inventory *inventory,
-                              const struct contents *contents, bool unclean, bool guess,
-                              json_t *report)
+                              const struct contents *contents, bool unclean)
 {
     struct space_map map = {0};
     struct ranges shared = map_data(inventory, &map.data);
     struct wiped_space wiped = zeros_find_wiped(draft, &map.data);
+    /* The datasets of a store may share tiles. */
+    struct ranges contested =
+        unclean && !inventory->was_store ? find_contested(inventory) : (struct ranges){0};
     map.known = ranges_copy(&map.data);
     ranges_add_all(&map.known, &inventory->headers);
     vec_foreach (dataset, &inventory->datasets) {
         inspection_discount(dataset->inspection, &wiped.over_data, &shared, unclean);
+        inspection_doubt_nodes(dataset->inspection, &contested);
         ranges_add_all(&map.known, &inspection_index(dataset->inspection)->nodes);
     }
     ranges_add_all(&map.known, contents_heap_space(contents));
-    const struct found_dataset *broken = find_only_broken(inventory);
-    if (broken != NULL)
-        guess_places(broken, &wiped.all, guess, &map, report);
-    vec_free(&wiped.all);
+    map.wiped = wiped.all;
     vec_free(&wiped.over_data);
     vec_free(&shared);
+    vec_free(&contested);
     return map;
+}
+
+void space_map_clear(struct space_map *map)
+{
+    vec_free(&map->data);
+    vec_free(&map->known);
+    vec_free(&map->wiped);
 }

@@ -5,15 +5,14 @@
 #include "rescue/survey_objects.h"
 
 struct space_map {
-    struct ranges data;  /* array data, without the tiles that were inferred */
+    struct ranges data;  /* array data */
     struct ranges known; /* that, and the headers, indexes and heaps */
-    bool can_guess;      /* --guess would find more rows */
-    bool guess_fits;     /* and what it would find looks like the work of an appending writer */
+    struct ranges wiped; /* the runs of zeros that cover damage */
 };
 
-/* Maps the file, has each inspection discount what holds no data, and guesses if it is asked to. */
+/* Maps the file, and has each inspection discount what holds no data. */
 struct space_map survey_space(struct draft *draft, const struct inventory *inventory,
-                              const struct contents *contents, bool unclean, bool guess,
-                              json_t *report);
+                              const struct contents *contents, bool unclean);
+void space_map_clear(struct space_map *map);
 
 #endif

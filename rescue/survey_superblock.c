@@ -1,10 +1,13 @@
 #include "rescue/survey_superblock.h"
 
 #include "base/text.h"
-#include "daemon/format/object.h"
+#include "daemon/format/index.h"
 #include "daemon/format/zeros.h"
 #include "daemon/journal/options.h"
 #include "rescue/report.h"
+
+#define WIPED_START 16
+#define LAST_FORESEEN_VERSION 15
 
 static const struct {
     const char *start, *kind;
@@ -20,28 +23,28 @@ static const struct {
     {"\x89HDF", "one that was copied as text, which changed its line ends: copy it again"},
 };
 
-static void report_no_signature(struct draft *draft, json_t *report)
+static enum opening report_no_signature(struct draft *draft, json_t *report)
 {
     char start[32];
     draft_read(draft, 0, start, sizeof start);
     if (draft_stored_end(draft) == 0) {
         report_hopeless(report, "The file is empty: no data reached it.");
-        return;
+        return OPENING_HOPELESS;
     }
     if (memcmp(start, (char[sizeof start]){0}, sizeof start) == 0) {
-        report_hopeless(report,
-                        "It starts with zeros: it is not an HDF5 file, or its header never reached "
-                        "the disk.");
-        return;
+        report_hopeless(report, "It starts with zeros: its start was wiped or never reached the "
+                                "disk, or it is not an HDF5 file.");
+        return OPENING_LOST;
     }
     for (size_t i = 0; i < COUNT_OF(lookalikes); i++) {
         if (memcmp(start, lookalikes[i].start, strlen(lookalikes[i].start)) == 0) {
             report_hopeless(report, "It is not an HDF5 file. It looks like %s.",
                             lookalikes[i].kind);
-            return;
+            return OPENING_HOPELESS;
         }
     }
     report_hopeless(report, "It is not an HDF5 file: it has no HDF5 signature.");
+    return OPENING_FOREIGN;
 }
 
 static void report_no_root(const struct draft *draft, const struct superblock *superblock,
@@ -91,11 +94,27 @@ static void report_flaws(const struct draft *draft, const struct superblock *sup
     }
 }
 
+/* The search for a superblock looks past a user block, and so may find that of a file which is
+ * stored in a dataset. That one does not know its own place. */
+static enum superblock_state read_own(struct draft *draft, struct superblock *superblock)
+{
+    bool wiped = zeros_fill(draft, (struct range){0, MIN(WIPED_START, draft_stored_end(draft))});
+    enum superblock_state state = superblock_read(draft, superblock);
+    if (wiped && state == SUPERBLOCK_READ && superblock->stored_base != draft_base(draft) &&
+        draft_stored_end(draft) != superblock->end) {
+        draft_reset(draft);
+        state = SUPERBLOCK_ABSENT;
+    }
+    if (state == SUPERBLOCK_ABSENT || state == SUPERBLOCK_GARBLED)
+        draft_set_field_sizes(draft, 8, 8); /* a scan assumes the usual ones */
+    return state;
+}
+
 /* Takes the journal's mark off a file whose journal is gone. */
 static enum superblock_state read_without_mark(struct draft *draft, struct superblock *superblock,
                                                json_t *report)
 {
-    enum superblock_state state = superblock_read(draft, superblock);
+    enum superblock_state state = read_own(draft, superblock);
     if (state != SUPERBLOCK_GARBLED || superblock->version != JOURNAL_MARK)
         return state;
     report_add(report, "problems",
@@ -110,23 +129,24 @@ static enum superblock_state read_without_mark(struct draft *draft, struct super
     return superblock_read(draft, superblock);
 }
 
-bool survey_superblock(struct draft *draft, struct superblock *superblock, json_t *report)
+enum opening survey_superblock(struct draft *draft, struct superblock *superblock, json_t *report)
 {
     switch (read_without_mark(draft, superblock, report)) {
     case SUPERBLOCK_ABSENT:
-        report_no_signature(draft, report);
-        return false;
+        return report_no_signature(draft, report);
     case SUPERBLOCK_CUT:
         superblock->size = draft_stored_end(draft);
         report_no_root(draft, superblock, report);
-        return false;
+        return OPENING_HOPELESS;
     case SUPERBLOCK_GARBLED:
         report_hopeless(report, "Its superblock is damaged, or of an unknown version.");
-        return false;
+        return superblock->version > 3 && superblock->version <= LAST_FORESEEN_VERSION
+                   ? OPENING_HOPELESS
+                   : OPENING_LOST;
     case SUPERBLOCK_SPLIT:
         report_hopeless(report, "It is one part of a family, split or multi file, which "
                                 "cannot be examined. h5repart joins a family.");
-        return false;
+        return OPENING_HOPELESS;
     case SUPERBLOCK_READ:
         break;
     }
@@ -137,32 +157,65 @@ bool survey_superblock(struct draft *draft, struct superblock *superblock, json_
         report_flaws(draft, superblock, report);
     else
         report_no_root(draft, superblock, report);
-    return rooted;
+    return rooted ? OPENING_SOUND : OPENING_LOST;
 }
 
-/* The bytes of `tail` that hold something which nothing names. */
-static uint64_t count_unlisted(struct draft *draft, const struct ranges *known, struct range tail)
+/* Addresses count from the end of a user block, whose size is the one at which most of them lead
+ * to a structure. The root's header counts as one, since it follows the superblock. */
+static uint64_t infer_base(struct draft *draft, const struct survivors *survivors)
 {
-    struct ranges gaps = ranges_gaps(known, tail);
-    uint64_t count = 0;
-    vec_foreach (gap, &gaps)
-        if (!zeros_fill(draft, *gap))
-            count += range_size(*gap);
-    vec_free(&gaps);
-    return count;
+    uint64_t best = 0, most = 0;
+    const struct survivor_list *all = &survivors->all;
+    for (uint64_t base = 0; all->count > 0 && base < all->items[0].address;
+         base = MAX(512, 2 * base)) {
+        uint64_t hits =
+            all->items[0].kind == SURVIVOR_HEADER && all->items[0].address < base + ROOT_REACH;
+        vec_foreach (survivor, all)
+            hits += survivor->names < ADDRESS_LIMIT &&
+                    survivors_at(survivors, base + survivor->names) != NULL;
+        /* The first dataset's data lies there, so that may as well be a file which it holds. */
+        bool ambiguous =
+            base == ALLOCATION_BLOCK && zeros_fill(draft, (struct range){0, WIPED_START});
+        if (hits > most && !ambiguous) {
+            most = hits;
+            best = base;
+        }
+    }
+    return best;
+}
+
+bool survey_superblock_anew(struct draft *draft, struct superblock *superblock,
+                            struct survivors *survivors, json_t *report)
+{
+    enum superblock_state state = read_without_mark(draft, superblock, report);
+    survivors_arrange(survivors, 0, &(struct ranges){0});
+    if (state == SUPERBLOCK_READ) {
+        survivors->flushed_end = superblock->end;
+        report_flaws(draft, superblock, report);
+        return false;
+    }
+    if (state == SUPERBLOCK_ABSENT) {
+        draft_set_base(draft, infer_base(draft, survivors));
+        survivors_arrange(survivors, draft_base(draft), &(struct ranges){0});
+    }
+    draft_note_damage(draft, 0, WIPED_START);
+    superblock_create(draft, superblock);
+    survivors->flushed_end = superblock->end;
+    report_add(report, "problems", "Its superblock is gone.");
+    report_add(report, "fixes", "Write a new superblock.");
+    return true;
 }
 
 static void judge_tail(struct draft *draft, const struct ranges *known, struct range tail,
                        json_t *report)
 {
     bool in_use = ranges_touch(known, tail);
-    uint64_t unlisted = count_unlisted(draft, known, tail);
+    uint64_t unlisted = zeros_count_unlisted(draft, known, tail);
 
     if (unlisted >= SPARE_BYTES_LIMIT) {
         report_add(report, "problems",
                    "It is %s longer than its header says: data was written after the last flush. "
-                   "%s of that belongs to no dataset, so repair keeps those bytes but cannot "
-                   "bring them back.",
+                   "%s of that belongs to no dataset. repair keeps those bytes.",
                    text_size(range_size(tail)).text, text_size(unlisted).text);
         json_object_set_new(report, "unflushed_bytes", json_integer((json_int_t)unlisted));
     } else if (in_use) {

@@ -16,7 +16,10 @@ static int run(const struct invocation *call, struct error *err)
 {
     struct rescue_options options = {.read_all = option_given(call, "read-all")};
     json_t *report;
-    if (rescue_doctor(call->operands.items[0], &options, &report, err) != 0)
+    findings_begin_bar(&options);
+    int result = rescue_doctor(call->operands.items[0], &options, &report, err);
+    findings_end_bar(&options);
+    if (result != 0)
         return -1;
     int status = report_count(report, "problems") > 0;
     findings_print(call, report, verdict(report), "Repair would");
@@ -29,10 +32,12 @@ const struct command doctor_command = {
     .summary = "Say what is wrong with any HDF5 file",
     .details = "Reads the file's metadata and its newest data, and changes nothing. It names what "
                "is wrong, the rows that are intact, lost, never written or present but not read, "
-               "and the command to run next.\n\nThe exit status is 1 if it found a problem.",
+               "and the command to run next. If structures are missing, it says how much repair "
+               "would scan for them.\n\nThe exit status is 1 if it found a problem.",
     .options =
         (const struct command_option[]){
-            {.name = "read-all", .help = "Read all the data, not just the newest"},
+            {.name = "read-all",
+             .help = "Read all the data, not just the newest, and make any scan"},
             {0},
         },
     .run = run,

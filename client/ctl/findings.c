@@ -2,11 +2,13 @@
 
 #include "base/text.h"
 #include "client/ctl/output.h"
+#include "client/ctl/progress.h"
 #include "client/ctl/reply.h"
 
 /* Of a file with many datasets, only those with something wrong are all listed. */
 #define DATASETS_SHOWN 10
 #define NOTES_SHOWN 20
+#define PROBLEMS_SHOWN 60
 
 /* Leaves out the middle of a list of more than `limit` lines. */
 static void print_list(const json_t *report, const char *key, const char *heading, size_t limit)
@@ -73,12 +75,29 @@ void findings_print(const struct invocation *call, json_t *report, const char *v
         output_json(report);
     } else {
         output_line("%s: %s", path, verdict);
-        print_list(report, "problems", "Problems", SIZE_MAX);
+        print_list(report, "problems", "Problems", PROBLEMS_SHOWN);
         print_datasets(report);
-        print_list(report, "fixes", fixes, SIZE_MAX);
+        print_list(report, "fixes", fixes, PROBLEMS_SHOWN);
         print_list(report, "notes", "Notes", NOTES_SHOWN);
         if (next != NULL)
             output_line("Next: %s", next);
     }
     json_decref(report);
+}
+
+static void show_scan(void *progress, uint64_t done, uint64_t total)
+{
+    progress_show(progress, done, total);
+}
+
+void findings_begin_bar(struct rescue_options *options)
+{
+    options->show_scan = show_scan;
+    options->context = progress_new();
+}
+
+void findings_end_bar(struct rescue_options *options)
+{
+    progress_end(options->context);
+    free(options->context);
 }

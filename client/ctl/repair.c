@@ -15,14 +15,20 @@ static const char *verdict(const json_t *report)
 static int run(const struct invocation *call, struct error *err)
 {
     const char *path = call->operands.items[0];
-    struct rescue_options options = {.guess = option_given(call, "guess"),
+    struct rescue_options options = {.guess =
+                                         option_given(call, "guess") || option_given(call, "like"),
+                                     .like = option_text(call, "like"),
                                      .read_all = option_given(call, "read-all"),
                                      .discard_edits = option_given(call, "discard-edits")};
     bool undo = option_given(call, "undo");
     if (undo && (options.guess || options.read_all || options.discard_edits))
         return error_set(err, ERROR_USAGE, "--undo goes with no other option of repair");
     json_t *report;
-    if ((undo ? rescue_undo(path, &report, err) : rescue_repair(path, &options, &report, err)) != 0)
+    findings_begin_bar(&options);
+    int result =
+        undo ? rescue_undo(path, &report, err) : rescue_repair(path, &options, &report, err);
+    findings_end_bar(&options);
+    if (result != 0)
         return -1;
     int status = report_count(report, "beyond_repair") > 0;
     findings_print(call, report, undo ? "as it was before the repair" : verdict(report), "Done");
@@ -33,15 +39,20 @@ const struct command repair_command = {
     .name = "repair",
     .operands = "FILE",
     .summary = "Mend the header of any HDF5 file in place",
-    .details =
-        "Mends what doctor finds without moving any array data, and names the lost rows, "
-        "also in each dataset's attribute h5writerd_missing. The old bytes are first saved "
-        "in FILE.undo. If it is interrupted, run it again.\n\nA store gets a new header from "
-        "its manifest.\n\nThe exit status is 1 if a problem remains.",
+    .details = "Mends what doctor finds without moving any array data, and names the lost rows, "
+               "also in each dataset's attribute h5writerd_missing. The old bytes are first saved "
+               "in FILE.undo. If it is interrupted, run it again.\n\nIf structures are missing, it "
+               "scans the file for those that survive. Objects whose names are gone go to "
+               "/lost+found.\n\nA store gets a new header from "
+               "its manifest.\n\nThe exit status is 1 if a problem remains.",
     .options =
         (const struct command_option[]){
             {.name = "undo", .help = "Take the last repair back"},
-            {.name = "guess", .help = "Infer the places of tiles that no index lists any more"},
+            {.name = "guess",
+             .help = "Infer the places of rows that nothing lists from their order"},
+            {.name = "like",
+             .value = "GOOD",
+             .help = "Take names and layouts from a healthy file; implies --guess"},
             {.name = "read-all",
              .help = "Read all the data, and drop tiles that do not decompress"},
             {.name = "discard-edits", .help = "Give up what another program wrote to a store"},

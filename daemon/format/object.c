@@ -222,17 +222,3 @@ uint64_t object_create(struct draft *draft, const struct new_message *messages, 
     vec_free(&header);
     return address;
 }
-
-bool object_make_blank(struct draft *draft, uint64_t address)
-{
-    /* The smallest object there is: a named type, of one unsigned byte. */
-    static const char blank[] = "\1\0\1\0\1\0\0\0\30\0\0\0\0\0\0\0" /* one message, one link */
-                                "\3\0\20\0\0\0\0\0"
-                                "\20\0\0\0\1\0\0\0\0\0\10\0\0\0\0";
-    char bytes[sizeof blank];
-    draft_read(draft, address, bytes, sizeof bytes);
-    if (address >= ADDRESS_LIMIT || memcmp(bytes, (char[sizeof bytes]){0}, sizeof bytes) != 0)
-        return false;
-    draft_write(draft, address, blank, sizeof blank);
-    return true;
-}

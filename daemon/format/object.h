@@ -74,8 +74,5 @@ void object_replace(struct draft *draft, const struct object *object, const stru
                     const struct new_message *replacements, size_t count);
 /* Appends a header of version 1 that has one link to it, and returns its address. */
 uint64_t object_create(struct draft *draft, const struct new_message *messages, size_t count);
-/* Puts a stand-in where a header was never written, so that libhdf5 can remove the
- * link to it. False if those bytes are not blank. */
-bool object_make_blank(struct draft *draft, uint64_t address);
 
 #endif

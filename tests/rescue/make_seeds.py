@@ -1,5 +1,5 @@
 """Writes the seeds of tests/fuzz/fuzz_rescue.c: a small file for each kind of chunk index,
-and one with values in a heap.
+one with values in a heap, and some that need a scan.
 """
 
 from pathlib import Path
@@ -30,3 +30,22 @@ with h5py.File(SEEDS / "heap", "w", meta_block_size=64) as file:
     file.create_dataset("x", data=values, chunks=(2,), dtype=file["kind"]).attrs["a"] = "text"
     file["y"] = values
     file["z"] = np.array([file["y"].regionref[:1]], h5py.regionref_dtype)
+
+for libver in ("earliest", "latest"):
+    path = SEEDS / f"groups_{libver}"
+    with h5py.File(path, "w", libver=libver, meta_block_size=64) as file:
+        file["g/link"] = h5py.SoftLink("/g/0")
+        for i in range(9):
+            file[f"g/{i}"] = np.full(4, i, "u1")
+    path.write_bytes(bytes(128) + path.read_bytes()[128:])
+
+for libver, compression in (("earliest", None), ("latest", "gzip")):
+    path = SEEDS / f"unflushed_{libver}"
+    with h5py.File(path, "w", libver=libver, meta_block_size=64, rdcc_nbytes=0) as file:
+        options = {"chunks": (2, 50), "maxshape": (None, 50), "compression": compression}
+        x = file.create_dataset("x", data=np.ones((3, 50), "u1"), **options)
+        file.flush()
+        x.resize(30, axis=0)
+        x[3:] = np.random.default_rng(0).integers(1, 99, (27, 50))
+        content = path.read_bytes()
+    path.write_bytes(content)

@@ -259,7 +259,7 @@ def test_read_all_finds_an_old_tile_that_does_not_decompress(path):
 def test_a_name_without_a_header_is_removed(path, libver):
     with h5py.File(path, "w", libver=libver) as file:
         create(file)
-        address = h5py.h5o.get_info(file.create_group("new").id).addr
+        address = h5py.h5o.get_info(file.create_dataset("new", (1,), "u1").id).addr
     damage.overwrite(path, address, bytes(40))
     assert "/new is lost" in damage.repair(path)["problems"][0]
     with h5py.File(path) as file:
@@ -353,7 +353,7 @@ def test_a_probe_for_readers_is_waited_out(truncated, command, suffix):
         assert ctl_json(command, truncated)["problems"] == []
 
 
-def test_a_file_that_crashes_libhdf5_gives_a_report(path, monkeypatch):
+def test_a_group_that_crashes_libhdf5_is_linked_anew(path, monkeypatch):
     # The child is meant to crash, which ASan would report as a finding.
     monkeypatch.setenv("ASAN_OPTIONS", os.environ.get("ASAN_OPTIONS", "") + ":handle_segv=0")
     with h5py.File(path, "w") as file:
@@ -362,10 +362,9 @@ def test_a_file_that_crashes_libhdf5_gives_a_report(path, monkeypatch):
     node = path.read_bytes().index(b"TREE\x00")
     damage.overwrite(path, node + 5, b"\x01")
     damage.overwrite(path, node + 32, struct.pack("<Q", node))
-    before = path.read_bytes()
-    for command in ("doctor", "repair"):
-        assert ctl_json(command, path, status=1)["beyond_repair"]
-    assert path.read_bytes() == before
+    assert "list of members is damaged" in damage.repair(path)["problems"][0]
+    with h5py.File(path) as file:
+        assert np.array_equal(file["x"], DATA)
 
 
 @FORMATS

@@ -163,12 +163,15 @@ def test_one_bad_tile_costs_a_closed_file_only_its_rows(path):
 
 def test_repair_refuses_to_write_where_array_data_lies(path):
     with h5py.File(path, "w") as file:
-        file["zeros"] = np.zeros(100)
-        inside = file["zeros"].id.get_offset() + 80
-        header = h5py.h5o.get_info(file.create_group("g").id).addr
-    content = path.read_bytes()
-    link = content.index(header.to_bytes(8, "little"), content.index(b"SNOD"))
-    damage.overwrite(path, link, inside.to_bytes(8, "little"))
+        place = file.create_dataset("y", data=np.ones(30)).id.get_offset().to_bytes(8, "little")
+        x = file.create_dataset("x", data=DATA, **GROWING)
+        x.resize(60, axis=0)
+        header = h5py.h5o.get_info(x.id).addr
+        damage.abandon(file)
+    # The header of x, which has to change, becomes the data of y.
+    damage.overwrite(
+        path, path.read_bytes().index(b"\3\1" + place) + 2, header.to_bytes(8, "little")
+    )
     before = path.read_bytes()
     assert ctl_json("repair", path, status=1)["fixes"] == []
     assert path.read_bytes() == before
