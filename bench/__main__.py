@@ -21,6 +21,7 @@ from bench import (
     odd_shapes,
     page,
     reading,
+    salvage,
     scale,
     soak,
     speed,
@@ -56,6 +57,7 @@ ROWS: dict[str, Callable[[Bench], Report]] = {
     "sparse-rows": disorder.sparse_rows,
     "replaced": disorder.replaced_ragged,
     "terabytes": scale.terabytes,
+    "salvage": salvage.scan,
     "faults": faults.compare,
     "soak": soak.soak,
 }
