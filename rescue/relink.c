@@ -107,7 +107,8 @@ static void report_node(struct relinking *relinking, const struct node *node)
     if (node->group.damaged || (node->changed && !node->headless)) {
         report_add(report, "problems",
                    "%s: the group's list of members %s damaged. Any that it no longer names are "
-                   "in " LOST_AND_FOUND ", or else are gone.",
+                   "in " LOST_AND_FOUND
+                   ", or else are gone. Members that were deleted may be back.",
                    node->path, node->group.damaged ? "is" : "may be");
         report_add(report, "fixes", "Give %s a new list of members.", node->path);
     }
@@ -228,12 +229,15 @@ void relink_tree(struct tree *tree, uint64_t flushed_end, const struct rescue_op
         report_add(report, "problems", "%" PRIu64 " object%s no name.", found,
                    found == 1 ? " has" : "s have");
         report_add(report, "fixes", "Put %s in " LOST_AND_FOUND ".", found == 1 ? "it" : "them");
-        report_add(report, "notes", LOST_AND_FOUND " may also hold objects that were deleted.");
+        report_add(report, "notes",
+                   LOST_AND_FOUND " may also hold objects that were deleted. The names in a "
+                                  "deleted group may lead to objects that were made later.");
     }
     if (relinking.withheld > 0)
-        report_add(report, "notes",
-                   "Datasets whose space may have gone to others are left out: %" PRIu64
-                   ". repair --guess brings them back, with all their rows listed as inferred.",
-                   relinking.withheld);
+        report_hopeless(
+            report,
+            "Datasets whose space may have gone to others are left out: %" PRIu64
+            ". repair --guess brings them back, with all their rows listed as inferred.",
+            relinking.withheld);
     advice->can_guess |= relinking.withheld > 0;
 }

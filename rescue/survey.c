@@ -153,6 +153,9 @@ static void complete_plan(struct survey *survey, struct plan *plan)
     if (report_count(survey->report, "fixes") == 0)
         return;
     checkpoint(survey);
+    /* What the scan has brought back may lie in space that the file lists as free. */
+    if (survey->survivors != NULL)
+        superblock_forget_free_space(survey->draft, &survey->superblock);
     struct error err = {0};
     if (edit_objects(survey, &err) != 0) {
         report_hopeless(survey->report, "libhdf5 cannot record the losses in it (%s).",
@@ -302,7 +305,7 @@ int survey_run(struct draft *draft, const struct survey_request *request, struct
     enum opening opening = survey_superblock(draft, &survey.superblock, survey.report);
     bool whole = opening == OPENING_SOUND && !request->crashes && examine(&survey) &&
                  !survey.inventory.incomplete && report_unflushed_bytes(survey.report) == 0;
-    if (whole && survey.like == NULL) {
+    if (whole) {
         complete_plan(&survey, plan);
     } else if (opening != OPENING_HOPELESS && draft_read_error(draft) == 0) {
         struct ranges space = scan_space(draft, &survey.space.data);

@@ -333,7 +333,7 @@ void tree_link(struct node *group, const char *name, struct node *target)
 static void mend_header(struct draft *draft, struct node *node)
 {
     if (node->headless) {
-        node->address = group_create(draft);
+        node->address = group_create(draft, MAX(node->links, 1));
     } else if (node->lost_blocks) {
         struct object header;
         object_read(draft, node->address, &header);

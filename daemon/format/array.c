@@ -321,7 +321,7 @@ uint64_t array_create(struct draft *draft, const struct array *model)
         }
     }
     messages[count++] = encode_layout(draft, model, ADDRESS_NONE);
-    uint64_t address = object_create(draft, messages, count);
+    uint64_t address = object_create(draft, 1, messages, count);
     for (size_t i = 0; i < count; i++)
         vec_free(&messages[i].body);
     return address;

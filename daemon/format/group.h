@@ -9,6 +9,7 @@
 
 #define LINK_HARD 0
 #define LINK_SOFT 1
+#define CACHES_SOFT_LINK 2 /* said of a symbol table's entry */
 
 /* The B-tree and the heap of a symbol table, which are 0 if they are not known. */
 struct symbol_table {

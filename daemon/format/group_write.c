@@ -23,6 +23,15 @@ static uint64_t append_and_free(struct draft *draft, struct buffer *bytes)
     return address;
 }
 
+/* Returns its offset in the heap's data. */
+static size_t add_text(struct buffer *heap, const char *text, size_t size)
+{
+    size_t offset = heap->count;
+    buffer_add(heap, text, size);
+    put_zeros(heap, 8 - heap->count % 8);
+    return offset;
+}
+
 /* Returns the nodes, and adds their names to the heap's data. */
 static struct children write_symbols(struct draft *draft, unsigned capacity,
                                      const struct links *links, struct buffer *names)
@@ -35,12 +44,13 @@ static struct children write_symbols(struct draft *draft, unsigned capacity,
         buffer_add(&node, "SNOD\1", 6);
         put_number(&node, count, 2);
         for (const struct link *link = &links->items[first]; count-- > 0; link++) {
-            key = names->count;
-            buffer_add(names, link->name, strlen(link->name));
-            put_zeros(names, 8 - names->count % 8);
+            key = add_text(names, link->name, strlen(link->name));
+            bool soft = link->type == LINK_SOFT;
             put_number(&node, key, draft_length_size(draft));
-            put_number(&node, link->address, draft_address_size(draft));
-            put_zeros(&node, 24);
+            put_number(&node, soft ? ADDRESS_NONE : link->address, draft_address_size(draft));
+            put_number(&node, soft ? CACHES_SOFT_LINK : 0, 8);
+            put_number(&node, soft ? add_text(names, link->value.items, link->value.count) : 0, 8);
+            put_zeros(&node, 8);
         }
         put_zeros(&node, 8 + (size_t)capacity * entry_size - node.count);
         vec_push(&nodes, (struct child){append_and_free(draft, &node), key});
@@ -130,14 +140,14 @@ static bool suits_table(const struct links *links)
     vec_foreach (link, links)
         suits |= strlen(link->name) > LONGEST_LINK;
     vec_foreach (link, links)
-        suits &= link->type == LINK_HARD;
+        suits &= link->type == LINK_HARD || link->type == LINK_SOFT;
     return suits;
 }
 
-uint64_t group_create(struct draft *draft)
+uint64_t group_create(struct draft *draft, uint64_t links)
 {
     struct new_message info = encode_info(draft, MESSAGE_LINK_INFO);
-    uint64_t address = object_create(draft, &info, 1);
+    uint64_t address = object_create(draft, links, &info, 1);
     vec_free(&info.body);
     return address;
 }

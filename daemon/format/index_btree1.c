@@ -5,7 +5,6 @@
  * its children. Tiles that the keys no longer lead to are still listed in a leaf, which hangs on
  * its old parent or on a sibling. */
 #include "daemon/format/index_kinds.h"
-#include "daemon/format/zeros.h"
 
 #define NODE_TYPE_CHUNKS 1
 #define ANY_LEVEL (-1)
@@ -146,48 +145,22 @@ static void visit(struct walk *walk, uint64_t address, int level, const struct b
     fields_free(&node);
 }
 
-/* The lowest address of the tiles in a leaf, or ADDRESS_NONE if they cannot be this dataset's. */
-static uint64_t find_lowest_tile(struct index *index, uint64_t address)
+/* Whether the tiles in a leaf could be this dataset's. */
+static bool suits_dataset(struct index *index, uint64_t address)
 {
     draft_progress(index->draft);
     struct fields node = fields_load(index->draft, address, node_size(index));
     take_skip(&node, 6);
-    uint64_t count = take_number(&node, 2), lowest = ADDRESS_NONE;
+    uint64_t count = take_number(&node, 2);
     take_skip(&node, 2 * (uint64_t)draft_address_size(index->draft));
     for (; count > 0 && !node.bad; count--) {
         struct found_tile tile;
         take_key(index, &node, &tile);
-        tile.address = take_address(&node);
-        lowest = MIN(lowest, tile.address);
+        take_address(&node);
         node.bad |= !array_is_filtered(index->array) && tile.size != index->array->tile_size;
     }
     fields_free(&node);
-    return node.bad ? ADDRESS_NONE : lowest;
-}
-
-/* No node names its dataset. But the root never moves, and libhdf5 puts the first tile that is
- * written straight after it, so the one leaf that starts with that tile belongs to this root. */
-static uint64_t find_leaf(struct index *index)
-{
-    const struct array *array = index->array;
-    if (index->survivors == NULL || !draft_holds(index->draft, array->address, node_size(index)))
-        return ADDRESS_NONE;
-    bool grew = draft_stored_end(index->draft) > index->survivors->flushed_end;
-    if (array->grid[0] * array->columns <= index->node_capacity && !(grew && array_can_grow(array)))
-        return ADDRESS_NONE; /* the root was its only node */
-    uint64_t after = array->address + node_size(index), leaf = ADDRESS_NONE, count = 0;
-    uint64_t last =
-        zeros_leading_stop(index->draft, (struct range){after, after + ALLOCATION_BLOCK});
-    vec_foreach (survivor, &index->survivors->all) {
-        if (survivor->kind != SURVIVOR_TILE_LEAF)
-            continue;
-        uint64_t lowest = find_lowest_tile(index, survivor->address);
-        if (lowest >= after && lowest <= last) {
-            leaf = survivor->address;
-            count++;
-        }
-    }
-    return count == 1 ? leaf : ADDRESS_NONE;
+    return !node.bad;
 }
 
 static void visit_siblings(struct walk *walk)
@@ -202,33 +175,15 @@ static void visit_siblings(struct walk *walk)
     vec_free(&walk->siblings);
 }
 
+/* No node names its dataset, and a deleted one may have had the same root. So this is a guess. */
 void btree1_read_strays(struct index *index, const struct ranges *taken)
 {
     struct walk walk = {.index = index};
     vec_foreach (survivor, &index->survivors->all)
         if (survivor->kind == SURVIVOR_TILE_LEAF && !ranges_contain(taken, survivor->address) &&
-            find_lowest_tile(index, survivor->address) != ADDRESS_NONE)
+            suits_dataset(index, survivor->address))
             vec_push(&walk.siblings, (struct sibling){survivor->address, 0});
     visit_siblings(&walk);
-}
-
-/* If any of their tiles lies before the root, the one after it was not their first. */
-static void adopt_leaves(struct index *index)
-{
-    struct index trial = *index;
-    struct walk walk = {.index = &trial};
-    trial.tiles = (struct found_tiles){0};
-    trial.nodes = ranges_copy(&index->nodes);
-    vec_push(&walk.siblings, (struct sibling){find_leaf(index), 0});
-    visit_siblings(&walk);
-    bool own = true;
-    vec_foreach (tile, &trial.tiles)
-        own &= tile->address > index->array->address;
-    struct index *other = own ? index : &trial;
-    vec_free(&other->nodes);
-    vec_free(&other->tiles);
-    if (own)
-        *index = trial;
 }
 
 void btree1_read(struct index *index)
@@ -237,10 +192,7 @@ void btree1_read(struct index *index)
     struct bounds everything = {0};
     memset(&everything.high, 0xff, sizeof everything.high);
     visit(&walk, index->array->address, ANY_LEVEL, &everything);
-    bool rootless = walk.last[0].address == 0 && index->bad_nodes > 0;
     visit_siblings(&walk);
-    if (rootless && index->tiles.count == 0)
-        adopt_leaves(index);
 }
 
 /* When the last node of a level splits, it keeps nine tenths of its children. */

@@ -30,6 +30,7 @@ static bool read_block(struct draft *draft, struct object *object, uint64_t addr
     vec_push(&object->blocks, fields);
     ranges_add(&object->space, block);
     take_skip(&fields, skip);
+    struct gap gap = {.block = block};
     while (!fields.bad && fields.size - fields.at >= object->message_head_size) {
         struct fields head = take_part(&fields, object->message_head_size);
         struct message message = {.address = address + fields.at, .block = block};
@@ -38,7 +39,11 @@ static bool read_block(struct draft *draft, struct object *object, uint64_t addr
         message.shared = take_byte(&head) & MESSAGE_IS_SHARED;
         if (!fields.bad && message.type != 0)
             vec_push(&object->messages, message);
+        gap.size_at = message.address - object->message_head_size + type_size(object);
+        gap.closed_size = address + fields.size - message.address;
     }
+    if (!fields.bad && fields.at < fields.size && gap.size_at != 0 && gap.closed_size <= UINT16_MAX)
+        vec_push(&object->gaps, gap);
     if (fields.bad)
         draft_note_damage(draft, address, size);
     return !fields.bad;
@@ -129,6 +134,7 @@ void object_clear(struct object *object)
     vec_foreach (block, &object->blocks)
         fields_free(block);
     vec_free(&object->blocks);
+    vec_free(&object->gaps);
     vec_free(&object->messages);
     vec_free(&object->lost);
     vec_free(&object->space);
@@ -166,6 +172,10 @@ static void set_type(struct draft *draft, const struct object *object,
 
 void object_remove(struct draft *draft, const struct object *object, const struct message *message)
 {
+    /* HDF5 2 refuses a block that has both an empty message and a gap. */
+    vec_foreach (gap, &object->gaps)
+        if (gap->block.start == message->block.start)
+            draft_set_number(draft, gap->size_at, gap->closed_size, 2);
     set_type(draft, object, message, 0);
 }
 
@@ -206,7 +216,8 @@ void object_replace(struct draft *draft, const struct object *object, const stru
     vec_free(&block);
 }
 
-uint64_t object_create(struct draft *draft, const struct new_message *messages, size_t count)
+uint64_t object_create(struct draft *draft, uint64_t links, const struct new_message *messages,
+                       size_t count)
 {
     const struct object form = {.version = 1, .message_head_size = OLD_MESSAGE_HEAD_SIZE};
     struct buffer block = {0}, header = {0};
@@ -214,7 +225,7 @@ uint64_t object_create(struct draft *draft, const struct new_message *messages, 
         put_message(&block, &form, &messages[i]);
     put_number(&header, form.version, 2);
     put_number(&header, count, 2);
-    put_number(&header, 1, 4);
+    put_number(&header, links, 4);
     put_number(&header, block.count, 8);
     buffer_add(&header, block.items, block.count);
     uint64_t address = draft_append(draft, &header);

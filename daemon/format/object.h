@@ -40,6 +40,13 @@ struct new_message {
     struct buffer body;
 };
 
+/* The last message of a block, where too few bytes for another follow it. */
+struct gap {
+    struct range block;
+    uint64_t size_at;     /* the address of the message's size */
+    uint64_t closed_size; /* that takes those bytes in */
+};
+
 struct object {
     uint64_t address;
     unsigned version;
@@ -48,6 +55,7 @@ struct object {
     struct ranges space; /* that its blocks take */
     VEC(struct message) messages;
     VEC(struct fields) blocks;
+    VEC(struct gap) gaps;
     VEC(size_t) lost; /* which messages name a block that is zeros, or is not on the disk */
 };
 
@@ -72,7 +80,8 @@ void object_remove(struct draft *draft, const struct object *object, const struc
  * must have room for an address and a length. */
 void object_replace(struct draft *draft, const struct object *object, const struct message *message,
                     const struct new_message *replacements, size_t count);
-/* Appends a header of version 1 that has one link to it, and returns its address. */
-uint64_t object_create(struct draft *draft, const struct new_message *messages, size_t count);
+/* Appends a header of version 1 that has `links` links to it, and returns its address. */
+uint64_t object_create(struct draft *draft, uint64_t links, const struct new_message *messages,
+                       size_t count);
 
 #endif

@@ -81,6 +81,7 @@ static enum superblock_state read_extension(struct draft *draft, uint64_t addres
 {
     struct object object;
     object_read(draft, address, &object);
+    superblock->extension = address;
     const struct message *capacities = object_find(&object, MESSAGE_NODE_CAPACITIES);
     if (capacities != NULL) {
         struct fields body = capacities->body;
@@ -189,6 +190,18 @@ void superblock_set_root(struct draft *draft, struct superblock *superblock, uin
     draft_set_number(draft, superblock->root_at, root, draft_address_size(draft));
     if (superblock->version < 2) /* its copy of the symbol table no longer holds */
         draft_set_number(draft, superblock->root_at + draft_address_size(draft), 0, 4);
+}
+
+void superblock_forget_free_space(struct draft *draft, const struct superblock *superblock)
+{
+    if (superblock->version < 2 || superblock->extension == ADDRESS_NONE)
+        return;
+    struct object object;
+    bool whole = object_read(draft, superblock->extension, &object);
+    const struct message *space = whole ? object_find(&object, MESSAGE_FILE_SPACE) : NULL;
+    if (space != NULL)
+        object_remove(draft, &object, space);
+    object_clear(&object);
 }
 
 void superblock_mark_closed(struct draft *draft, const struct superblock *superblock)

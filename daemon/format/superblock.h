@@ -31,6 +31,7 @@ struct superblock {
     bool bad_checksum;
     uint64_t size;
     uint64_t end;           /* the address at which it says that the file ends */
+    uint64_t extension;     /* the header that has its further messages, from version 2 on */
     uint64_t root;          /* the root group's object header */
     unsigned node_capacity; /* how many children a node of a version 1 chunk index has room for */
     unsigned group_capacity, symbol_capacity; /* the same for the nodes of a symbol table */
@@ -55,6 +56,8 @@ static inline bool superblock_flags_block(const struct superblock *superblock)
  * fits where any other was. It names no root yet. */
 void superblock_create(struct draft *draft, struct superblock *superblock);
 void superblock_set_root(struct draft *draft, struct superblock *superblock, uint64_t root);
+/* Gives the file libhdf5's default way with free space, in which no list of it is kept. */
+void superblock_forget_free_space(struct draft *draft, const struct superblock *superblock);
 /* Makes it that of a closed file which ends where `draft` does. */
 void superblock_mark_closed(struct draft *draft, const struct superblock *superblock);
 

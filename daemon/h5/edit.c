@@ -16,12 +16,6 @@ static int outcome(int64_t status, struct error *err)
     return status < 0 ? -1 : 0;
 }
 
-int h5_reader_unlink(struct h5_reader *reader, const char *path, struct error *err)
-{
-    LIBRARY_SCOPE;
-    return outcome(H5Ldelete(h5_reader_file(reader), path, H5P_DEFAULT), err);
-}
-
 int h5_reader_check_attrs(struct h5_reader *reader, const char *path, struct error *err)
 {
     LIBRARY_SCOPE;

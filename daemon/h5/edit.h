@@ -16,6 +16,5 @@ struct buffer h5_reader_get_attr(struct h5_reader *reader, const char *path, con
  * removes it if they are NULL. */
 int h5_reader_set_attr(struct h5_reader *reader, const char *path, const char *name,
                        const struct buffer *numbers, struct error *err);
-int h5_reader_unlink(struct h5_reader *reader, const char *path, struct error *err);
 
 #endif

@@ -4,6 +4,7 @@ scripts/check-salvage is the long, random form of these tests.
 """
 
 import io
+import json
 import os
 import pty
 import subprocess
@@ -173,26 +174,50 @@ def test_a_dataset_outlasts_attributes_that_are_cut_off(path, libver, compressio
     assert np.array_equal(contents(path)["/x"], ROWS[:20])
 
 
-@PACKINGS
-@pytest.mark.parametrize(("libver", "root"), [("earliest", b"TREE\1"), ("latest", b"EAHD")])
-def test_the_nodes_under_a_wiped_root_prove_whose_rows_they_list(path, libver, root, compression):
+def write_shuffled_pair(path, libver, compression):
     with h5py.File(path, "w", libver=libver, rdcc_nbytes=0) as file:
         x, y = (growing(file, name, compression=compression) for name in "xy")
         for i in np.random.default_rng(0).permutation(150):
             for dataset, first in ((x, 0), (y, 150)):
                 dataset.resize(150, axis=0)
                 dataset[i] = ROWS[first + i]
-    wipe(path, root)
-    wipe(path, root)
-    report = damage.repair(path)
-    assert report["inferred_rows"] == {}
-    if (
-        libver == "earliest" and compression
-    ):  # y's first tile is small enough to lie before its root
-        assert report["lost_rows"] == {"/y": [[0, 149]]}
-        assert damage.follow(report)["inferred_rows"] == {"/y": [[0, 149]]}
+
+
+@PACKINGS
+def test_the_blocks_under_a_wiped_array_header_prove_whose_rows_they_list(path, compression):
+    write_shuffled_pair(path, "latest", compression)
+    wipe(path, b"EAHD")
+    wipe(path, b"EAHD")
+    assert damage.repair(path)["inferred_rows"] == {}
     found = contents(path)
     assert np.array_equal(np.concatenate([found["/x"], found["/y"]]), ROWS[:300])
+
+
+@PACKINGS
+def test_the_leaves_under_a_wiped_tree_name_no_owner_and_so_are_inferred(path, compression):
+    write_shuffled_pair(path, "earliest", compression)
+    wipe(path, b"TREE\1")
+    report = damage.repair(path)
+    assert (report["lost_rows"], report["inferred_rows"]) == ({"/x": [[0, 149]]}, {})
+    assert damage.follow(report)["inferred_rows"] == {"/x": [[0, 149]]}
+    found = contents(path)
+    assert np.array_equal(np.concatenate([found["/x"], found["/y"]]), ROWS[:300])
+
+
+@pytest.mark.parametrize(("libver", "root"), [("earliest", b"TREE\1"), ("latest", b"EAHD")])
+def test_a_dataset_never_gets_the_rows_of_the_one_that_it_replaced(path, libver, root):
+    with h5py.File(path, "w", libver=libver) as file:
+        append(growing(file), -ROWS[:300])
+        file["after"] = ROWS[:10]
+        file.flush()
+        del file["x"]
+        file.flush()
+        x = growing(file)
+        x.resize(300, axis=0)
+        x[:3] = ROWS[:3]
+    wipe(path, path.read_bytes().rindex(root) if libver == "latest" else root)
+    damage.repair(path)
+    assert (contents(path)["/x"] >= 0).all()
 
 
 @FORMATS
@@ -358,9 +383,11 @@ def test_a_deleted_dataset_never_comes_back_with_the_rows_of_another(path, libve
     if reused:
         wipe(path, group)
     live = {ROWS[10:20].tobytes(), ROWS[: 20 if reused else 0].tobytes()} - {b""}
-    assert ctl_json("repair", path)["inferred_rows"] == {}
+    plain = ctl("repair", path, "--json", status=None)
+    assert json.loads(plain.stdout)["inferred_rows"] == {}
     found = {rows.tobytes() for rows in contents(path).values()}
     assert found <= live if reused else found == live
+    assert found == live or plain.returncode == 1
 
     inferred = ctl_json("repair", path, "--guess")["inferred_rows"]
     found = {name: rows.tobytes() for name, rows in contents(path).items()}
@@ -376,7 +403,8 @@ def test_a_deleted_dataset_stays_out_when_its_heir_loses_its_header(path, libver
         del file["first"], file["second"]
         heir = address(file.create_dataset("heir", data=ROWS[:20]))
     wipe(path, heir)
-    ctl("repair", path)
+    # Only a symbol table says that the heir was no group, which the deleted one might belong to.
+    ctl("repair", path, status=0 if libver == "earliest" else 1)
     assert list(contents(path)) == ["/kept"]
 
 
@@ -388,6 +416,51 @@ def test_the_members_of_a_group_outlast_its_header(path, libver):
     wipe(path, header)
     damage.repair(path)
     check_episodes(contents(path))
+
+
+def test_a_name_can_be_removed_from_a_header_that_is_all_but_full(path):
+    """Its last bytes are then a gap, which HDF5 2 forbids beside an empty message."""
+    for length in range(1, 30):
+        with h5py.File(path, "w", libver="latest") as file:
+            names = [f"g/{'d' * length}{i}" for i in range(4)]
+            file.update(dict.fromkeys(names, ROWS[:1]))
+            header = address(file[names[1]])
+        wipe(path, header)
+        ctl("repair", path)
+        assert len(contents(path)) == 3
+        os.remove(f"{path}.undo")
+
+
+def test_a_group_with_a_new_header_keeps_count_of_its_names(path):
+    with h5py.File(path, "w") as file:
+        file["g/x"] = ROWS[:20]
+        file["alias"] = file["g"]
+        header = address(file["g"])
+    wipe(path, header)
+    damage.repair(path)
+    with h5py.File(path, "r+") as file:
+        del file["alias"]
+        file["later"] = ROWS[20:40]
+    assert np.array_equal(contents(path)["/g/x"], ROWS[:20])
+
+
+@FORMATS
+def test_what_comes_back_is_no_longer_free_space(path, libver):
+    with h5py.File(path, "w", libver=libver, fs_strategy="fsm", fs_persist=True) as file:
+        for i in range(8):
+            file[f"deleted{i}"], file[f"kept{i}"] = ROWS[i : i + 2], ROWS[20:22]
+        root = address(file)
+        file.flush()
+        for i in range(8):
+            del file[f"deleted{i}"]
+    wipe(path, root)
+    ctl("repair", path, "--guess", status=None)
+    before = contents(path)
+    assert len(before) > 8
+    with h5py.File(path, "r+") as file:
+        file.update({f"later{i}": -ROWS[:2] for i in range(8)})
+    after = contents(path)
+    assert all(np.array_equal(after[name], rows) for name, rows in before.items())
 
 
 @FORMATS
@@ -413,6 +486,8 @@ def test_the_objects_of_a_stored_file_are_not_taken_for_our_own(path, libver, ch
 @FORMATS
 def test_a_model_changes_nothing_in_a_healthy_file(path, libver):
     write_episodes(path, libver, 10)
+    with h5py.File(path, "r+") as file:
+        del file["data/demo_3"]
     write_episodes(good := path.with_name("good.h5"), libver)
     before = path.read_bytes()
     assert ctl_json("repair", path, "--like", good)["problems"] == []
