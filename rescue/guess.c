@@ -70,19 +70,27 @@ static void fill_hole(struct search search, struct guess *guess)
     vec_free(&search.tiles);
 }
 
+struct found_tiles guess_strays(const struct index *index, const struct terrain *terrain)
+{
+    struct found_tiles tiles = {0};
+    if (index->tiles.count == 0)
+        tiles = index_find_strays(index, terrain->survivors, terrain->taken);
+    bool claimed = false;
+    vec_foreach (tile, &tiles)
+        claimed |=
+            ranges_touch(terrain->data, (struct range){tile->address, tile->address + tile->size});
+    if (claimed)
+        vec_free(&tiles);
+    return tiles;
+}
+
 struct guess guess_tiles(const struct index *index, const struct terrain *terrain,
                          struct guess_request request)
 {
     const struct array *array = index->array;
     struct guess guess = {0};
-    if (request.broken && index->tiles.count == 0)
-        guess.tiles = index_find_strays(index, terrain->survivors, terrain->taken);
-    bool claimed = false;
-    vec_foreach (tile, &guess.tiles)
-        claimed |=
-            ranges_touch(terrain->data, (struct range){tile->address, tile->address + tile->size});
-    if (claimed)
-        vec_free(&guess.tiles);
+    if (request.broken)
+        guess.tiles = guess_strays(index, terrain);
     if (guess.tiles.count > 0 || (array_is_filtered(array) && !streams_suit(array)))
         return guess;
     struct search search = {.index = index, .array = array, .terrain = terrain, .request = request};

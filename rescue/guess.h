@@ -43,5 +43,8 @@ bool guess_doubts_tile(const struct array *array, const struct found_tile *tile,
                        const struct terrain *terrain, size_t rivals);
 /* Where contiguous data that has no place seems to start, or ADDRESS_NONE. */
 uint64_t guess_contiguous(const struct array *array, const struct terrain *terrain);
+/* For an index that lists nothing: the tiles of the leaves that nobody has, unless any is another's
+ * data. The caller frees them. */
+struct found_tiles guess_strays(const struct index *index, const struct terrain *terrain);
 
 #endif

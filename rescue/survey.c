@@ -67,6 +67,8 @@ static void infer(struct survey *survey)
                               &survey->space.known, &survey->space.data, &survey->space.wiped};
     survey_guesses_doubt(&survey->inventory, &terrain, survey->request->options.guess);
     if (survey->like != NULL) {
+        /* A leaf that survives knows better than the healthy file where its tiles lie. */
+        survey_guesses_take_strays(&survey->inventory, &terrain);
         like_apply(survey->like, survey->tree, &survey->inventory, survey->contents, &terrain,
                    survey->report);
         tree_write(survey->tree);

@@ -113,6 +113,21 @@ void survey_guesses_doubt(const struct inventory *inventory, struct terrain *ter
     vec_free(&candidates);
 }
 
+void survey_guesses_take_strays(const struct inventory *inventory, struct terrain *terrain)
+{
+    struct candidates candidates = find_candidates(inventory, terrain);
+    find_unknowable(&candidates);
+    vec_foreach (candidate, &candidates) {
+        if (!candidate->broken || candidate->unknowable)
+            continue;
+        struct found_tiles tiles = guess_strays(candidate->index, terrain);
+        if (tiles.count > 0)
+            survey_guesses_accept(candidate->dataset->inspection, &tiles, terrain);
+        vec_free(&tiles);
+    }
+    vec_free(&candidates);
+}
+
 /* Plain data proves nothing about its owner, so where it would suit two, neither gets it. */
 static void try_tiled(struct candidates *candidates, const struct terrain *terrain, bool filtered,
                       bool accept)

@@ -18,5 +18,7 @@ void survey_guesses_accept_place(struct inspection *inspection, uint64_t address
 /* Infers what the order of writing shows if it is asked to `accept`, and otherwise advises that. */
 void survey_guesses(const struct inventory *inventory, struct terrain *terrain, bool accept,
                     json_t *report, struct advice *advice);
+/* Accepts guess_strays for each dataset that alone could own them. */
+void survey_guesses_take_strays(const struct inventory *inventory, struct terrain *terrain);
 
 #endif

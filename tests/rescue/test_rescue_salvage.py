@@ -204,6 +204,18 @@ def test_the_leaves_under_a_wiped_tree_name_no_owner_and_so_are_inferred(path, c
     assert np.array_equal(np.concatenate([found["/x"], found["/y"]]), ROWS[:300])
 
 
+def test_leaves_that_survive_count_for_more_than_a_model(path):
+    good = path.with_name("good.h5")
+    for target, order in ((good, range(150)), (path, [0, 2, 1, *range(3, 150)])):
+        with h5py.File(target, "w", rdcc_nbytes=0) as file:
+            x = file.create_dataset("x", (150, 600), "i4", chunks=(1, 600))
+            for i in order:
+                x[i] = ROWS[i]
+    wipe(path, b"TREE\1")
+    assert ctl_json("repair", path, "--like", good)["inferred_rows"] == {"/x": [[0, 149]]}
+    assert np.array_equal(contents(path)["/x"], ROWS[:150])
+
+
 @pytest.mark.parametrize(("libver", "root"), [("earliest", b"TREE\1"), ("latest", b"EAHD")])
 def test_a_dataset_never_gets_the_rows_of_the_one_that_it_replaced(path, libver, root):
     with h5py.File(path, "w", libver=libver) as file:
