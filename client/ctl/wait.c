@@ -14,7 +14,7 @@
 /* As that of timeout(1). */
 #define EXIT_TIMED_OUT 124
 
-struct wait {
+struct waiting {
     const char *target;
     struct option_values names;
     struct remote_run *remote; /* NULL for a path */
@@ -23,7 +23,7 @@ struct wait {
     struct sighting sighting; /* the latest */
 };
 
-static int look(struct wait *wait, struct error *err)
+static int look(struct waiting *wait, struct error *err)
 {
     error_clear(&wait->sighting.lack);
     wait->sighting = (struct sighting){0};
@@ -47,7 +47,7 @@ static void note_change(const struct sighting *sighting)
 }
 
 /* Returns 0 once the run is complete, or the time is up. */
-static int look_until_done(struct wait *wait, struct error *err)
+static int look_until_done(struct waiting *wait, struct error *err)
 {
     const struct sighting *sighting = &wait->sighting;
     enum run_state before = RUN_GOING;
@@ -79,7 +79,7 @@ static int look_until_done(struct wait *wait, struct error *err)
     }
 }
 
-static int report(const struct invocation *call, struct wait *wait)
+static int report(const struct invocation *call, struct waiting *wait)
 {
     struct sighting *sighting = &wait->sighting;
     if (sighting->state != RUN_COMPLETE) {
@@ -104,11 +104,11 @@ static int run(const struct invocation *call, struct error *err)
     if (option_number(call, "timeout", &timeout, err) != 0 ||
         session_target(call, &target, err) != 0)
         return -1;
-    struct wait wait = {.target = target,
-                        .names = option_values(call, "dataset"),
-                        .outlasts_daemons = option_given(call, "restarts"),
-                        .deadline = option_given(call, "timeout") ? clock_now() + (double)timeout
-                                                                  : INFINITY};
+    struct waiting wait = {.target = target,
+                           .names = option_values(call, "dataset"),
+                           .outlasts_daemons = option_given(call, "restarts"),
+                           .deadline = option_given(call, "timeout") ? clock_now() + (double)timeout
+                                                                     : INFINITY};
     if (address_has_scheme(target))
         wait.remote = completion_remote_new(call, target, &wait.names);
     int result = look_until_done(&wait, err) == 0 ? report(call, &wait) : -1;
