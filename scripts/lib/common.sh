@@ -75,6 +75,12 @@ build() {
     make -s -C "$folder" -j"$jobs" --no-print-directory LIBTOOLFLAGS=--silent
 }
 
+# build_for_fuzzers: makes build/fuzz, with the libraries that the fuzzers link.
+build_for_fuzzers() {
+    local sanitizers="-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all"
+    build build/fuzz --disable-shared --enable-static CC=clang CFLAGS="-gline-tables-only $sanitizers"
+}
+
 # in_background COMMAND...: starts one job, which is ended with all its children if the script ends
 # before wait_for_background. That waits for it, and gives its status.
 in_background() {

@@ -8,6 +8,8 @@
 
 #include <cmocka.h>
 
+#define PADDING_STEP 61 /* odd, so that every bit has its turn */
+
 struct subject {
     struct session *session;
     char *manifest;
@@ -92,12 +94,21 @@ static void start_with(struct subject *subject, size_t size, bool can_tell)
     disk_free(disk);
 }
 
+/* Most of a killed daemon's manifest is padding, in which one space is as good as the next. */
+static size_t step_from(const struct subject *subject, size_t at)
+{
+    bool deep_in_padding = at >= PADDING_STEP && at + 2 * PADDING_STEP < subject->size;
+    for (size_t i = 0; deep_in_padding && i < 3 * PADDING_STEP; i++)
+        deep_in_padding = subject->manifest[at - PADDING_STEP + i] == ' ';
+    return deep_in_padding ? PADDING_STEP : thinning();
+}
+
 static void damage_every_byte(void (*damage)(struct subject *subject, size_t at))
 {
     for (int killed = 0; killed < 2; killed++) {
         struct subject subject;
         make_subject(&subject, killed);
-        for (size_t at = 0; at < subject.size; at += thinning()) {
+        for (size_t at = 0; at < subject.size; at += step_from(&subject, at)) {
             trace_cut(0);
             log_line("%.*s<<< here", (int)at, subject.manifest);
             damage(&subject, at);
