@@ -6,12 +6,14 @@ import os
 import shutil
 import struct
 import subprocess
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 MIB = 1 << 20
 SHUTDOWN = 0x8004587D  # the ioctl of `xfs_io -x -c shutdown`, which ext4 has too
 WITHOUT_LOG_FLUSH = struct.pack("I", 2)
+RELEASE_SECONDS = 120
 MKFS = {
     "ext4": ["mkfs.ext4", "-q", "-m0", "-b4096"],
     "xfs": ["mkfs.xfs", "-q"],
@@ -41,6 +43,9 @@ class LoopDisk:
     def mount(self) -> None:
         _run("mount", "-o", "loop", self.image, self.path)
 
+    def _devices(self) -> list[str]:
+        return _run("losetup", "--noheadings", "--output=NAME", "--associated", self.image).split()
+
     def cut_power(self, last_moment: Callable[[], object] = lambda: None) -> None:
         """Stop the file system at once, losing all that was not synced. Later I/O fails.
 
@@ -49,8 +54,7 @@ class LoopDisk:
         """
         # The call stops whichever file system holds the path, so make sure that it is ours.
         device = _run("findmnt", "--noheadings", "--output=SOURCE", "--mountpoint", self.path)
-        ours = _run("losetup", "--noheadings", "--output=NAME", "--associated", self.image)
-        if device not in ours.split():
+        if device not in self._devices():
             raise OSError(f"{self.path} is not the mount point of {self.image}")
         root = os.open(self.path, os.O_RDONLY)
         try:
@@ -64,6 +68,13 @@ class LoopDisk:
     def reboot(self) -> None:
         """Mount it afresh. End every process that has a file open on it first."""
         _run("umount", self.path)
+        # A mount namespace that another test has made meanwhile has a copy of the mount. Until that
+        # ends, mounting the image would give the stopped file system again.
+        deadline = time.monotonic() + RELEASE_SECONDS
+        while self._devices():
+            if time.monotonic() > deadline:
+                raise OSError(f"{self.image} is still mounted in another namespace")
+            time.sleep(0.05)
         self.mount()
 
 
