@@ -43,29 +43,6 @@ void survey_guesses_accept_place(struct inspection *inspection, uint64_t address
     survey_guesses_accept(inspection, &(struct found_tiles){0}, terrain);
 }
 
-static struct candidates find_candidates(const struct inventory *inventory,
-                                         const struct terrain *terrain)
-{
-    /* A store places its tiles in its own way. */
-    struct range past = {terrain->survivors->flushed_end, draft_stored_end(terrain->draft)};
-    bool tail = !inventory->was_store && past.start < past.stop &&
-                zeros_count_unlisted(terrain->draft, terrain->taken, past) >= SPARE_BYTES_LIMIT;
-    struct candidates candidates = {0};
-    vec_foreach (dataset, &inventory->datasets) {
-        const struct index *index = inspection_index(dataset->inspection);
-        bool unflushed =
-            tail && guess_has_room(index) && (!dataset->modelled || dataset->open_ended);
-        bool lacks = index->tiles.count < index->array->grid[0] * index->array->columns;
-        bool broken = (index->bad_nodes > 0 || dataset->modelled) && (lacks || dataset->open_ended);
-        if (unflushed || broken)
-            vec_push(&candidates, (struct candidate){.dataset = dataset,
-                                                     .index = index,
-                                                     .broken = broken,
-                                                     .unflushed = unflushed});
-    }
-    return candidates;
-}
-
 /* Whether nothing on the disk tells the data of one from that of the other. */
 static bool look_alike(const struct candidate *a, const struct candidate *b)
 {
@@ -86,11 +63,34 @@ static void find_unknowable(struct candidates *candidates)
     }
 }
 
+static struct candidates find_candidates(const struct inventory *inventory,
+                                         const struct terrain *terrain)
+{
+    /* A store places its tiles in its own way. */
+    struct range past = {terrain->survivors->flushed_end, draft_stored_end(terrain->draft)};
+    bool tail = !inventory->was_store && past.start < past.stop &&
+                zeros_count_unlisted(terrain->draft, terrain->taken, past) >= SPARE_BYTES_LIMIT;
+    struct candidates candidates = {0};
+    vec_foreach (dataset, &inventory->datasets) {
+        const struct index *index = inspection_index(dataset->inspection);
+        bool unflushed =
+            tail && guess_has_room(index) && (!dataset->modelled || dataset->open_ended);
+        bool lacks = index->tiles.count < index->array->grid[0] * index->array->columns;
+        bool broken = (index->bad_nodes > 0 || dataset->modelled) && (lacks || dataset->open_ended);
+        if (unflushed || broken)
+            vec_push(&candidates, (struct candidate){.dataset = dataset,
+                                                     .index = index,
+                                                     .broken = broken,
+                                                     .unflushed = unflushed});
+    }
+    find_unknowable(&candidates);
+    return candidates;
+}
+
 /* A dataset whose last tiles are older than the newest header was finished before the flush. */
 void survey_guesses_doubt(const struct inventory *inventory, struct terrain *terrain, bool accept)
 {
     struct candidates candidates = find_candidates(inventory, terrain);
-    find_unknowable(&candidates);
     uint64_t newest = 0;
     vec_foreach (dataset, &inventory->datasets)
         newest = MAX(newest, inspection_index(dataset->inspection)->array->object.address);
@@ -116,7 +116,6 @@ void survey_guesses_doubt(const struct inventory *inventory, struct terrain *ter
 void survey_guesses_take_strays(const struct inventory *inventory, struct terrain *terrain)
 {
     struct candidates candidates = find_candidates(inventory, terrain);
-    find_unknowable(&candidates);
     vec_foreach (candidate, &candidates) {
         if (!candidate->broken || candidate->unknowable)
             continue;
@@ -214,7 +213,6 @@ void survey_guesses(const struct inventory *inventory, struct terrain *terrain, 
                     json_t *report, struct advice *advice)
 {
     struct candidates candidates = find_candidates(inventory, terrain);
-    find_unknowable(&candidates);
     bool found = false;
     /* Compressed tiles go first, since they prove what they are. */
     for (int filtered = 1; filtered >= 0; filtered--) {

@@ -3,9 +3,7 @@
 #include "base/endian.h"
 
 #define LEVEL_LIMIT 16
-#define CACHES_TABLE 1
 #define SCRATCH_SIZE 16
-#define LAST_FREE_BLOCK 1
 #define SMALLEST_HEAP_BLOCK 512
 #define LARGEST_HEAP_BLOCK (64 * KIB)
 #define NAME_NODE_SIZE 512
@@ -39,7 +37,7 @@ static char *text_at(const struct fields *heap, uint64_t offset)
 /* What lies in free blocks must not pass for names. */
 static bool clear_free_blocks(struct fields *heap, uint64_t offset)
 {
-    while (offset != LAST_FREE_BLOCK && offset != ADDRESS_NONE) {
+    while (offset != NO_FREE_BLOCK && offset != ADDRESS_NONE) {
         struct fields block = *heap;
         take_skip(&block, offset);
         uint64_t next = take_length(&block), size = take_length(&block);

@@ -9,7 +9,10 @@
 
 #define LINK_HARD 0
 #define LINK_SOFT 1
-#define CACHES_SOFT_LINK 2 /* said of a symbol table's entry */
+/* What a symbol table's entry has a copy of. The superblock has such an entry for the root. */
+#define CACHES_TABLE 1
+#define CACHES_SOFT_LINK 2
+#define NO_FREE_BLOCK 1 /* ends a local heap's list of them */
 
 /* The B-tree and the heap of a symbol table, which are 0 if they are not known. */
 struct symbol_table {

@@ -3,7 +3,6 @@
 #include "daemon/format/group_write.h"
 
 #define SHORT_LIST 8
-#define NO_FREE_BLOCK 1
 #define LONGEST_LINK 0xff00 /* a message's size has 16 bits */
 
 /* A node, and the offset of the last name under it. */

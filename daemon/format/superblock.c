@@ -1,6 +1,7 @@
 #include "daemon/format/superblock.h"
 
 #include "daemon/format/fields.h"
+#include "daemon/format/group.h"
 #include "daemon/format/object.h"
 
 #define SIGNATURE "\x89HDF\r\n\x1a\n"
@@ -11,7 +12,6 @@
 #define DEFAULT_NODE_CAPACITY 64
 #define DEFAULT_GROUP_CAPACITY 32
 #define DEFAULT_SYMBOL_CAPACITY 8
-#define CACHES_TABLE 1
 #define STRATEGY_PAGED 1
 
 /* A user block before it is 512 bytes, or that times a power of two. */

@@ -230,18 +230,27 @@ void survivors_free(struct survivors *survivors)
     vec_free(&survivors->blocks);
 }
 
-/* The first that starts within `space`, or NULL. */
-static const struct survivor *find_within(const struct survivors *survivors, struct range space)
+/* The position of the first that does not come before `key`, in a list that `compare` has sorted.
+ */
+static size_t seek(const struct survivor_list *list, struct survivor key,
+                   int (*compare)(const void *, const void *))
 {
-    const struct survivor_list *all = &survivors->all;
     size_t first = 0;
-    for (size_t high = all->count; first < high;) {
+    for (size_t high = list->count; first < high;) {
         size_t middle = first + (high - first) / 2;
-        if (all->items[middle].address < space.start)
+        if (compare(&list->items[middle], &key) < 0)
             first = middle + 1;
         else
             high = middle;
     }
+    return first;
+}
+
+/* The first that starts within `space`, or NULL. */
+static const struct survivor *find_within(const struct survivors *survivors, struct range space)
+{
+    const struct survivor_list *all = &survivors->all;
+    size_t first = seek(all, (struct survivor){.address = space.start}, compare_addresses);
     return first < all->count && all->items[first].address < space.stop ? &all->items[first] : NULL;
 }
 
@@ -260,14 +269,7 @@ struct survivor_list survivors_owned_by(const struct survivors *survivors, uint6
     if (survivors == NULL || survivors->blocks.count == 0)
         return (struct survivor_list){0};
     const struct survivor_list *blocks = &survivors->blocks;
-    size_t first = 0;
-    for (size_t high = blocks->count; first < high;) {
-        size_t middle = first + (high - first) / 2;
-        if (blocks->items[middle].names < owner)
-            first = middle + 1;
-        else
-            high = middle;
-    }
+    size_t first = seek(blocks, (struct survivor){.names = owner}, compare_owners);
     size_t stop = first;
     while (stop < blocks->count && blocks->items[stop].names == owner)
         stop++;
