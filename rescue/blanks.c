@@ -10,7 +10,7 @@ static void mark_wiped_tiles(struct contents *contents, struct index *index,
 {
     bool filtered = array_is_filtered(index->array);
     vec_foreach (tile, &index->tiles) {
-        struct range space = {tile->address, tile->address + tile->size};
+        struct range space = found_tile_space(tile);
         if (!ranges_touch(wiped, space))
             continue;
         if (filtered)
@@ -63,7 +63,7 @@ static void find_zero_tiles(const struct index *index, struct ranges *blank)
     size_t count = index->tiles.count, first = count;
     for (uint64_t spent = 0; first > 0; first--) {
         const struct found_tile *tile = &tiles[first - 1];
-        if (!zeros_fill(index->draft, (struct range){tile->address, tile->address + tile->size}))
+        if (!zeros_fill(index->draft, found_tile_space(tile)))
             break;
         if (spent > SEARCHED_BYTES)
             return;

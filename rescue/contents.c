@@ -222,7 +222,7 @@ static enum tile_state decode(const struct check *check, const struct found_tile
 static enum tile_state read_tile(const struct check *check, const struct found_tile *tile,
                                  bool may_be_partial)
 {
-    struct range space = {tile->address, tile->address + tile->size};
+    struct range space = found_tile_space(tile);
     bool filtered = array_is_filtered(check->array);
     if (!filtered && !may_be_partial && !array_uses_heaps(check->array))
         return read_through(check, space) ? TILE_SOUND : TILE_UNREADABLE;

@@ -77,8 +77,7 @@ struct found_tiles guess_strays(const struct index *index, const struct terrain 
         tiles = index_find_strays(index, terrain->survivors, terrain->taken);
     bool claimed = false;
     vec_foreach (tile, &tiles)
-        claimed |=
-            ranges_touch(terrain->data, (struct range){tile->address, tile->address + tile->size});
+        claimed |= ranges_touch(terrain->data, found_tile_space(tile));
     if (claimed)
         vec_free(&tiles);
     return tiles;

@@ -53,7 +53,7 @@ void inspection_doubt_nodes(struct inspection *inspection, const struct ranges *
     size_t reach = inspection->index.node_capacity, done = 0;
     for (size_t i = 0; i < tiles->count && contested->count > 0; i++) {
         const struct found_tile *tile = &tiles->items[i];
-        if (!ranges_touch(contested, (struct range){tile->address, tile->address + tile->size}))
+        if (!ranges_touch(contested, found_tile_space(tile)))
             continue;
         for (done = MAX(done, i - MIN(i, reach)); done < MIN(i + reach, tiles->count); done++)
             tiles->items[done].state = TILE_STALE;

@@ -55,9 +55,7 @@ static void add_model(struct like *like, const char *path, struct object header,
         vec_push(&like->stations,
                  (struct station){{array->address, array->address + array->size}, 0, model});
     vec_foreach (tile, &index.tiles)
-        vec_push(
-            &like->stations,
-            (struct station){{tile->address, tile->address + tile->size}, tile->number, model});
+        vec_push(&like->stations, (struct station){found_tile_space(tile), tile->number, model});
     index_free(&index);
 }
 
@@ -138,7 +136,7 @@ static void find_twins(struct like *like, const struct tree *tree,
 static bool holds_data(const struct array *array, const struct found_tile *tile,
                        const struct terrain *terrain)
 {
-    struct range place = {tile->address, tile->address + tile->size};
+    struct range place = found_tile_space(tile);
     if (!array_is_filtered(array))
         return !zeros_reach_into(terrain->wiped, place);
     struct stream stream;
@@ -160,8 +158,7 @@ static void read_own_index(struct model *model, const struct tree *tree,
     index_salvage(tree->draft, &array, tree->superblock->node_capacity, terrain->survivors, &index);
     bool unclaimed = index.odd_tiles == 0;
     vec_foreach (tile, &index.tiles)
-        unclaimed &=
-            !ranges_touch(terrain->data, (struct range){tile->address, tile->address + tile->size});
+        unclaimed &= !ranges_touch(terrain->data, found_tile_space(tile));
     vec_foreach (tile, &index.tiles)
         if (unclaimed && holds_data(&array, tile, terrain))
             vec_push(&model->found, *tile);
@@ -192,8 +189,7 @@ static struct range find_known(const struct station *station)
     const struct found_tile key = {.number = station->number}, *tile = NULL;
     if (tiles.count > 0)
         tile = bsearch(&key, tiles.items, tiles.count, sizeof key, compare_numbers);
-    return tile != NULL ? (struct range){tile->address, tile->address + tile->size}
-                        : (struct range){0};
+    return tile != NULL ? found_tile_space(tile) : (struct range){0};
 }
 
 enum verdict {

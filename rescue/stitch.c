@@ -6,7 +6,6 @@
 #include "rescue/stitch_plan.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <unistd.h>
 
 /* An absolute path. A last part that is a symbolic link stays, since it moves with its folder. */

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "daemon/adopt/adopt.h"
 #include "daemon/api/api.h"
+#include "daemon/store/manifest.h"
 #include "rescue/report.h"
 #include "rescue/store_rows.h"
 
@@ -13,7 +14,7 @@
 static char *manifest_of(const char *path)
 {
     char *resolved = realpath(path, NULL);
-    char *manifest = text_format("%s.manifest", resolved != NULL ? resolved : path);
+    char *manifest = text_format("%s" MANIFEST_SUFFIX, resolved != NULL ? resolved : path);
     free(resolved);
     return manifest;
 }

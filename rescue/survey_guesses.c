@@ -106,8 +106,7 @@ void survey_guesses_doubt(const struct inventory *inventory, struct terrain *ter
             bool replace = accept && !candidate->unknowable;
             inspection_doubt_tile(candidate->dataset->inspection, i, replace);
             if (replace)
-                ranges_remove(terrain->taken,
-                              (struct range){tile.address, tile.address + tile.size});
+                ranges_remove(terrain->taken, found_tile_space(&tile));
         }
     }
     vec_free(&candidates);

@@ -13,7 +13,7 @@ static struct ranges map_data(const struct inventory *inventory, struct ranges *
             vec_push(&extents, (struct range){array->address, array->address + array->size});
         vec_foreach (tile, &index->tiles)
             if (tile->state != TILE_BAD)
-                vec_push(&extents, (struct range){tile->address, tile->address + tile->size});
+                vec_push(&extents, found_tile_space(tile));
     }
     ranges_sort(extents.items, extents.count);
     struct ranges shared = {0};
@@ -34,7 +34,7 @@ static struct ranges find_contested(const struct inventory *inventory)
         struct ranges own = {0};
         vec_foreach (tile, &inspection_index(dataset->inspection)->tiles)
             if (tile->state != TILE_BAD && tile->state != TILE_STALE)
-                ranges_gather(&own, (struct range){tile->address, tile->address + tile->size});
+                ranges_gather(&own, found_tile_space(tile));
         ranges_merge(&own);
         vec_foreach (extent, &own)
             vec_push(&extents, *extent);

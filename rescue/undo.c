@@ -4,6 +4,7 @@
 
 #include "base/endian.h"
 #include "base/hash.h"
+#include "base/io.h"
 #include "base/os/os.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -12,7 +13,6 @@
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -145,15 +145,13 @@ int undo_inspect(const char *path, int fd, enum undo_state *state, struct error 
     return MIN(result, 0);
 }
 
+/* False, with errno, on a failure. */
 static bool sync_folder_of(const char *path)
 {
-    char *copy = memory_string(path);
-    int fd = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    free(copy);
-    bool synced = fd >= 0 && os_sync(fd) == 0;
-    if (fd >= 0)
-        close(fd);
-    return synced;
+    struct io *io = io_system();
+    int result = io->sync_folder(io, path);
+    errno = -result;
+    return result == 0;
 }
 
 static bool encode(int fd, const struct plan *plan, struct buffer *out)

@@ -187,18 +187,17 @@ static int read_foreign(const char *path, const struct adopt_options *options,
     struct leftovers leftovers = find_leftovers(path);
     if (leftovers.stub) {
         *catalog = catalog_new(0);
-        json_array_append_new(notices,
-                              json_string("No data reached the file, since its writer stopped "
-                                          "before the first flush. The store is empty."));
+        text_list_add(notices, "No data reached the file, since its writer stopped "
+                               "before the first flush. The store is empty.");
     } else if (read_to_adopt(path, options, NULL, catalog, notices, err) != 0) {
         return -1;
     }
     if (leftovers.unflushed > 0)
-        json_array_append_new(notices,
-                              json_sprintf("The file is %s longer than its header says: data was "
-                                           "written after the last flush. Those bytes stay in the "
-                                           "file, but no dataset shows them.",
-                                           text_size(leftovers.unflushed).text));
+        text_list_add(notices,
+                      "The file is %s longer than its header says: data was "
+                      "written after the last flush. Those bytes stay in the "
+                      "file, but no dataset shows them.",
+                      text_size(leftovers.unflushed).text);
     if (adopt_note_origin(path, *catalog, err) == 0)
         return 0;
     catalog_free(*catalog);

@@ -36,8 +36,7 @@ static struct ranges chunks_within(const struct tally *tally, const struct range
         struct range run = rows->items[i];
         struct range within = {divide_up(run.start, size),
                                run.stop >= length ? divide_up(length, size) : run.stop / size};
-        if (within.start < within.stop)
-            ranges_add(&chunks, within);
+        ranges_add(&chunks, within);
     }
     return chunks;
 }
@@ -179,7 +178,7 @@ static int apply_options(const struct adoption_input *input, const struct choice
     if (!adopt_options_exclude(input->options))
         return 0;
     struct ranges rows = {0};
-    if (options->done == NULL && options->upto > 0)
+    if (options->done == NULL)
         ranges_add(&rows, (struct range){0, options->upto});
     int result =
         options->done != NULL ? find_finished_rows(input, choices, tallies, &rows, err) : 0;

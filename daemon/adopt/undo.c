@@ -171,9 +171,8 @@ static int check_unedited(struct undoing *undoing, json_t *notices, struct error
                       "back as it was",
                       err);
     if (touched)
-        json_array_append_new(notices,
-                              json_string("This is a copy of the adopted file. Any row that was "
-                                          "overwritten in place since keeps its new value."));
+        text_list_add(notices, "This is a copy of the adopted file. Any row that was "
+                               "overwritten in place since keeps its new value.");
     return 0;
 }
 

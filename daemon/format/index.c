@@ -110,7 +110,7 @@ struct ranges index_data_space(const struct index *index)
     if (array->storage == STORAGE_CONTIGUOUS && array->address != ADDRESS_NONE)
         ranges_gather(&space, (struct range){array->address, array->address + array->size});
     vec_foreach (tile, &index->tiles)
-        ranges_gather(&space, (struct range){tile->address, tile->address + tile->size});
+        ranges_gather(&space, found_tile_space(tile));
     ranges_merge(&space);
     return space;
 }

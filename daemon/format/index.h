@@ -26,6 +26,11 @@ struct found_tile {
     enum tile_state state;
 };
 
+static inline struct range found_tile_space(const struct found_tile *tile)
+{
+    return (struct range){tile->address, tile->address + tile->size};
+}
+
 struct found_tiles {
     struct found_tile *items;
     size_t count, capacity;
