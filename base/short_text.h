@@ -10,7 +10,7 @@ struct short_text {
     char text[24];
 };
 
-/* "7.8 GiB" */
+/* "7.81 GiB" */
 struct short_text text_size(uint64_t bytes);
 /* Sixteen hex digits. */
 struct short_text text_hex(uint64_t value);

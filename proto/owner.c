@@ -6,11 +6,8 @@
 #include "base/text.h"
 #include "proto/address.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <stdio.h>
-#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 

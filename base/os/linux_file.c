@@ -72,7 +72,7 @@ int os_rename_exclusive(const char *from, const char *to)
     int result = renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE);
     if (result == 0 || errno != EINVAL)
         return result;
-    /* NFS and older ZFS lack the flag. */
+    /* Older ZFS lacks the flag. */
     return unix_rename_by_link(from, to);
 }
 

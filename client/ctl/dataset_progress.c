@@ -1,6 +1,5 @@
 #include "client/ctl/dataset_progress.h"
 
-#include "base/text.h"
 #include "client/ctl/output.h"
 #include "client/ctl/reply.h"
 

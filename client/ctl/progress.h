@@ -2,8 +2,6 @@
 #ifndef CTL_PROGRESS_H
 #define CTL_PROGRESS_H
 
-#include <stdbool.h>
-#include <stddef.h>
 #include <stdint.h>
 
 struct progress;

@@ -1,5 +1,4 @@
 #include "base/clock.h"
-#include "base/text.h"
 #include "client/ctl/dataset_progress.h"
 #include "client/ctl/output.h"
 #include "client/ctl/session.h"

@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 #include "daemon/h5/types.h"
-#include "daemon/h5/values.h"
 
 #define READ_PARAMS_LIMIT 256 /* H5Pget_filter2 gives no more */
 #define SET_PARAMS_LIMIT 4096

@@ -2,7 +2,6 @@
 
 #include "base/endian.h"
 #include "base/text.h"
-#include "daemon/h5/values.h"
 
 static json_t *scalar(json_t *type, const void *bytes, size_t size)
 {

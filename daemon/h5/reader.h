@@ -6,7 +6,7 @@
  * It is our own because libhdf5 does not tell that, or not of a file that is damaged, unclosed or
  * of a later format. Where libhdf5 would refuse a file, the lower part can mend the draft first.
  * The upper part is libhdf5, which says what things mean, since it must mean the same to h5py: the
- * members of a group (walk.h), and types, shapes and values (listing.h). It also changes links and
+ * members of a group (walk.h), and types, shapes and values (listing.h). It also changes
  * attributes in the draft (edit.h). Tiles are found below, and libhdf5 only confirms their count
  * and size (tiles.h). The lower part decodes a shape, a type or an attribute itself only to check
  * or mend an object that libhdf5 may be unable to open.
@@ -21,8 +21,9 @@
 
 struct h5_reader;
 
-/* Each of these fails with ERROR_CORRUPT and libhdf5's reason. The arguments must outlive the
- * reader. `progress` is as for a draft, and is not called while libhdf5 goes in circles. */
+/* Each of these fails with ERROR_CORRUPT and libhdf5's reason, or with ERROR_UNAVAILABLE if `path`
+ * cannot be opened. The arguments must outlive the reader. `progress` is as for a draft, and is not
+ * called while libhdf5 goes in circles. */
 int h5_reader_open_path(const char *path, void (*progress)(void), struct h5_reader **reader,
                         struct error *err);
 int h5_reader_open(struct draft *draft, const struct superblock *superblock,
