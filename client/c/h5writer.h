@@ -221,7 +221,8 @@ h5writer_result h5writer_claim(h5writer *store, const char *const *names, size_t
 h5writer_result h5writer_release(h5writer *store, const char *const *names, size_t name_count,
                                  uint64_t chunk);
 /* Keeps the claims, if it is called at least every 10 s while a chunk is computed. It is cheap, and
- * waits for no reply. Another thread may call it for as long as yours leaves the store alone. */
+ * waits for no reply unless it must connect again to resend submitted chunks. Another thread may
+ * call it for as long as yours leaves the store alone. */
 void h5writer_keep_alive(h5writer *store);
 
 #ifdef __cplusplus

@@ -14,8 +14,8 @@
 #define UNMARKED_SECONDS 10.0
 
 struct peer {
-    char *label; /* for messages */
-    struct address address;
+    char *label;                /* for messages */
+    struct address address;     /* only its kind, if the target is a path */
     struct runtime_entry entry; /* zeroed unless the target is a path */
     enum launch_mode launch;
     bool launched; /* we started the daemon */
@@ -53,7 +53,7 @@ static int locate(struct peer *peer, const struct peer_options *options, struct 
     if (!address_has_scheme(options->target)) {
         if (runtime_locate(options->target, &peer->entry, err) != 0)
             return -1;
-        peer->address = (struct address){ADDRESS_UNIX, memory_string(peer->entry.socket), 0};
+        peer->address.kind = ADDRESS_UNIX;
         peer->launch = options->launch;
         return 0;
     }

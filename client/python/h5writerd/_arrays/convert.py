@@ -43,9 +43,8 @@ def _from_tensor(torch: Any, tensor: Any) -> Array:
             return np.asarray(plain.view(torch.int16).numpy()).view(bfloat16())
         return np.asarray(plain.numpy())
     except (TypeError, ValueError, RuntimeError) as error:
-        cause = str(error).partition("\n")[
-            0
-        ]  # some of torch's messages go on to list every backend
+        # Some of torch's messages go on to list every backend.
+        cause = str(error).partition("\n")[0]
         raise Mismatch(
             f"a {type(tensor).__name__} of {tensor.dtype} did not convert to an array. Make a "
             f"plain tensor of it, with a dtype that numpy has. torch said: {cause}"

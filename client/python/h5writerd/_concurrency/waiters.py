@@ -80,9 +80,7 @@ class Waiters:
         if self._asleep:
             for waker, ready in self._asleep.copy().items():
                 if ready() and self._asleep.pop(waker, None):
-                    with contextlib.suppress(
-                        BlockingIOError
-                    ):  # it has unread bytes, which will wake it
+                    with contextlib.suppress(BlockingIOError):  # its unread bytes will wake it
                         waker.sender.send(b".")
 
     def close(self) -> None:

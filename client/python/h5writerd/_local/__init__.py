@@ -8,8 +8,8 @@ only where the stored bytes are the array, and libhdf5 tells us where they lie. 
 to h5py. Where h5py would silently give the fill value in place of data, the reader warns of a
 missing chunk, or raises an error for a missing source of a virtual dataset.
 
-Only this subpackage and the Reader import h5py when they are loaded, so `import h5writerd` must
-not load them.
+This subpackage and the Reader import h5py when they are loaded, so `import h5writerd` must not
+load them.
 
     open_file   a file, and the others that it links to
     direct_io   the file object
