@@ -34,9 +34,9 @@ struct reply_list {
  * one, later ones may overtake it, so whatever must follow it has to wait for its reply.
  *
  * The store answers all but hello's checks, auth, discard, claim, release, ping, bye and stop. To
- * "hello" it gives `epoch` and `notices`; to "stats" it gives `store` and all `datasets`; its
- * status lacks `pid`. An "open" has to name any `other_writer` that stands in `overwrite`'s way,
- * and a "flush" may say that its client is `leaving`. */
+ * "hello" it gives `epoch`, `notices` and `shared_disk`; to "stats" it gives `store` and all
+ * `datasets`; its status lacks `pid`. An "open" has to name any `other_writer` that stands in
+ * `overwrite`'s way, and a "flush" may say that its client is `leaving`, or wants no `publish`. */
 struct request {
     struct serial serial;  /* a client of 0 is not remembered */
     uint64_t epoch;        /* which the connection writes under */

@@ -19,8 +19,7 @@ static int drop(struct store *store, struct request *request, const struct range
     struct ranges started = {0};
     vec_foreach (run, chunks) {
         struct ranges within = paged_ranges_within(catalog_started(catalog_of(store)), *run);
-        vec_foreach (part, &within)
-            ranges_add(&started, *part);
+        ranges_add_all(&started, &within);
         vec_free(&within);
     }
     struct records records = {0};

@@ -24,7 +24,7 @@
  *
  *     J1  Recovery gives the file of a commit no older than the last one acknowledged.
  *     J2  Large appends go straight to their place. All other bytes go through the journal.
- *     J3  A commit is published at once, or within a second of the last publish.
+ *     J3  A commit is published at once, or a second after the last publish if nobody is reading.
  *     J4  While a publish changes the file, the version in its superblock is 0x7f.
  *     J5  A journal is never applied to a file that something else has changed.
  *     J6  A new file is written beside its name, which it takes at its first commit.

@@ -162,7 +162,6 @@ static int judge(struct replay *replay, bool to_finish, struct error *err)
         target_survey(replay->target, &has_superblock, &replay->found, err) != 0)
         return -1;
     finding->marked = has_superblock && replay->found.version == JOURNAL_MARK;
-    finding->superblock = replay->found.superblock;
     if (!has_journal) {
         finding->condition = finding->marked ? JOURNAL_LOST : JOURNAL_ABSENT;
         return finding->marked ? recovery_refuse_lost(target_path(replay->target), err) : 0;

@@ -15,10 +15,9 @@ enum journal_condition {
 
 struct journal_finding {
     enum journal_condition condition;
-    bool marked;         /* so that stock tools refuse the file */
-    uint64_t superblock; /* its offset, if the file is marked */
-    uint64_t commits;    /* that the journal holds, and that the file may not show yet */
-    uint32_t mode;       /* the file's own permissions, or 0 if the journal does not tell */
+    bool marked;      /* so that stock tools refuse the file */
+    uint64_t commits; /* that the journal holds, and that the file may not show yet */
+    uint32_t mode;    /* the file's own permissions, or 0 if the journal does not tell */
 };
 
 /* Whether FILE + suffix exists, where FILE is the one to which the path leads. It takes no lock. */

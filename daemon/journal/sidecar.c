@@ -118,8 +118,7 @@ static int write_header(struct sidecar *sidecar, struct error *err)
 }
 
 /* The header remembers the file's permissions, and what the sidecar holds is as private as the
- * file.
- */
+ * file. */
 static int take_permissions(struct sidecar *sidecar, struct error *err)
 {
     struct io_stat access = file_stat(target_file(sidecar->target));

@@ -5,7 +5,6 @@
 #include "daemon/server/service.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>

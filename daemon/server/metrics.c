@@ -127,8 +127,6 @@ static void add_histogram(struct page *page, const json_t *histogram)
     const json_t *buckets = json_object_get(histogram, "buckets");
     for (size_t i = 0; i < json_array_size(buckets); i++) {
         const json_t *bucket = json_array_get(buckets, i);
-        if (!json_is_number(json_array_get(bucket, 0)))
-            continue;
         char *bound = text_format("%g", json_number_value(json_array_get(bucket, 0)));
         add_sample(page, "_bucket", "le", bound, json_array_get(bucket, 1));
         free(bound);
