@@ -3,8 +3,6 @@
 
 #include <assert.h>
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
-
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct npy_header header;
@@ -15,8 +13,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     }
     uint64_t bytes = header.element_size;
+    bool overflows = false;
     for (size_t i = 0; i < header.rank; i++)
-        bytes *= header.shape[i];
+        overflows |= __builtin_mul_overflow(bytes, header.shape[i], &bytes);
+    assert(!overflows);
     assert(header.element_size > 0 && bytes == header.data_size && header.data_offset <= size);
     json_decref(header.type);
     return 0;

@@ -18,7 +18,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     if (undo_parse((const uint8_t *)file.items, file.count, &undo)) {
         assert(undo.before.count == undo.after.count);
         vec_foreach (patch, &undo.after)
-            assert(patch->offset + patch->bytes.count <= undo.new_length);
+            assert(patch->offset <= undo.new_length &&
+                   patch->bytes.count <= undo.new_length - patch->offset);
     }
     undo_free(&undo);
     vec_free(&file);

@@ -46,8 +46,8 @@ static void tally_commit(const struct history *history, const struct step *step,
         return;
     if (plan_columns(history->plan, 0) > 1)
         tally_add(MET_SEVERAL_COLUMNS);
-    if (chunk >= TABLE_PAGE_ENTRIES)
-        tally_add(MET_SECOND_TABLE_PAGE);
+    if (chunk >= MOST_CHUNKS / 2)
+        tally_add(MET_LATE_IN_LONG_RUN);
     if (partly_filled_tiles(history->plan, view) > CACHED_BLOCKS)
         tally_add(MET_FULL_TILE_CACHE);
 }

@@ -11,8 +11,7 @@ enum {
     MOST_CHUNKS = 64,           /* so that a set of them is one word */
     KINDS = 27,                 /* of dataset in a small store: every layout with every codec */
     ROUND = KINDS + 4,          /* seeds: a small store of each kind, and then some large ones */
-    /* What the large stores are meant to outgrow, in catalog/table.c and store/block_cache.c. */
-    TABLE_PAGE_ENTRIES = 32,
+    /* What store/block_cache.c holds with MINIMUM_MEMORY. One large store outgrows it. */
     CACHED_BLOCKS = 512,
 };
 

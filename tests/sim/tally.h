@@ -38,7 +38,7 @@
     X(MET_SHORTENING, "fixed shapes with chunks that a resize shortens")                           \
     X(MET_UNDO_OF_SOME, "undone rollbacks of some datasets")                                       \
     X(MET_SEVERAL_COLUMNS, "commits to several columns of tiles")                                  \
-    X(MET_SECOND_TABLE_PAGE, "commits past the first page of the chunk table")                     \
+    X(MET_LATE_IN_LONG_RUN, "commits to the second half of a long run")                            \
     X(MET_FULL_TILE_CACHE, "commits with more partly filled tiles than the cache holds")           \
     X(MET_REJECTION_FOR_READ, "rejections for a failed read")                                      \
     X(MET_UNDO_PAST_THE_END, "undos refused because the run was shortened")                        \
