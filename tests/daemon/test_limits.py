@@ -50,16 +50,16 @@ def test_with_little_address_space_it_serves_or_names_the_cause(
     path, tmp_path, monkeypatch, mebibytes
 ):
     limited_daemon(tmp_path, monkeypatch, f"--as={mebibytes * MIB}")
-    causes = "ulimit -v|error while loading shared libraries"
+    causes = "ulimit -v", "error while loading shared libraries"
     try:
         with h5writerd.open(path) as store:
             store.put(0, x=np.ones(MIB))
     except h5writerd.Error as refusal:
-        assert any(cause in str(refusal) for cause in causes.split("|")), refusal
+        assert any(cause in str(refusal) for cause in causes), refusal
         np.save(tmp_path / "a.npy", np.ones(3))
         command = CTL, "import", tmp_path / "a.npy", "--dataset", "x", "--store", path
         said = run(*command, status=None).stderr
-        assert any(cause in said for cause in causes.split("|")), said
+        assert any(cause in said for cause in causes), said
     else:
         with h5py.File(path) as file:
             assert file["x"][0].all()

@@ -6,8 +6,6 @@
 
 #define LARGEST (64 * KIB)
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
-
 static void scatter_all(const struct place *place)
 {
     char *part = memory_zeroed(place->size);

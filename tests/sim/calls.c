@@ -267,7 +267,6 @@ static ssize_t sim_read(struct io *io, int fd, void *bytes, size_t size, uint64_
     size = transfer_size(io, fd, bytes, size, offset);
     size = MIN(size, seen->length - MIN(seen->length, offset));
     content_read(seen, bytes, size, offset);
-    disk_of(io)->bytes_read += size;
     return (ssize_t)size;
 }
 

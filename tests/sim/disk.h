@@ -64,7 +64,6 @@ struct disk {
     struct entries seen, durable, changes;
     VEC(struct descriptor) descriptors;
     uint64_t dice;
-    uint64_t bytes_read;
     double clock;
     unsigned calls; /* in the store's current step; too many mean that it hangs */
 

@@ -9,8 +9,8 @@
 #include <assert.h>
 
 #define SUPERBLOCK_ROOT 36 /* the offset of the root group's address */
-#define METADATA_BLOCKS                                                                            \
-    32 /* from there on, in the largest stores; headers may differ in just one */
+/* From there on, in the largest stores. Headers may differ in just one. */
+#define METADATA_BLOCKS 32
 
 static struct disk *next_process(struct disk *disk)
 {

@@ -46,8 +46,8 @@ struct model {
     /* And 1 for those that were so when a dataset was added, or some were rolled back. */
     uint8_t of_earlier_pass[DATASETS][MOST_CHUNKS];
     uint32_t shelves, epoch;
-    uint8_t
-        named[MOST_SHELVES]; /* by each shelf's rollback: a bit for each dataset, or 0 for all */
+    /* By each shelf's rollback: a bit for each dataset, or 0 for all. */
+    uint8_t named[MOST_SHELVES];
 };
 
 #define OP_TABLE(X)                                                                                \

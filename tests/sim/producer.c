@@ -8,14 +8,6 @@
 
 #define ELEMENT "<u4"
 
-static json_t *base64_json(const void *bytes, size_t size)
-{
-    char *text = text_base64(bytes, size);
-    json_t *json = json_string(text);
-    free(text);
-    return json;
-}
-
 static json_t *whole_definition(size_t count)
 {
     return json_pack("{ss ss ss s[I]}", "name", WHOLE_NAME, "rows", "whole", "type", ELEMENT,
@@ -172,7 +164,7 @@ static json_t *value_of(uint32_t seed)
     size_t count = elements_count(seed);
     uint32_t *elements = memory_resize(NULL, count * sizeof *elements);
     elements_make(elements, count, seed, 0);
-    json_t *data = base64_json(elements, count * sizeof *elements);
+    json_t *data = text_base64_json(elements, count * sizeof *elements);
     free(elements);
     return json_pack("{ss s[I] so}", "type", ELEMENT, "shape", (json_int_t)count, "data", data);
 }
@@ -205,8 +197,8 @@ static json_t *definitions(const struct plan *plan, struct op op)
                                          : json_integer(kind->rows);
         json_t *definition =
             json_pack("{ss ss s[oi] so so ss?}", "name", kind->name, "type", ELEMENT, "shape",
-                      length, kind->width, "rows", rows, "fill", base64_json(&(uint32_t){FILL}, 4),
-                      "compression", kind->compression);
+                      length, kind->width, "rows", rows, "fill",
+                      text_base64_json(&(uint32_t){FILL}, 4), "compression", kind->compression);
         if (kind->tile_width > 0)
             json_object_set_new(definition, "chunks",
                                 json_pack("[ii]", kind->tile_rows, kind->tile_width));

@@ -11,7 +11,7 @@
 
 static struct buffer trace;
 
-/* The linker takes this in place of libproto's. */
+/* The linker takes this in place of libbase's. */
 void log_line(const char *format, ...)
 {
     va_list args;

@@ -2,17 +2,12 @@
 
 import os
 import signal
-from pathlib import Path
 
 import h5py
 import numpy as np
 
 import h5writerd
 from harness import CTL, run
-
-
-def manifest(path):
-    return Path(f"{path}.manifest")
 
 
 def is_killed(call, nth, *arguments):

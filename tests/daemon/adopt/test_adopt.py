@@ -10,7 +10,8 @@ import pytest
 
 import h5writerd
 from harness import CTL, ctl, ctl_json, run
-from samples import contents, dump_logits, manifest, noise, put_mixed, write_mixed
+from ledger import manifest_of
+from samples import contents, dump_logits, noise, put_mixed, write_mixed
 
 
 @pytest.mark.parametrize(
@@ -87,7 +88,7 @@ def test_every_kind_of_object_reads_the_same_afterwards(path):
     assert (status["committed"], status["complete"]) == (12, True)
     assert contents(path) == before
     assert ctl_json("verify", "--store", path)["bad"] == []
-    manifest(path).unlink()
+    manifest_of(path).unlink()
     assert ctl_json("adopt", path)["complete"]
     with h5writerd.open(path) as store:
         store.put(6, {"main": noise(12, 300, 40)[6]}, replace=True)
@@ -212,7 +213,7 @@ def test_a_damaged_file_is_sent_to_the_doctor(path):
     at = data.index(b"TREE\1")
     path.write_bytes(data[:at] + b"XXXX" + data[at + 4 :])
     assert "h5writerctl doctor" in ctl("adopt", path, status=4).stderr
-    assert not manifest(path).exists()
+    assert not manifest_of(path).exists()
 
 
 def test_a_group_with_a_damaged_header_is_not_adopted(path):
@@ -232,7 +233,7 @@ def test_a_program_whose_file_is_gone_still_reads_in_a_child(path):
     with open(program, "rb") as opened:
         os.unlink(program)
         run(f"/proc/self/fd/{opened.fileno()}", "adopt", path, pass_fds=[opened.fileno()])
-    assert manifest(path).exists()
+    assert manifest_of(path).exists()
 
 
 def finish_mixed(path):
@@ -311,6 +312,6 @@ def test_no_flipped_byte_crashes_adopt_or_lets_a_refusal_change_the_file(path):
         result = ctl("adopt", path, status=None)
         assert result.returncode in (0, 1, 4), result.stderr
         if result.returncode == 0:
-            manifest(path).unlink()
+            manifest_of(path).unlink()
         else:
             assert path.read_bytes() == flipped

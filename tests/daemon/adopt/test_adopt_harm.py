@@ -15,7 +15,8 @@ from h5py import h5d, h5p, h5s, h5t
 import h5writerd
 import raw
 from harness import BUILD, ROOT, ctl, ctl_json, run
-from samples import contents, dump_logits, manifest, noise, put_mixed, write_mixed
+from ledger import manifest_of
+from samples import contents, dump_logits, noise, put_mixed, write_mixed
 
 # PyTables has no type for the boolean of h5py, and says so when it meets h5writerd_complete.
 pytestmark = pytest.mark.filterwarnings("ignore:Unsupported type for attribute 'h5writerd_compl")
@@ -160,7 +161,7 @@ def test_patchy_files_change_only_where_a_producer_writes(path, seed):
             file.attrs["edits"] = file.attrs.get("edits", 0) + 1
     missing = take_in_edit(path)["missing"]
     assert ctl_json("verify", "--store", path)["bad"] == []
-    manifest(path).unlink()
+    manifest_of(path).unlink()
     assert adopt_harmlessly(path)["missing"] == missing
 
 
@@ -281,7 +282,7 @@ def test_how_a_dataset_was_created_stays_through_every_kind_of_adoption(path):
         file["words"][2] = "def"
     take_in_edit(path)
     assert properties(path) == before
-    manifest(path).unlink()
+    manifest_of(path).unlink()
     adopt_harmlessly(path)
     assert properties(path) == before
     with h5py.File(path) as file:
@@ -364,10 +365,10 @@ def test_a_store_of_longdouble_is_refused_by_name_on_another_architecture(path):
     with h5writerd.open(path) as store:
         store.put(0, x=np.ones(3, np.longdouble))
     ours = b'"long_double":%d' % (np.finfo(np.longdouble).nmant + 1)
-    lines = [line.split(b',"sum"')[0] for line in manifest(path).read_bytes().splitlines()]
+    lines = [line.split(b',"sum"')[0] for line in manifest_of(path).read_bytes().splitlines()]
     moved = [line.replace(ours, b'"long_double":106') for line in lines]
     sealed = [b'%s,"sum":"%016x"}\n' % (line, xxhash.xxh3_64_intdigest(line)) for line in moved]
-    manifest(path).write_bytes(b"".join(sealed))
+    manifest_of(path).write_bytes(b"".join(sealed))
     refusal = ctl("status", "--store", path, status=4).stderr
     assert "longdouble is of another architecture" in refusal
 

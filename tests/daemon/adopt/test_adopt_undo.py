@@ -11,7 +11,8 @@ import pytest
 import h5writerd
 import ledger
 from harness import ctl
-from samples import contents, dump_logits, is_killed, manifest, noise, write_mixed
+from ledger import manifest_of
+from samples import contents, dump_logits, is_killed, noise, write_mixed
 
 
 def state(path):
@@ -44,7 +45,7 @@ def test_undo_restores_every_byte_and_the_file_can_be_adopted_anew(path, origina
 def test_undo_gives_back_a_store_that_had_lost_its_manifest(path):
     write_mixed(path)
     assert "began as a store" in ctl("adopt", path, "--undo", status=1).stderr
-    manifest(path).unlink()
+    manifest_of(path).unlink()
     before = state(path)
     ctl("adopt", path)
     ctl("adopt", path, "--undo")
@@ -124,10 +125,10 @@ def test_a_kill_at_any_step_leaves_a_readable_file_that_undo_restores(path, vict
                 ctl("adopt", path)
             killed = is_killed(call, nth, "adopt", path, *victim)
             assert contents(path) == values
-            if not victim and not (manifest(path).exists() and manifest(path).stat().st_size):
+            if not victim and not (manifest_of(path).exists() and manifest_of(path).stat().st_size):
                 ctl("adopt", path)  # it had not begun, but for zeros up to the end of a block
                 before = None
-            if killed and not manifest(path).exists():
+            if killed and not manifest_of(path).exists():
                 Path(f"{path}.owner").unlink(missing_ok=True)  # which every kill may leave
             if state(path) != before:
                 ctl("adopt", path, "--undo")

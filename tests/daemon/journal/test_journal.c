@@ -1,10 +1,10 @@
 /* What the journal engine costs and refuses with its real limits, and that it reads format 1. */
 #include "base/endian.h"
+#include "base/hash.h"
 #include "base/text.h"
 #include "daemon/journal/journal.h"
 #include "daemon/journal/recovery.h"
 #include "tests/daemon/journal/image.h"
-#include "tests/sim/dice.h"
 
 #include <errno.h>
 #include <setjmp.h>
