@@ -3,11 +3,6 @@
 
 #include <inttypes.h>
 
-static int malformed(struct error *err)
-{
-    return error_set(err, ERROR_CORRUPT, "its arguments are malformed");
-}
-
 static bool is_normal_path(const char *path)
 {
     char *normal = NULL;
@@ -22,7 +17,7 @@ static int apply_define(struct catalog *catalog, const struct record *record, st
 {
     size_t count = catalog->datasets.count;
     if (record->dataset <= (count > 0 ? catalog->datasets.items[count - 1]->id : 0))
-        return malformed(err);
+        return record_malformed(err);
     if (catalog_check_name(catalog, record->schema->name, err) != 0)
         return -1;
     catalog_add(catalog, record->dataset, schema_retain(record->schema));
@@ -33,7 +28,7 @@ static int apply_attr(struct catalog *catalog, const struct record *record, stru
 {
     json_t *attrs = catalog_attrs(catalog, record->path);
     if (attrs == NULL || record->text == NULL || *record->text == '\0')
-        return malformed(err);
+        return record_malformed(err);
     if (json_is_null(record->value))
         json_object_del(attrs, record->text);
     else if (value_check(record->value, err) == 0)
@@ -46,7 +41,7 @@ static int apply_attr(struct catalog *catalog, const struct record *record, stru
 static int apply_to_path(struct catalog *catalog, const struct record *record, struct error *err)
 {
     if (!is_normal_path(record->path))
-        return malformed(err);
+        return record_malformed(err);
     if (record->kind == RECORD_ATTR)
         return apply_attr(catalog, record, err);
     if (record->kind == RECORD_DELETE)
@@ -95,7 +90,7 @@ static int apply_reshape(struct catalog *catalog, struct dataset *dataset, uint6
                          struct error *err)
 {
     if (!dataset_has_chunks(dataset))
-        return malformed(err);
+        return record_malformed(err);
     struct schema *schema = NULL;
     if (schema_reshape(dataset->schema, length, &schema, err) != 0)
         return -1;
@@ -108,7 +103,7 @@ static int apply_remnants(struct catalog *catalog, struct dataset *dataset,
 {
     if (!dataset_has_chunks(dataset) || table_next(&dataset->slots, &(uint64_t){0}) != NULL ||
         ranges_end(&record->ranges) > schema_row_limit(dataset->schema))
-        return malformed(err);
+        return record_malformed(err);
     struct ranges shelved = ranges_intersect(&record->ranges, &record->shelved);
     catalog_add_remnants(catalog, dataset, &record->ranges, &shelved);
     vec_free(&shelved);
@@ -118,7 +113,7 @@ static int apply_remnants(struct catalog *catalog, struct dataset *dataset,
 static int apply_seal(struct dataset *dataset, const struct record *record, struct error *err)
 {
     if (!dataset->schema->shared)
-        return malformed(err);
+        return record_malformed(err);
     vec_foreach (numbers, &record->seal.tiles) {
         struct tile *tile;
         table_foreach (tile, number, &dataset->tiles, numbers->start, numbers->stop) {
@@ -134,7 +129,7 @@ static int apply_to_dataset(struct catalog *catalog, const struct record *record
 {
     struct dataset *dataset = catalog_dataset(catalog, record->dataset);
     if (dataset == NULL || dataset->schema->value != NULL) /* a value has no chunks or tiles */
-        return malformed(err);
+        return record_malformed(err);
     switch (record->kind) {
     case RECORD_CHUNK:
         return apply_chunk(catalog, dataset, record->number, record->slot, err);
@@ -179,7 +174,7 @@ static bool suits_run(const struct catalog *catalog, const struct record *record
 int catalog_apply(struct catalog *catalog, const struct record *record, struct error *err)
 {
     if (!suits_run(catalog, record))
-        return malformed(err);
+        return record_malformed(err);
     switch (record->kind) {
     case RECORD_DEFINE:
         return apply_define(catalog, record, err);

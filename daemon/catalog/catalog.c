@@ -160,8 +160,7 @@ static void add_group(struct catalog *catalog, const char *path, size_t length)
         return;
     json_object_setn_new(catalog->groups, path, length, json_object());
     json_object_setn_new(catalog->members, path, length, json_object());
-    if (length > 0)
-        json_object_setn_new(siblings_of(catalog, path, length), path, length, json_null());
+    json_object_setn_new(siblings_of(catalog, path, length), path, length, json_null());
 }
 
 static void add_parents(struct catalog *catalog, const char *path)

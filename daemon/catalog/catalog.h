@@ -124,9 +124,8 @@ bool catalog_chunk_is_complete(const struct catalog *catalog, uint64_t chunk);
 const struct paged_ranges *catalog_complete(const struct catalog *catalog);
 const struct paged_ranges *catalog_started(const struct catalog *catalog);
 
-/* Each of these returns a new set: the chunks that any dataset has, the known ones that are not
- * complete, and the blocks of the file that tiles occupy. */
-struct ranges catalog_started_chunks(const struct catalog *catalog);
+/* Each of these returns a new set: the known chunks that are not complete, and the blocks of the
+ * file that tiles occupy. */
 struct ranges catalog_missing_chunks(const struct catalog *catalog);
 struct ranges catalog_used_space(const struct catalog *catalog);
 /* The chunks that are complete, or that `undo` could make so, as a new set. */
@@ -140,7 +139,8 @@ void catalog_last_hidden(const struct catalog *catalog, struct datasets *found);
 struct ranges catalog_remnants_outside(const struct catalog *catalog,
                                        const struct dataset *dataset);
 /* Of the chunks on the latest shelf, as new sets: those that catalog_undo would bring back, and
- * those that it would give up although nothing has taken their place, remnants included. */
+ * those that it would give up although nothing has taken their place, remnants included. `misfits`
+ * may be NULL. */
 void catalog_plan_undo(const struct catalog *catalog, struct ranges *restored,
                        struct ranges *misfits);
 

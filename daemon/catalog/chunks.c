@@ -329,8 +329,7 @@ void catalog_undo(struct catalog *catalog)
 {
     assert(catalog->shelves > 0);
     struct ranges chunks = {0};
-    struct ranges misfits = {0};
-    catalog_plan_undo(catalog, &chunks, &misfits);
+    catalog_plan_undo(catalog, &chunks, NULL);
     vec_foreach (dataset, &catalog->datasets) {
         struct selection restored = {0};
         struct slot *slot;
@@ -347,7 +346,6 @@ void catalog_undo(struct catalog *catalog)
     }
     restore_remnants(catalog);
     vec_free(&chunks);
-    vec_free(&misfits);
     end_releasing(catalog);
     catalog->shelves--;
     catalog->epoch++;

@@ -71,11 +71,6 @@ bool catalog_chunk_is_complete(const struct catalog *catalog, uint64_t chunk)
     return paged_ranges_contain(catalog_complete(catalog), chunk);
 }
 
-struct ranges catalog_started_chunks(const struct catalog *catalog)
-{
-    return paged_ranges_copy(catalog_started(catalog));
-}
-
 struct ranges catalog_missing_chunks(const struct catalog *catalog)
 {
     return paged_ranges_gaps(catalog_complete(catalog), catalog_known_chunks(catalog));

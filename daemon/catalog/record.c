@@ -402,11 +402,6 @@ struct visit {
     void *context;
 };
 
-static int malformed(struct error *err)
-{
-    return error_set(err, ERROR_CORRUPT, "its arguments are malformed");
-}
-
 /* RECORD_KINDS if there is none. */
 static enum record_kind kind_named(const char *name, bool is_setting)
 {
@@ -436,7 +431,7 @@ static int decode_record(enum record_kind kind, const json_t *source, struct vis
     if (valid)
         result = visit.visitor(visit.context, &record, err);
     else if (err->code == ERROR_NONE)
-        malformed(err);
+        record_malformed(err);
     free_members(&record);
     return result;
 }
@@ -448,7 +443,7 @@ static int decode_settings(json_t *settings, struct visit visit, struct error *e
     json_object_foreach (settings, name, argument) {
         enum record_kind kind = kind_named(name, true);
         if (kind == RECORD_KINDS)
-            return malformed(err);
+            return record_malformed(err);
         if (decode_record(kind, argument, visit, err) != 0)
             return -1;
     }
@@ -469,7 +464,7 @@ static int decode_packed(enum record_kind kind, const json_t *operation, struct 
                                  : unpack_tile(&packing, &record.number, &record.tile)))
         result = visit.visitor(visit.context, &record, err);
     vec_free(&packing.bytes);
-    return packing.damaged ? malformed(err) : result;
+    return packing.damaged ? record_malformed(err) : result;
 }
 
 static const char *name_of(const json_t *operation)

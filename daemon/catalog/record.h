@@ -118,6 +118,12 @@ void record_encode_packed(struct buffer *text, enum record_kind kind, uint32_t d
 typedef int record_visitor(void *context, const struct record *record, struct error *err);
 int record_decode(const json_t *operation, record_visitor *visit, void *context, struct error *err);
 
+/* The failure for a record that no daemon would have written. */
+static inline int record_malformed(struct error *err)
+{
+    return error_set(err, ERROR_CORRUPT, "its arguments are malformed");
+}
+
 /* A list that has its own copy of all that its records point to. Empty when zeroed. */
 struct records {
     struct record *items;

@@ -3,8 +3,6 @@
 #include "base/text.h"
 #include "daemon/catalog/remedy.h"
 
-#include <inttypes.h>
-
 int schema_normal_path(const char *path, char **normal, struct error *err)
 {
     if (path == NULL)

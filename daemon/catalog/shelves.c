@@ -58,6 +58,7 @@ void catalog_plan_undo(const struct catalog *catalog, struct ranges *restored,
     catalog_scope(catalog, catalog->shelves, &scope);
     /* Restoring these would mix two runs in one chunk. */
     struct ranges superseded = {0};
+    struct ranges unfit = {0};
     struct error ignored = {0};
     vec_foreach (dataset, &scope) {
         const struct slot *slot;
@@ -69,19 +70,23 @@ void catalog_plan_undo(const struct catalog *catalog, struct ranges *restored,
                 continue;
             else if (chunk >= total ||
                      dataset_check_rows(*dataset, chunk, slot->rows, &ignored) != 0)
-                ranges_gather(misfits, one);
+                ranges_gather(&unfit, one);
             else
                 ranges_gather(restored, one);
         }
     }
     ranges_merge(&superseded);
-    ranges_merge(misfits);
+    ranges_merge(&unfit);
     ranges_merge(restored);
-    ranges_remove_all(misfits, &superseded);
+    ranges_remove_all(&unfit, &superseded);
     ranges_remove_all(restored, &superseded);
-    ranges_remove_all(restored, misfits);
-    add_misfit_remnants(catalog, misfits);
+    ranges_remove_all(restored, &unfit);
+    if (misfits != NULL) {
+        ranges_add_all(misfits, &unfit);
+        add_misfit_remnants(catalog, misfits);
+    }
     error_clear(&ignored);
+    vec_free(&unfit);
     vec_free(&superseded);
     vec_free(&scope);
 }

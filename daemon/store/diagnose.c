@@ -2,20 +2,19 @@
 
 #include "base/endian.h"
 #include "base/text.h"
+#include "daemon/format/superblock.h"
 #include "daemon/store/carried.h"
 #include "daemon/store/losses.h"
 #include "daemon/store/rewind.h"
 
 #include <inttypes.h>
 
-/* Offsets in a superblock of version 3, and the flags of a program that has the file open. */
+/* Offsets in a superblock of version 3. */
 enum {
     SUPERBLOCK_FLAGS = 11,
     SUPERBLOCK_ADDRESSES = 12,
     SUPERBLOCK_END = 28,
     SUPERBLOCK_CHECKSUM = 44,
-    FLAG_WRITER = 1,
-    FLAG_SWMR = 4,
 };
 
 struct inquiry {
@@ -216,7 +215,7 @@ static int diagnose_damaged(struct inquiry *inquiry, const struct file_identity 
  * a damaged bit that gave the superblock a new checksum. */
 static bool was_left_open(const struct inquiry *inquiry)
 {
-    if ((inquiry->superblock[SUPERBLOCK_FLAGS] & ~FLAG_SWMR) != FLAG_WRITER)
+    if ((inquiry->superblock[SUPERBLOCK_FLAGS] & ~FLAG_SWMR_WRITER) != FLAG_WRITER)
         return false;
     bool has_our_start = false;
     vec_foreach (header, &inquiry->history->headers) {

@@ -1,6 +1,5 @@
 #include "daemon/store/history.h"
 
-#include "base/text.h"
 #include <inttypes.h>
 
 struct reading {
@@ -21,7 +20,7 @@ static int read_header(struct reading *reading, const struct header *header, str
     struct history *history = reading->history;
     if (header->blocks.start % BLOCK != 0 || header->blocks.stop % BLOCK != 0 ||
         header->blocks.stop > header->end || header->commit > history->catalog->commit)
-        return error_set(err, ERROR_CORRUPT, "its arguments are malformed");
+        return record_malformed(err);
     confirm_last_header(reading);
     if (history->headers.count == 0)
         history->compacted_size = manifest_lines(reading->manifest)->size;
@@ -35,7 +34,7 @@ static int read_free_space(struct history *history, const struct ranges *blocks,
 {
     vec_foreach (run, blocks)
         if (run->start % BLOCK != 0 || run->stop % BLOCK != 0)
-            return error_set(err, ERROR_CORRUPT, "its arguments are malformed");
+            return record_malformed(err);
     ranges_add_all(&history->free_at_stop, blocks);
     return 0;
 }
@@ -44,7 +43,7 @@ static int read_carry(struct history *history, const struct record *record, stru
 {
     if (record->carry.place.start < BLOCK || record->carry.pattern.count == 0 ||
         range_size(record->carry.place) > SHARED_TILE_SIZE_LIMIT)
-        return error_set(err, ERROR_CORRUPT, "its arguments are malformed");
+        return record_malformed(err);
     records_add(&history->carried, *record);
     return 0;
 }
@@ -89,8 +88,8 @@ static int read_record(void *context, const struct record *record, struct error 
         history->cut_while_served = true;
         return 0;
     case RECORD_TILE:
-        if (manifest_lines(reading->manifest)->version >
-            1) /* 1 cannot seal a tile that is put back */
+        /* Format version 1 cannot seal a tile that is put back. */
+        if (manifest_lines(reading->manifest)->version > 1)
             note_move(history, record);
         return catalog_apply(history->catalog, record, err);
     case RECORD_CARRY:

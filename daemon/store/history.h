@@ -23,7 +23,7 @@ struct history {
     VEC(struct tile_move) moves; /* in order, for rewind.h */
     struct records carried;      /* since the file's last sync, under the last header */
     struct ranges free_at_stop;  /* where that was worth recording */
-    uint32_t mode;               /* or else the file's permissions from before the daemon wrote */
+    uint32_t mode;               /* the file's permissions from before the last daemon wrote */
     uint64_t inode;              /* and which file it wrote to */
 };
 

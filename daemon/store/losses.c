@@ -82,7 +82,7 @@ static struct ranges find_lost_chunks(struct file *data, struct dataset *dataset
 int losses_find(struct file *data, struct catalog *catalog, uint64_t since, struct records *drops,
                 char **description, struct error *err)
 {
-    struct ranges started = catalog_started_chunks(catalog);
+    struct ranges started = paged_ranges_copy(catalog_started(catalog));
     struct ranges anywhere = {0};
     struct buffer text = {0};
     int result = 0;

@@ -36,7 +36,7 @@ void pool_ration(struct pool *pool);
 struct pool *pool_join(struct pool *pool, struct waker *waker);
 void pool_leave(struct pool *joined);
 /* The bytes of shared tiles that each store may keep. A store that has more, since another has
- * joined, gives them up when it next loads a tile. */
+ * joined, gives them up at its next block_cache_flush. */
 uint64_t pool_tile_share(struct pool *pool);
 
 /* NULL if all are in use, or the store has its ration. */

@@ -119,11 +119,10 @@ static int add_spans(struct put *put, struct error *err)
 
 /* I5: a chunk that is complete, or once was, takes its own bytes again and no others. Sets
  * `*is_repeat` if the put has nothing else. */
-static int check_protected(const struct catalog *catalog, const struct put *put, bool *is_repeat,
-                           struct error *err)
+static int check_protected(const struct put *put, bool *is_repeat, struct error *err)
 {
     bool complete = dataset_chunk(put->parts.items[0].dataset, put->chunk) != NULL &&
-                    catalog_chunk_is_complete(catalog, put->chunk);
+                    catalog_chunk_is_complete(put->catalog, put->chunk);
     *is_repeat = true;
     for (size_t i = 0; i < put->sent; i++) {
         const struct part *part = &put->parts.items[i];
@@ -173,8 +172,7 @@ static int commit_chunk(struct put *put, struct commit *commit, struct upload *u
         if (part_check(put->committer, part, err) != 0)
             return error_wrap(err, "dataset \"%s\"", part->dataset->schema->name);
     bool is_repeat = false;
-    if ((commit->flags & COMMIT_REPLACE) == 0 &&
-        check_protected(put->catalog, put, &is_repeat, err) != 0)
+    if ((commit->flags & COMMIT_REPLACE) == 0 && check_protected(put, &is_repeat, err) != 0)
         return -1;
     if (is_repeat)
         return committer_prepare(put->committer, 0, ORDINARY, err); /* for its result */

@@ -14,7 +14,7 @@ struct manifest_lines {
     uint64_t next;      /* the sequence number of the next line */
     uint64_t size;      /* of the sound lines */
     uint64_t torn_size; /* of the bad bytes after them */
-    uint64_t padding;   /* the size of that, if nothing else follows them */
+    uint64_t padding;   /* the bytes of PADDING after them, if nothing else follows */
 };
 
 typedef int line_visitor(void *context, uint64_t commit, const json_t *operations,
