@@ -70,6 +70,10 @@ INTERRUPTED = """
 """
 
 
+def read_attributes(_, node):
+    dict(node.attrs)  # returning it would end the visit
+
+
 @pytest.mark.parametrize("installer", ["main", "thread"])
 def test_an_interrupt_ends_in_a_normal_close(tmp_path, path, installer):
     print("seed", seed := random.randrange(2**32))
@@ -87,7 +91,7 @@ def test_an_interrupt_ends_in_a_normal_close(tmp_path, path, installer):
                     assert (file[f"{item}/large"][:] == item).all()
                     assert file[str(item)].attrs["text"] == f"item {item}"
                     assert (file["rows"][item] == item).all()
-                file.visititems(lambda _, each: dict(each.attrs) and None)
+                file.visititems(read_attributes)
         job.communicate()
         assert job.returncode == 0
 
