@@ -5,15 +5,22 @@ import re
 import subprocess
 
 import numpy as np
+import pytest
 
 import harness
 
 HEADER = (harness.ROOT / "client/c/h5writer.h").read_text()
 RESULTS = re.findall(r"^    H5WRITER_(\w+)", HEADER, re.MULTILINE)
+LIBRARY = harness.BUILD / ".libs/libh5writer.so"
+GROWS = RAGGED = -1
 
 
 class CallError(Exception):
     """Its text starts with the name of the result."""
+
+
+def fails(pattern):
+    return pytest.raises(CallError, match=pattern)
 
 
 class Client:

@@ -21,11 +21,11 @@ MIB = 1 << 20
 TOKEN = "0f3c-correct-horse"
 
 
-def frame(kind, serial, body=b"", payload=b"", *, body_size=None):
+def frame(kind, serial, body=b"", payload=b"", *, body_size=None, payload_hash=None):
     size = len(body) if body_size is None else body_size
-    checked = struct.pack(
-        "<QQIIQ", serial, digest(payload) if payload else 0, size, len(payload), kind
-    )
+    if payload_hash is None:
+        payload_hash = digest(payload) if payload else 0
+    checked = struct.pack("<QQIIQ", serial, payload_hash, size, len(payload), kind)
     return b"H5WD" + struct.pack("<I", digest(checked + body) % 2**32) + checked + body + payload
 
 

@@ -25,8 +25,7 @@ def writes(*entries, payload_hash=None):
     body = b"".join(struct.pack("<QI", offset, len(data)) for offset, data in entries)
     payload = b"".join(data for _, data in entries)
     payload_hash = digest(payload) if payload_hash is None else payload_hash
-    checked = struct.pack("<QQIIQ", 1, payload_hash, len(body), len(payload), raw.WRITE)
-    return b"H5WD" + struct.pack("<I", digest(checked + body) % 2**32) + checked + body + payload
+    return raw.frame(raw.WRITE, 1, body, payload, payload_hash=payload_hash)
 
 
 class FileWire(raw.Wire):

@@ -184,7 +184,6 @@ class Campaign:
                 return
             sight = look(self._path, 20 if self.protected else 0)
             self._judge.accept(sight, safe, safe + 1)
-            self._tally.opened_at_once += 1
             self._tally.slowest_open = max(self._tally.slowest_open, sight.opened_at - killed_at)
             self._expect_plain()
 
@@ -222,7 +221,6 @@ class Campaign:
                 safe = self._last_step(run)
                 if not self._was_never_made():
                     self._judge.accept(look(self._path, 20 if self.protected else 0), safe, safe)
-                    self._tally.opened_at_once += 1
                     self._expect_plain()
         finally:
             ballast.unlink()

@@ -27,9 +27,8 @@ def example(monkeypatch):
 @pytest.fixture(scope="module")
 def torch():
     torch = pytest.importorskip("torch", reason="needs torch: scripts/setup model")
-    torch.set_num_threads(
-        1
-    )  # beside other tests, its threads would spin while they wait for a core
+    # Beside other tests, its threads would spin while they wait for a core.
+    torch.set_num_threads(1)
     return torch
 
 

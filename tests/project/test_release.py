@@ -11,17 +11,16 @@ import h5py
 import numpy as np
 import pytest
 
-import c_calls
 import h5writerd
 import harness
 import ledger
+import raw
+from c_calls import LIBRARY, fails
 from fixtures import make_format_1 as made
 from fixtures.judge_format_1 import LIVE, assert_h5py_finds
 from harness import ROOT, ctl, ctl_json, run
 
 COMMIT = "6690a8f79b8b4f963939705714864034edd672bb"
-TOKEN = "a token for these tests only"
-LIBRARY = harness.BUILD / ".libs/libh5writer.so"
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +47,7 @@ def run_job(tree, target, *event, daemon=harness.DAEMON):
     """Runs release/job.py with the Python client of that tree."""
     client = tree / "client/python"
     env = {"PYTHONPATH": f"{client}:{ROOT / 'tests'}", "H5WRITERD_DAEMON": str(daemon)}
-    env["H5WRITERD_TOKEN"] = TOKEN
+    env["H5WRITERD_TOKEN"] = raw.TOKEN
     used = run(
         sys.executable, ROOT / "tests/project/release/job.py", target, *event, env=env
     ).stdout
@@ -71,10 +70,7 @@ def test_its_python_client_starts_todays_daemon_and_outlives_a_kill(release, pat
 
 @pytest.mark.parametrize("way", ["path", "tcp"])
 def test_its_python_client_reaches_todays_daemon(release, path, tmp_path, start_daemon, way):
-    token = tmp_path / "token"
-    token.write_text(TOKEN)
-    token.chmod(0o600)
-    daemon = start_daemon(path, "--listen", "tcp://127.0.0.1:0", "--token-file", token)
+    daemon = start_daemon(path, "--listen", "tcp://127.0.0.1:0", *raw.token_option(tmp_path))
     run_job(release, path if way == "path" else daemon.address(way))
     assert_h5py_finds(path, made.WRITTEN, [1, 1])
 
@@ -150,7 +146,7 @@ def test_its_store_opens_whole_and_can_be_finished(release, path, old_ctl, state
     assert_h5py_finds(path, made.WRITTEN, [1, 1])
     with h5writerd.open(path, fingerprint=made.FINGERPRINT) as store:
         assert list(store.missing()) == [1]
-        store.put(1, {name: made.values(name, 1) for name in made.DATASETS})
+        store.put(1, made.arrays(1))
         store.finish()
     assert_h5py_finds(path, range(made.TOTAL), [])
 
@@ -195,6 +191,6 @@ def test_its_daemon_is_never_sent_what_it_would_misread(
     c("open", target=address)
     tiled = {"name": "z", "type": "int64", "shape": [1], "tile": [1]}
     for name, arguments in [("missing", {"names": ["x"]}), ("require", tiled)]:
-        with pytest.raises(c_calls.CallError, match="earlier release"):
+        with fails("earlier release"):
             c(name, **arguments)
     assert ctl_json("wait", address)["total"] == 1

@@ -108,7 +108,6 @@ def test_a_circle_fails_until_a_file_of_it_is_removed(tmp_path):
 
 def test_the_layer_of_another_system_needs_no_object(tmp_path):
     build(tmp_path, SOUND)
-    (tmp_path / "base/os").mkdir(exist_ok=True)
     (tmp_path / "base/os/darwin.c").write_text("#include <libproc.h>\n")
     assert faults(tmp_path) == []
 

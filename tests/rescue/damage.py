@@ -94,7 +94,7 @@ def follow(report, status=0):
 def repair(path, *options):
     """Repairs a file, checking that doctor foretells the result and then finds nothing."""
     before = path.read_bytes()
-    diagnosis = json.loads(ctl("doctor", path, "--json", status=1).stdout)
+    diagnosis = ctl_json("doctor", path, status=1)
     assert path.read_bytes() == before
     report = ctl_json("repair", path, *options)
     if not options:

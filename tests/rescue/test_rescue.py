@@ -1,5 +1,6 @@
 """doctor and repair on files that h5py wrote."""
 
+import itertools
 import os
 import random
 import struct
@@ -202,7 +203,7 @@ def test_the_pages_of_a_long_extensible_array_are_read(path):
     with h5py.File(path, "w", libver="latest") as file:
         x = file.create_dataset("x", (600_001,), "i4", chunks=(1,), maxshape=(None,))
         x[rows] = 1
-    gaps = [[a + 1, b - 1] for a, b in zip(rows, rows[1:], strict=False)]  # noqa: RUF007
+    gaps = [[a + 1, b - 1] for a, b in itertools.pairwise(rows)]
     assert ctl_json("doctor", path)["unwritten_rows"] == {"/x": gaps}
 
 

@@ -276,7 +276,7 @@ def test_a_store_that_is_deleted_from_a_share_is_not_waited_for(share, c):
         wait_for(lambda: not path.parent.exists())
         with pytest.raises(h5writerd.Unavailable, match="folder does not exist"):
             store.put(0, x=[0, 0])
-    with pytest.raises(c_calls.CallError, match="deleted or moved"):
+    with c_calls.fails("deleted or moved"):
         c("put", {x: [1, 1]}, chunk=1)
 
 

@@ -1,4 +1,4 @@
-/* Lets test_c_client.py call libh5writer. Each line of standard input is one call as JSON, and
+/* Lets tests/c_calls.py call libh5writer. Each line of standard input is one call as JSON, and
  * gets one line of JSON back. Arrays come from files. */
 #include <h5writer.h>
 

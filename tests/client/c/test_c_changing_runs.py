@@ -12,16 +12,11 @@ import pytest
 import c_calls
 import h5writerd
 import harness
-
-GROWS = RAGGED = -1
-
-
-def fails(pattern):
-    return pytest.raises(c_calls.CallError, match=pattern)
+from c_calls import GROWS, RAGGED, fails
 
 
-def noise(shape, dtype="i4"):
-    return np.random.default_rng(0).integers(0, 100, shape).astype(dtype)
+def noise(shape):
+    return np.random.default_rng(0).integers(0, 100, shape).astype("i4")
 
 
 def read(c, chunk, capacities):

@@ -13,15 +13,8 @@ import pytest
 import h5writerd
 import harness
 import raw
-from c_calls import HEADER, CallError
+from c_calls import GROWS, HEADER, LIBRARY, RAGGED, CallError, fails
 from network import Relay
-
-LIBRARY = harness.BUILD / ".libs/libh5writer.so"
-GROWS = RAGGED = -1
-
-
-def fails(pattern):
-    return pytest.raises(CallError, match=pattern)
 
 
 def stored(path, name="x"):

@@ -11,14 +11,14 @@ import harness
 from harness import ctl, ctl_json
 
 
-def two_passes(store, done=3):
-    """A run of 6 chunks, whose second pass has come so far."""
+def two_passes(store):
+    """A run of 6 chunks, whose second pass has done 3."""
     store.require_dataset("logits", (6, 100_000), "f4", compression="gzip")
     store.require_dataset("words", (None,), "i8", rows="ragged")
     for i in range(6):
         store.put(i, logits=np.full(100_000, i), words=[i, i])
     store.require_dataset("entropy", (6,), "f8")
-    for i in range(done):
+    for i in range(3):
         store.put(i, entropy=i)
 
 

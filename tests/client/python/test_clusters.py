@@ -146,19 +146,16 @@ def test_small_chunks_go_to_shards_evenly_and_in_long_stripes():
     assert [stripe_shard(chunk, 1 << 30, 3) for chunk in range(3000, 3003)] == [0, 1, 2]
 
 
-def test_a_retried_ray_task_keeps_its_first_result_but_a_later_job_may_not_differ(path):
-    pytest.importorskip("ray.data", reason="needs ray: scripts/setup ray")
-    import pyarrow
-
+def test_a_retried_ray_task_keeps_its_first_result_but_a_later_job_may_not_differ(pa, path):
     sink = h5writerd.ray.H5Sink(path, index="n")
-    sink.write([pyarrow.table({"n": [0], "x": [1.0]})], None)
-    retry = sink.write([pyarrow.table({"n": [0, 1], "x": [1.001, 2.0]})], None)
+    sink.write([pa.table({"n": [0], "x": [1.0]})], None)
+    retry = sink.write([pa.table({"n": [0, 1], "x": [1.001, 2.0]})], None)
     sink.on_write_complete(SimpleNamespace(write_returns=[retry]))
     later = h5writerd.ray.H5Sink(path, index="n")
     with pytest.raises(h5writerd.Conflict):
-        later.write([pyarrow.table({"n": [1], "x": [3.0]})], None)
+        later.write([pa.table({"n": [1], "x": [3.0]})], None)
     with pytest.raises(h5writerd.Mismatch, match="integer column 'n'"):
-        later.write([pyarrow.table({"chunk": [2], "x": [3.0]})], None)
+        later.write([pa.table({"chunk": [2], "x": [3.0]})], None)
     later.close()
     with h5py.File(path) as file:
         assert (list(file), file["x"][:].tolist()) == (["x"], [1.0, 2.0])

@@ -12,21 +12,7 @@ import numpy as np
 import h5writerd
 import harness
 from fixtures import make_format_1 as made
-
-
-def arrays(chunk):
-    return {name: made.values(name, chunk) for name in made.DATASETS}
-
-
-def declare(store):
-    for name, (dtype, shape, rows, codec) in made.DATASETS.items():
-        length = None if rows == "ragged" else made.TOTAL * (rows or 1)
-        shape = (length, *shape[bool(rows) :])
-        store.require_dataset(name, shape, dtype, rows=rows, compression=codec)
-    for name, array in made.WHOLE.items():
-        store[name] = array
-    store.attrs.update(made.ATTRS)
-    store["index"].attrs.update(made.ATTRS)
+from fixtures.make_format_1 import arrays, declare
 
 
 def check(store):
