@@ -9,6 +9,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "daemon/format/fields.h"
+#include "daemon/format/zeros.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -103,6 +104,22 @@ static int load(const char *name, struct undo *undo, struct error *err)
     return result;
 }
 
+/* A repair that lengthens a file leaves zeros wherever it has no patch. Rows that are written there
+ * later change neither the length nor any structure, and would be cut off with them. */
+static bool added_end_was_written(int fd, const struct undo *undo, uint64_t length)
+{
+    struct ranges patched = {0};
+    vec_foreach (patch, &undo->after)
+        ranges_gather(&patched, (struct range){patch->offset, patch->offset + patch->bytes.count});
+    ranges_merge(&patched);
+    struct draft *draft = draft_open(fd, length, NULL);
+    uint64_t written =
+        zeros_count_unlisted(draft, &patched, (struct range){undo->old_length, length});
+    draft_close(draft);
+    vec_free(&patched);
+    return written > 0;
+}
+
 static int compare(const char *path, int fd, const struct undo *undo, enum undo_state *state,
                    struct error *err)
 {
@@ -123,12 +140,12 @@ static int compare(const char *path, int fd, const struct undo *undo, enum undo_
         }
         free(now);
     }
-    if (all_new)
+    if (!either || added_end_was_written(fd, undo, length))
+        *state = UNDO_STALE;
+    else if (all_new)
         *state = UNDO_FINISHED;
-    else if (all_old)
-        *state = UNDO_UNTOUCHED;
     else
-        *state = either ? UNDO_PARTIAL : UNDO_STALE;
+        *state = all_old ? UNDO_UNTOUCHED : UNDO_PARTIAL;
     return 0;
 }
 

@@ -82,6 +82,19 @@ def test_undo_refuses_a_file_that_changed_since(truncated):
     assert truncated.read_bytes() == before
 
 
+@pytest.mark.parametrize(("option", "status"), [("--undo", 1), ("--guess", 0)])
+def test_rows_refilled_in_the_end_that_a_repair_added_are_never_cut_off(path, option, status):
+    with h5py.File(path, "w") as file:
+        file["x"] = DATA
+    os.truncate(path, path.stat().st_size // 2)
+    damage.repair(path)
+    with h5py.File(path, "r+") as file:
+        file["x"][:] = DATA
+    ctl("repair", path, option, status=status)
+    with h5py.File(path) as file:
+        assert np.array_equal(file["x"], DATA)
+
+
 def test_another_file_called_undo_is_not_overwritten(truncated):
     other = truncated.with_suffix(".h5.undo")
     other.write_text("my notes")
