@@ -189,8 +189,23 @@ static const char *leading_hash(const h5writer_dataset *dataset, const json_t *l
     return json_string_value(json_array_get(tile, 3));
 }
 
-/* Guards against going on with another file of the same shape. */
-static int check_same_source(struct import *import, uint64_t chunk, struct error *err)
+static int hash_source(struct import *import, struct range bytes, uint64_t *hash, struct error *err)
+{
+    XXH3_state_t *hasher = hash_begin();
+    int result = 0;
+    for (uint64_t at = bytes.start; at < bytes.stop && result == 0; at += PIECE_SIZE) {
+        uint64_t size = MIN(PIECE_SIZE, bytes.stop - at);
+        result = source_read(import->source, at, size, &import->piece, err);
+        if (result == 0)
+            XXH3_64bits_update(hasher, import->piece.items, size);
+    }
+    *hash = hash_end(hasher);
+    return result;
+}
+
+/* Guards against going on with another file of the same shape. Sets `*compared` if it could. */
+static int check_same_source(struct import *import, uint64_t chunk, bool *compared,
+                             struct error *err)
 {
     struct range bytes = bytes_of(import, chunk);
     json_t *reply = NULL;
@@ -205,15 +220,31 @@ static int check_same_source(struct import *import, uint64_t chunk, struct error
     const json_t *located = json_array_get(json_object_get(reply, "chunks"), 0);
     bool known = text_parse_hex(leading_hash(import->dataset, located, &size), &stored);
     json_decref(reply);
-    if (!known || size > PIECE_SIZE)
+    if (!known)
         return 0;
-    if (source_read(import->source, bytes.start, size, &import->piece, err) != 0)
+    uint64_t hash = 0;
+    if (hash_source(import, (struct range){bytes.start, bytes.start + size}, &hash, err) != 0)
         return -1;
-    if (XXH3_64bits(import->piece.items, size) == stored)
+    *compared = true;
+    if (hash == stored)
         return 0;
     return error_set(err, ERROR_MISMATCH,
                      "chunk %" PRIu64 " of \"%s\" holds other data than %s. Give another --dataset",
                      chunk, import->name, import->array->path);
+}
+
+static int check_kept(struct import *import, const struct ranges *kept, struct error *err)
+{
+    bool compared = false;
+    if (check_same_source(import, kept->items[0].start, &compared, err) != 0 ||
+        check_same_source(import, ranges_end(kept) - 1, &compared, err) != 0)
+        return -1;
+    if (!compared)
+        output_note(
+            "\"%s\" has chunks already, in a form that cannot be compared with %s. They are "
+            "kept. If they came from another file, give another --dataset.",
+            import->name, import->array->path);
+    return 0;
 }
 
 static int find_work(struct import *import, struct ranges *missing, struct error *err)
@@ -233,11 +264,9 @@ static int find_work(struct import *import, struct ranges *missing, struct error
         import->kept += range_size(rows_of(import, *chunks));
     ranges_remove(&committed, (struct range){end, UINT64_MAX});
     *missing = ranges_gaps(&committed, (struct range){0, end});
-    bool failed =
-        committed.count > 0 && (check_same_source(import, committed.items[0].start, err) != 0 ||
-                                check_same_source(import, ranges_end(&committed) - 1, err) != 0);
+    int result = committed.count > 0 ? check_kept(import, &committed, err) : 0;
     vec_free(&committed);
-    return failed ? -1 : 0;
+    return result;
 }
 
 static int read_piece(struct import *import, uint64_t offset, uint64_t size, struct error *err)

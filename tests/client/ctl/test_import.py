@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from numpy.lib import format as npy
 
+import h5writerd
 import harness
 
 INNER = np.dtype([("a", "u1"), ("b", ">f8", (2, 3))], align=True)
@@ -245,7 +246,7 @@ def test_an_import_that_is_killed_goes_on_where_it_was(daemon, source, path, loa
     assert_stored(path, array)
 
 
-@pytest.mark.parametrize("width", [2, 100_000])
+@pytest.mark.parametrize("width", [2, 100_000, 1_200_000])
 def test_another_source_is_not_mixed_in(source, path, load, width):
     np.save(source, counting((6, width)))
     load()
@@ -253,6 +254,15 @@ def test_another_source_is_not_mixed_in(source, path, load, width):
     np.save(source, counting((6, width)) + 1)
     assert "other data" in load(status=1).stderr
     assert harness.ctl_json("status", "--store", path)["committed"] == 3
+
+
+def test_stored_chunks_that_cannot_be_compared_with_the_source_are_named(source, path, load):
+    array = counting((6, 100_000))
+    with h5writerd.open(path) as store:
+        store.require_dataset("x", array.shape, array.dtype, compression="gzip")[0] = array[0]
+    np.save(source, array)
+    assert "cannot be compared" in load().stderr
+    assert_stored(path, array)
 
 
 def header_only(text):
