@@ -79,6 +79,21 @@ static void pass_notices(h5writer *store, const json_t *message)
     }
 }
 
+static bool leaves_outcome_open(const struct error *err)
+{
+    return err->code == ERROR_UNKNOWN || err->code == ERROR_STORAGE;
+}
+
+/* Keeps one failure for a later call. Any other code would say that nothing was stored, so an
+ * unknown outcome goes before an earlier rejection. */
+static void defer_failure(h5writer *store, const struct client_request *request)
+{
+    bool first = store->deferred_count++ == 0;
+    if (first || (leaves_outcome_open(&request->error) && !leaves_outcome_open(&store->deferred)))
+        error_format(&store->deferred, request->error.code, "submitted chunk %" PRIu64 ": %s",
+                     request->chunk, request->error.message);
+}
+
 /* Takes a request that has its result out of the window. */
 static void complete(h5writer *store, struct client_request *request)
 {
@@ -90,9 +105,8 @@ static void complete(h5writer *store, struct client_request *request)
     request->done = true;
     if (!request->detached)
         return;
-    if (request->error.code != ERROR_NONE && store->deferred_count++ == 0)
-        error_format(&store->deferred, request->error.code, "submitted chunk %" PRIu64 ": %s",
-                     request->chunk, request->error.message);
+    if (request->error.code != ERROR_NONE)
+        defer_failure(store, request);
     error_clear(&request->error);
     json_decref(request->reply);
     free(request);

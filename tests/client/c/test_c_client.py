@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+import time
 
 import h5py
 import numpy as np
@@ -262,6 +263,22 @@ def test_a_silent_daemon_leaves_the_outcome_unknown(c, daemon):
         c("put", {x: 1}, chunk=0)
     os.kill(daemon.pid, signal.SIGCONT)
     c("put", {x: 1}, chunk=0)
+
+
+def test_an_unknown_outcome_is_not_hidden_behind_an_earlier_rejection(c, daemon):
+    x = c.start(daemon.address(), [2], timeout=2)
+    c("put", {x: 1}, chunk=0)
+    os.kill(daemon.pid, signal.SIGSTOP)  # so that no reply comes within the call
+    time.sleep(0.01)  # a chunk that follows a call within a millisecond is held back
+    c("submit", {x: 2}, chunk=0)
+    os.kill(daemon.pid, signal.SIGCONT)
+    harness.wait_for(
+        lambda: harness.ctl_json("stats", daemon.store)["store"]["rejections"], "the rejection"
+    )
+    os.kill(daemon.pid, signal.SIGSTOP)
+    c("submit", {x: 2}, chunk=1)
+    with fails("UNKNOWN.*chunk 1.*1 more"):
+        c("wait")
 
 
 def test_it_never_reconnects_to_another_store(c, start_daemon, path, runtime_dir):
