@@ -114,8 +114,12 @@ def test_only_files_by_path_with_the_default_driver_are_protected(tmp_path):
             with File(named.name, "w") as file:
                 file["x"] = 1
             assert list(File(named.name)) == list(File(buffer)) == ["x"]
+        File("memory.h5", "w", driver="core", backing_store=False).close()
+        File("b.h5", driver="core").close()
     """
-    harness.run(sys.executable, script(tmp_path, code), cwd=tmp_path)
+    said = harness.run(sys.executable, script(tmp_path, code), cwd=tmp_path).stderr
+    [warning] = said.splitlines()
+    assert "b.h5 is not protected" in warning and "'core'" in warning
     assert sorted(each.name for each in tmp_path.iterdir()) == ["a.h5", "b.h5", "script.py"]
 
 

@@ -115,6 +115,7 @@ def _init(self: h5py.File, name: Any, mode: str = "r", *arguments: Any, **option
         opening.open_as(self, name, mode, dict(**named, **options), _access, strict=False)
     else:
         open_file.plain_init(self, name, mode, *arguments, **options)
+        opening.warn_if_unprotected(name, mode, named | options)
 
 
 def _committing(plain: calls.Method) -> calls.Method:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import errno
+import functools
 import inspect
 import math
 import os
@@ -67,6 +68,24 @@ def is_servable(name: object, options: dict[str, Any]) -> bool:
         return False
     is_url = os.fsdecode(name).startswith(("http://", "https://", "s3://"))
     return not is_url and options.get("driver") in (None, "sec2")
+
+
+def warn_if_unprotected(name: object, mode: str, options: dict[str, Any]) -> None:
+    """For a file that is left to h5py because of its driver."""
+    driver = options.get("driver")
+    is_written = mode != "r" and options.get("backing_store", True)
+    if is_written and isinstance(name, (str, bytes, os.PathLike)) and driver not in (None, "sec2"):
+        _warn_once(os.fsdecode(name), driver)
+
+
+@functools.lru_cache
+def _warn_once(name: str, driver: str) -> None:
+    log.warning(
+        "%s is not protected against a crash, since it is opened with driver=%r. "
+        "Leave that argument out to have it protected",
+        name,
+        driver,
+    )
 
 
 def open_as(
