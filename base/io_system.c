@@ -17,8 +17,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#define UNUSED __attribute__((unused))
-
 /* Descriptors that are to bypass the page cache carry this bit. Where that does not work, their
  * reads and writes go through the cache, and their pages are dropped at once. */
 enum {

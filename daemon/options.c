@@ -35,9 +35,9 @@ const char options_help[] =
     "  --private             log to the runtime folder, and stop with the last client\n"
     "  --help, --version\n"
     "\n"
-    "Once it serves, it prints 'ready' and its addresses. SIGTERM and SIGINT stop it\n"
-    "cleanly. Exit status: 0 stopped, 1 refused, 2 wrong usage, 3 no store or another\n"
-    "process owns it, 4 the store is damaged, 5 storage failure.\n";
+    "Once it serves, it prints 'ready' and its addresses. SIGTERM, SIGINT and SIGHUP\n"
+    "stop it cleanly. Exit status: 0 stopped, 1 refused, 2 wrong usage, 3 no store or\n"
+    "another process owns it, 4 the store is damaged, 5 storage failure.\n";
 
 static const struct option known[] = {
     {"store", required_argument, NULL, 's'},

@@ -1,6 +1,7 @@
 #include "rescue/streams.h"
 
 #include "base/hash.h"
+#include "daemon/catalog/schema.h"
 #include "daemon/h5/codec.h"
 
 #include <libdeflate.h>
@@ -8,9 +9,6 @@
 
 #define LARGEST_TILE (128 * MIB)
 #define READ_AHEAD MIB
-#define FILTER_GZIP 1
-#define FILTER_FLETCHER 3
-#define FILTER_ZSTD 32015
 #define FLETCHER_SIZE 4
 #define ZLIB_START 0x78
 #define ZSTD_START 0x28
@@ -57,7 +55,7 @@ static json_int_t compressor(const struct array *array)
 
 bool streams_suit(const struct array *array)
 {
-    return (compressor(array) == FILTER_GZIP || compressor(array) == FILTER_ZSTD) &&
+    return (compressor(array) == FILTER_DEFLATE || compressor(array) == FILTER_ZSTD) &&
            array->tile_size <= LARGEST_TILE &&
            codec_can_decode(&(struct schema){.filters = array->filters});
 }

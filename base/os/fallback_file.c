@@ -2,8 +2,6 @@
 #include "base/os/os.h"
 #include "base/os/unix.h"
 
-#define UNUSED __attribute__((unused))
-
 /* posix_fallocate changes the length, and macOS's F_PREALLOCATE takes no range. */
 int os_reserve(UNUSED int fd, UNUSED uint64_t offset, UNUSED uint64_t size)
 {

@@ -8,7 +8,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#define UNUSED __attribute__((unused))
 #define PARENT_CHECK_NANOSECONDS 50000000
 
 /* A program that another thread starts before the flags are set inherits the pipe. */

@@ -6,8 +6,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define UNUSED __attribute__((unused))
-
 /* Passes on a failure to make the socket. A program that another thread starts before the flags are
  * set inherits it. */
 static int set_flags(int fd, bool blocking)

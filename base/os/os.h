@@ -16,6 +16,8 @@
 #include <sys/stat.h>
 #include <sys/types.h>
 
+#define UNUSED __attribute__((unused))
+
 /* The result of a system call, which is repeated while signals interrupt it. */
 #define OS_RETRY(call)                                                                             \
     __extension__({                                                                                \

@@ -6,8 +6,6 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#define UNUSED __attribute__((unused))
-
 int os_file_system(int fd, struct os_file_system *found)
 {
     struct statvfs disk;

@@ -24,12 +24,6 @@
 /* HDF5 keeps the fill value in a message of under 64 KiB. */
 #define ELEMENT_LIMIT (60 * KIB)
 
-enum {
-    FILTER_DEFLATE = 1,
-    FILTER_SHUFFLE = 2,
-    FILTER_ZSTD = 32015,
-};
-
 /* The step of at most `most` that covers `size` with the least overhang, preferring large ones. */
 static uint64_t even_step(uint64_t size, uint64_t most)
 {

@@ -15,6 +15,15 @@
 #define SHARED_TILE_SIZE_LIMIT (256 * MIB)
 #define FILTER_LIMIT 16
 
+/* The numbers by which HDF5 knows the filters that we can undo. */
+enum {
+    FILTER_DEFLATE = 1,
+    FILTER_SHUFFLE = 2,
+    FILTER_FLETCHER = 3,
+    FILTER_LZF = 32000,
+    FILTER_ZSTD = 32015,
+};
+
 enum layout {
     LAYOUT_ROW,    /* chunk i is row i */
     LAYOUT_ROWS,   /* chunk i is `chunk_rows` rows; the last may be shorter */

@@ -1,6 +1,7 @@
 #include "daemon/h5/codec.h"
 
 #include "base/endian.h"
+#include "daemon/catalog/schema.h"
 
 #include <libdeflate.h>
 #include <lzf.h>
@@ -155,11 +156,11 @@ static const struct filter {
     filter_step *encode, *decode;
     bool compresses;
 } known_filters[] = {
-    {1, "gzip", deflate_encode, deflate_decode, true},
-    {2, "shuffle", shuffle_encode, shuffle_decode, false},
-    {3, "fletcher32", fletcher_encode, fletcher_decode, false},
-    {32000, "lzf", lzf_encode, lzf_decode, true},
-    {32015, "zstd", zstd_encode, zstd_decode, true},
+    {FILTER_DEFLATE, "gzip", deflate_encode, deflate_decode, true},
+    {FILTER_SHUFFLE, "shuffle", shuffle_encode, shuffle_decode, false},
+    {FILTER_FLETCHER, "fletcher32", fletcher_encode, fletcher_decode, false},
+    {FILTER_LZF, "lzf", lzf_encode, lzf_decode, true},
+    {FILTER_ZSTD, "zstd", zstd_encode, zstd_decode, true},
 };
 
 static json_int_t filter_id(const json_t *filters, size_t position)

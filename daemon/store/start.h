@@ -2,9 +2,9 @@
  *
  * It creates a store that is absent, and adopts a file that another program has edited. Both leave
  * a new manifest, which is then replayed like any other. Whatever it cannot account for, it refuses
- * before it has changed anything (I8). What remains of recovery (I7) is to write the carried bytes,
- * an ordinary commit of the diagnosis's drops, and an ordinary publish, so it may crash at any
- * point as they may. */
+ * before it has changed any stored data (I8). What remains of recovery (I7) is to write the carried
+ * bytes, an ordinary commit of the diagnosis's drops, and an ordinary publish, so it may crash at
+ * any point as they may. */
 #ifndef STORE_START_H
 #define STORE_START_H
 
