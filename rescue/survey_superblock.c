@@ -153,11 +153,12 @@ enum opening survey_superblock(struct draft *draft, struct superblock *superbloc
     struct object root;
     bool rooted = object_read(draft, superblock->root, &root);
     object_clear(&root);
-    if (rooted)
+    if (rooted) {
         report_flaws(draft, superblock, report);
-    else
-        report_no_root(draft, superblock, report);
-    return rooted ? OPENING_SOUND : OPENING_LOST;
+        return OPENING_SOUND;
+    }
+    report_no_root(draft, superblock, report);
+    return draft_stored_end(draft) > superblock->size ? OPENING_LOST : OPENING_HOPELESS;
 }
 
 /* Addresses count from the end of a user block, whose size is the one at which most of them lead

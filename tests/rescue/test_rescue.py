@@ -304,7 +304,8 @@ def test_a_file_that_was_never_flushed_says_so(path):
     with h5py.File(path, "w"):
         start = path.read_bytes()
     path.write_bytes(start)
-    assert "No data reached the file" in ctl("repair", path, status=1).stdout
+    said = ctl("repair", path, status=1).stdout
+    assert "No data reached the file" in said and "--like" not in said
     damage.overwrite(path, 4096, DATA.tobytes())
     assert "header never reached the disk" in ctl("doctor", path, status=1).stdout
 
