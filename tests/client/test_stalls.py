@@ -5,12 +5,10 @@ tests/client/c/test_dial.c has the quick one for the C client.
 """
 
 import contextlib
-import ctypes
 import os
 import signal
 import socket
 import stat
-import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -25,7 +23,7 @@ from h5writerd._connection import dial, tcp
 from raw import MIB, TOKEN
 
 WIDTH = 8 * MIB  # of int64: more than the sockets hold
-SO_ATTACH_FILTER = 26
+IP_MINTTL = 21
 LONG = bool(os.environ.get("H5WRITERD_TEST_STALLS"))
 
 
@@ -49,9 +47,7 @@ def connections_to(address):
 
 def go_deaf(connection):
     """Drops all that comes to this one socket of ours, as if its peer had vanished."""
-    drop_all = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0))
-    program = struct.pack("HP", 1, ctypes.addressof(drop_all))
-    connection.setsockopt(socket.SOL_SOCKET, SO_ATTACH_FILTER, program)
+    connection.setsockopt(socket.IPPROTO_IP, IP_MINTTL, 255)  # more than any packet has
 
 
 @pytest.mark.parametrize("seconds", [80 if LONG else 3])

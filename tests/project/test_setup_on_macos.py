@@ -10,6 +10,7 @@ import pytest
 from harness import ROOT, run
 
 AS_ON_MACOS = """
+import ctypes.util  # which on a Mac loads a module that Debian's Python lacks
 import sys, sysconfig, setuptools.build_meta, setuptools.command.bdist_wheel
 sysconfig.get_config_vars()
 sys.platform = "darwin"

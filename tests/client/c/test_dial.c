@@ -2,7 +2,7 @@
 #include "base/clock.h"
 #include "client/c/dial.h"
 
-#include <linux/filter.h>
+#include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -41,10 +41,8 @@ static void fill(int fd)
 
 static void vanish_and_be_noticed(struct pair pair)
 {
-    struct sock_filter drop_all = BPF_STMT(BPF_RET | BPF_K, 0);
-    struct sock_fprog filter = {1, &drop_all};
-    assert_int_equal(setsockopt(pair.peer, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter),
-                     0);
+    int lowest_ttl = 255; /* no packet has that, so the peer drops them all */
+    assert_int_equal(setsockopt(pair.peer, IPPROTO_IP, IP_MINTTL, &lowest_ttl, sizeof(int)), 0);
     (void)send(pair.client, "x", 1, 0);
     for (double began = clock_now(); !dial_has_vanished(pair.client, SILENCE); clock_pause(0.05))
         assert_true(clock_now() - began < PATIENCE);
