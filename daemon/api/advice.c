@@ -113,6 +113,13 @@ static void advise_without_manifest(struct error *err, const char *path, const c
                      "Nothing was changed. Put the right manifest back, or move this one away and "
                      "run `h5writerctl %s %s` to go on from what the file shows",
                      command, word);
+    else if (err->remedy == REMEDY_CHOOSE_FILE_OR_COMMITS)
+        error_suffix(err,
+                     "Nothing was changed. To keep the file as it is, put its own manifest back, "
+                     "or move %s" MANIFEST_SUFFIX
+                     " away and run `h5writerctl %s %s`. To apply the later commits to it and give "
+                     "up whatever they removed, run `h5writerctl repair --discard-edits %s`",
+                     path, command, word, word);
     else
         error_suffix(
             err,
@@ -140,6 +147,7 @@ void advice_add(struct error *err, const char *path, adoption_check *would_adopt
     case REMEDY_BRING_MANIFEST:
     case REMEDY_RESTORE_MANIFEST:
     case REMEDY_CHOOSE_EDIT_OR_COMMITS:
+    case REMEDY_CHOOSE_FILE_OR_COMMITS:
         advise_without_manifest(err, path, word, is_adoptable(path, would_adopt));
         break;
     default:

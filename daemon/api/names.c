@@ -2,6 +2,7 @@
 
 #include "base/owner_record.h"
 #include "base/text.h"
+#include "daemon/format/superblock.h"
 #include "daemon/journal/journal.h"
 #include "daemon/journal/recovery.h"
 #include "daemon/store/history.h"
@@ -12,7 +13,6 @@
 #include <fnmatch.h>
 #include <sys/stat.h>
 
-#define HDF5_SIGNATURE "\211HDF\r\n\032\n"
 #define LEAST_USER_BLOCK 512
 
 /* What we keep beside an HDF5 file, with the drafts and the saved copies of each. */

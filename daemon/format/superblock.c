@@ -4,7 +4,6 @@
 #include "daemon/format/group.h"
 #include "daemon/format/object.h"
 
-#define SIGNATURE "\x89HDF\r\n\x1a\n"
 #define SIGNATURE_SIZE 8
 #define LARGEST_SIZE 100
 #define OLD_ADDRESS_SIZE_AT 13
@@ -20,7 +19,7 @@ static bool find_signature(struct draft *draft)
     for (uint64_t at = 0; draft_holds(draft, at, SIGNATURE_SIZE); at = MAX(512, at * 2)) {
         char bytes[SIGNATURE_SIZE];
         draft_read(draft, at, bytes, sizeof bytes);
-        if (memcmp(bytes, SIGNATURE, sizeof bytes) == 0) {
+        if (memcmp(bytes, HDF5_SIGNATURE, sizeof bytes) == 0) {
             if (at > 0) /* a second search starts from the base that the first found */
                 draft_set_base(draft, at);
             return true;
@@ -173,7 +172,7 @@ void superblock_put_version(struct draft *draft, unsigned version)
 void superblock_create(struct draft *draft, struct superblock *superblock)
 {
     struct buffer bytes = {0};
-    buffer_add(&bytes, SIGNATURE "\2\10\10", SIGNATURE_SIZE + 4);
+    buffer_add(&bytes, HDF5_SIGNATURE "\2\10\10", SIGNATURE_SIZE + 4);
     put_number(&bytes, draft_base(draft), 8);
     put_number(&bytes, ADDRESS_NONE, 8);
     put_number(&bytes, draft_base(draft) + draft_stored_end(draft), 8);

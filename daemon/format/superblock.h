@@ -4,6 +4,8 @@
 
 #include "daemon/format/draft.h"
 
+#define HDF5_SIGNATURE "\x89HDF\r\n\x1a\n"
+
 /* Fewer bytes than this past the recorded end are padding, or a trailer of some tool. */
 #define SPARE_BYTES_LIMIT 512
 

@@ -2,6 +2,7 @@
 
 #include "base/endian.h"
 #include "base/text.h"
+#include "daemon/format/checksum.h"
 #include "daemon/format/superblock.h"
 #include "daemon/store/carried.h"
 #include "daemon/store/losses.h"
@@ -11,11 +12,13 @@
 
 /* Offsets in a superblock of version 3. */
 enum {
+    SUPERBLOCK_VERSION = 8,
     SUPERBLOCK_FLAGS = 11,
     SUPERBLOCK_ADDRESSES = 12,
     SUPERBLOCK_END = 28,
     SUPERBLOCK_CHECKSUM = 44,
 };
+#define OLD_SUPERBLOCK_FIELD_SIZES 13 /* their offset in versions 0 and 1 */
 
 struct inquiry {
     const struct store_options *options;
@@ -127,11 +130,30 @@ static void count_carried_bytes_in(struct inquiry *inquiry)
     carried_lay_over(inquiry->data, &inquiry->history->carried);
 }
 
+/* Going on from the manifest destroys whatever an older file shows and the manifest has since given
+ * up, though that may be why the file was put back. And the header of an adopted file is known only
+ * by its superblock, which any other file of that length may have too. */
+static int check_older_file(const struct inquiry *inquiry, const struct header *header,
+                            struct error *err)
+{
+    const char *cause = NULL;
+    if (range_size(header->blocks) == 0)
+        cause = "is as it was before it was adopted, or has been written anew";
+    else if (inquiry->history->last_removal > header->commit)
+        cause = "is an older copy than its manifest, which has since dropped or replaced data";
+    if (cause == NULL || inquiry->options->discard_edits)
+        return 0;
+    error_format(err, ERROR_CORRUPT, "%s %s", inquiry->data->path, cause);
+    return remedy_set(err, REMEDY_CHOOSE_FILE_OR_COMMITS);
+}
+
 static int diagnose_ours(struct inquiry *inquiry, const struct header *header, bool cut,
                          struct error *err)
 {
     const struct history *history = inquiry->history;
     bool older = header < history->headers.items + history->went_live;
+    if (older && check_older_file(inquiry, header, err) != 0)
+        return -1;
     bool short_file = cut || history->cut_while_served || inquiry->data->opened.size < header->end;
     /* I1: an earlier header may show other tiles in the place of the carried bytes. */
     if (is_last(history, header))
@@ -228,6 +250,21 @@ static bool was_left_open(const struct inquiry *inquiry)
     return has_our_start;
 }
 
+/* Whether another program wrote the superblock, since no accident makes a new one that is sound. */
+static bool has_foreign_superblock(const struct inquiry *inquiry)
+{
+    const uint8_t *bytes = inquiry->superblock;
+    if (memcmp(bytes, HDF5_SIGNATURE, strlen(HDF5_SIGNATURE)) != 0)
+        return false;
+    vec_foreach (header, &inquiry->history->headers)
+        if (superblock_agrees(inquiry, header,
+                              (struct range){SUPERBLOCK_ADDRESSES, SUPERBLOCK_CHECKSUM}))
+            return false;
+    if (bytes[SUPERBLOCK_VERSION] < 2) /* these have no checksum */
+        return bytes[OLD_SUPERBLOCK_FIELD_SIZES] == 8 && bytes[OLD_SUPERBLOCK_FIELD_SIZES + 1] == 8;
+    return checksum_follows(bytes, SUPERBLOCK_CHECKSUM);
+}
+
 /* A crash leaves the file longer than its header says, and libhdf5 cuts it to that length. A start
  * that failed while it took an edit in may have rounded that up. */
 static bool has_length_of_libhdf5(const struct inquiry *inquiry)
@@ -263,7 +300,7 @@ static int find_edit(struct inquiry *inquiry, const struct file_identity *identi
             result = find_new_rows(inquiry, unchanged, edited, err);
         return result;
     }
-    *edited = identity->readable && has_length_of_libhdf5(inquiry);
+    *edited = identity->readable ? has_length_of_libhdf5(inquiry) : has_foreign_superblock(inquiry);
     return 0;
 }
 
@@ -282,9 +319,12 @@ static int diagnose_edited(struct inquiry *inquiry, const struct file_identity *
     inquiry->diagnosis->edited = identity->readable && shows_all;
     if (inquiry->diagnosis->edited)
         return 0;
-    error_format(err, ERROR_CORRUPT, "%s was edited by another program, %s", path,
-                 identity->readable ? "after a crash had left it behind its manifest"
-                                    : "which did not close it");
+    const char *how = "or replaced by another file, and is damaged too";
+    if (identity->readable)
+        how = "after a crash had left it behind its manifest";
+    else if (was_left_open(inquiry))
+        how = "which did not close it";
+    error_format(err, ERROR_CORRUPT, "%s was edited by another program, %s", path, how);
     return remedy_set(err, REMEDY_CHOOSE_EDIT_OR_COMMITS);
 }
 

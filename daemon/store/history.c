@@ -62,10 +62,21 @@ static void note_move(struct history *history, const struct record *record)
         vec_push(&history->moves, move);
 }
 
+static bool removes_data(const struct catalog *catalog, const struct record *record)
+{
+    if (record->kind != RECORD_CHUNK)
+        return record->kind == RECORD_DROP || record->kind == RECORD_DELETE ||
+               record->kind == RECORD_ROLLBACK;
+    const struct dataset *dataset = catalog_dataset(catalog, record->dataset);
+    return dataset != NULL && table_get(&dataset->slots, record->number) != NULL;
+}
+
 static int read_record(void *context, const struct record *record, struct error *err)
 {
     struct reading *reading = context;
     struct history *history = reading->history;
+    if (removes_data(history->catalog, record))
+        history->last_removal = history->catalog->commit;
     switch (record->kind) {
     case RECORD_HEADER:
         return read_header(reading, &record->header, err);

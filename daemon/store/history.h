@@ -16,6 +16,7 @@ struct history {
     struct catalog *catalog;
     VEC(struct header) headers; /* at least one */
     size_t went_live;           /* the last header that is known to have reached the superblock */
+    uint64_t last_removal;      /* the last commit that took chunks away or replaced any, or 0 */
     uint64_t compacted_size;    /* of the lines with which the manifest was born */
     bool cut_while_served;      /* and the file has not been checked since */
     bool stopped;               /* cleanly, with this size and time */

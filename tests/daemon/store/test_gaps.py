@@ -198,6 +198,6 @@ def test_adopted_rows_without_checksums_stay_where_a_backup_has_them(start_daemo
     ctl("trim", "--store", path)
     daemon.stop()
     path.write_bytes(backup)
-    ctl("resume", "--store", path)
+    ctl("repair", path, "--discard-edits")  # which applies the rollback to it
     with h5py.File(path) as file:
         np.testing.assert_array_equal(file["x"][:40], values[:40])
