@@ -139,6 +139,7 @@ libstore_la_SOURCES = \
 	daemon/store/line.h \
 	daemon/store/losses.c daemon/store/losses.h \
 	daemon/store/manifest.c daemon/store/manifest.h \
+	daemon/store/older.c daemon/store/older.h \
 	daemon/store/once.c daemon/store/once.h \
 	daemon/store/options.h \
 	daemon/store/part.c daemon/store/part.h \

@@ -6,6 +6,7 @@
 #include "daemon/format/superblock.h"
 #include "daemon/store/carried.h"
 #include "daemon/store/losses.h"
+#include "daemon/store/older.h"
 #include "daemon/store/rewind.h"
 
 #include <inttypes.h>
@@ -23,6 +24,7 @@ enum {
 struct inquiry {
     const struct store_options *options;
     struct file *data;
+    struct manifest *manifest;
     const char *manifest_path;
     bool manifest_is_torn;
     const struct history *history;
@@ -130,20 +132,32 @@ static void count_carried_bytes_in(struct inquiry *inquiry)
     carried_lay_over(inquiry->data, &inquiry->history->carried);
 }
 
-/* Going on from the manifest destroys whatever an older file shows and the manifest has since given
- * up, though that may be why the file was put back. And the header of an adopted file is known only
- * by its superblock, which any other file of that length may have too. */
-static int check_older_file(const struct inquiry *inquiry, const struct header *header,
+/* The header of an adopted file is known only by its superblock, which any other file of that
+ * length may have too. */
+static int refuse_unadopted_file(const struct inquiry *inquiry, struct error *err)
+{
+    error_format(err, ERROR_CORRUPT,
+                 "%s is as it was before it was adopted, or has been written anew",
+                 inquiry->data->path);
+    return remedy_set(err, REMEDY_RESTORE_MANIFEST);
+}
+
+/* What a file has lost by being cut is gone whatever the user chooses, so those drops do not count.
+ */
+static int check_older_file(const struct inquiry *inquiry, const struct header *header, bool cut,
                             struct error *err)
 {
-    const char *cause = NULL;
-    if (range_size(header->blocks) == 0)
-        cause = "is as it was before it was adopted, or has been written anew";
-    else if (inquiry->history->last_removal > header->commit)
-        cause = "is an older copy than its manifest, which has since dropped or replaced data";
-    if (cause == NULL || inquiry->options->discard_edits)
+    bool keeps_all = false;
+    const struct records none = {0};
+    if (older_keeps_all(inquiry->manifest, header->commit, inquiry->history->catalog,
+                        cut ? &none : &inquiry->diagnosis->drops, &keeps_all, err) != 0)
+        return -1;
+    if (keeps_all)
         return 0;
-    error_format(err, ERROR_CORRUPT, "%s %s", inquiry->data->path, cause);
+    error_format(err, ERROR_CORRUPT,
+                 "%s is an older copy than its manifest, which has since dropped, replaced or "
+                 "moved data that it shows",
+                 inquiry->data->path);
     return remedy_set(err, REMEDY_CHOOSE_FILE_OR_COMMITS);
 }
 
@@ -152,8 +166,8 @@ static int diagnose_ours(struct inquiry *inquiry, const struct header *header, b
 {
     const struct history *history = inquiry->history;
     bool older = header < history->headers.items + history->went_live;
-    if (older && check_older_file(inquiry, header, err) != 0)
-        return -1;
+    if (older && range_size(header->blocks) == 0)
+        return refuse_unadopted_file(inquiry, err);
     bool short_file = cut || history->cut_while_served || inquiry->data->opened.size < header->end;
     /* I1: an earlier header may show other tiles in the place of the carried bytes. */
     if (is_last(history, header))
@@ -163,6 +177,8 @@ static int diagnose_ours(struct inquiry *inquiry, const struct header *header, b
      * back over the store, it looks just like the original after a crash, so both are checked. */
     int result = note_losses(inquiry, header->commit,
                              history->cut_while_served ? 0 : header->commit, why, err);
+    if (result == 0 && older && !inquiry->options->discard_edits)
+        result = check_older_file(inquiry, header, short_file, err);
     bool lost = inquiry->diagnosis->drops.count > 0;
     if (!lost && (older || short_file))
         note(inquiry, REMEDY_NONE, "%s, but no chunk is lost", why);
@@ -353,6 +369,7 @@ int diagnose(const struct store_options *options, struct store_files *files,
 {
     struct inquiry inquiry = {.options = options,
                               .data = &files->data,
+                              .manifest = files->manifest,
                               .manifest_path = files->manifest_path,
                               .manifest_is_torn = manifest_lines(files->manifest)->torn_size > 0,
                               .history = history,

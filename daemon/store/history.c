@@ -5,7 +5,8 @@
 struct reading {
     struct manifest *manifest;
     struct history *history;
-    bool has_own_header; /* the daemon that wrote the current line recorded the last header */
+    uint64_t last_commit; /* later lines are passed over */
+    bool has_own_header;  /* the daemon that wrote the current line recorded the last header */
 };
 
 /* A daemon writes the superblock before it records another header, carried bytes or a stop. */
@@ -62,21 +63,10 @@ static void note_move(struct history *history, const struct record *record)
         vec_push(&history->moves, move);
 }
 
-static bool removes_data(const struct catalog *catalog, const struct record *record)
-{
-    if (record->kind != RECORD_CHUNK)
-        return record->kind == RECORD_DROP || record->kind == RECORD_DELETE ||
-               record->kind == RECORD_ROLLBACK;
-    const struct dataset *dataset = catalog_dataset(catalog, record->dataset);
-    return dataset != NULL && table_get(&dataset->slots, record->number) != NULL;
-}
-
 static int read_record(void *context, const struct record *record, struct error *err)
 {
     struct reading *reading = context;
     struct history *history = reading->history;
-    if (removes_data(history->catalog, record))
-        history->last_removal = history->catalog->commit;
     switch (record->kind) {
     case RECORD_HEADER:
         return read_header(reading, &record->header, err);
@@ -118,6 +108,8 @@ static int read_line(void *context, uint64_t commit, const json_t *operations, s
 {
     struct reading *reading = context;
     struct catalog *catalog = reading->history->catalog;
+    if (commit > reading->last_commit)
+        return 0;
     if (commit < catalog->commit)
         return error_set(err, ERROR_CORRUPT, "its commit number runs backwards");
     catalog->commit = commit;
@@ -131,7 +123,7 @@ static int read_line(void *context, uint64_t commit, const json_t *operations, s
 int history_read(struct manifest *manifest, struct history *history, struct error *err)
 {
     *history = (struct history){.catalog = catalog_new(0)};
-    struct reading reading = {manifest, history, false};
+    struct reading reading = {manifest, history, UINT64_MAX, false};
     if (manifest_scan(manifest, read_line, &reading, err) != 0)
         return -1;
     history->catalog->store_id = manifest_lines(manifest)->store_id;
@@ -142,6 +134,20 @@ int history_read(struct manifest *manifest, struct history *history, struct erro
     return record_check(history->catalog, err) == 0
                ? 0
                : error_wrap(err, "%s", manifest_file(manifest)->path);
+}
+
+int history_catalog_at(struct manifest *manifest, uint64_t commit, struct catalog **catalog,
+                       struct error *err)
+{
+    struct history history = {.catalog = catalog_new(0)};
+    struct reading reading = {manifest, &history, commit, false};
+    int result = manifest_scan(manifest, read_line, &reading, err);
+    if (result == 0) {
+        *catalog = history.catalog;
+        history.catalog = NULL;
+    }
+    history_free(&history);
+    return result;
 }
 
 void history_free(struct history *history)

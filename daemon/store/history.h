@@ -16,7 +16,6 @@ struct history {
     struct catalog *catalog;
     VEC(struct header) headers; /* at least one */
     size_t went_live;           /* the last header that is known to have reached the superblock */
-    uint64_t last_removal;      /* the last commit that took chunks away or replaced any, or 0 */
     uint64_t compacted_size;    /* of the lines with which the manifest was born */
     bool cut_while_served;      /* and the file has not been checked since */
     bool stopped;               /* cleanly, with this size and time */
@@ -30,6 +29,9 @@ struct history {
 
 /* The caller frees the history, also after a failure. */
 int history_read(struct manifest *manifest, struct history *history, struct error *err);
+/* Reads it again, for a new catalog of the store as it was at that commit. */
+int history_catalog_at(struct manifest *manifest, uint64_t commit, struct catalog **catalog,
+                       struct error *err);
 void history_free(struct history *history);
 
 #endif

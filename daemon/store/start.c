@@ -278,9 +278,9 @@ static int examine(const struct store_options *options, struct store_files *file
         return -1;
     struct diagnosis diagnosis = {0};
     int result = diagnose(options, files, history, &diagnosis, err);
-    if (diagnosis.live == NULL)
+    if (result == 0 && diagnosis.live == NULL)
         give_notices(options, &diagnosis);
-    else if (diagnosis.live->commit < history->catalog->commit)
+    else if (result == 0 && diagnosis.live->commit < history->catalog->commit)
         files_notice(options, REMEDY_NONE, "%s: the file does not show its latest commits yet",
                      files->path);
     if (manifest_lines(files->manifest)->torn_size > 0)

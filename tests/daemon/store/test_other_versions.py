@@ -23,7 +23,6 @@ def assert_left_alone(path):
     ctl("repair", path, status=DAMAGED)
     refusal = ctl("status", path, status=DAMAGED).stderr
     assert ledger.fingerprint(path.parent) == before
-    assert "--discard-edits" in refusal
     return refusal
 
 
@@ -75,8 +74,36 @@ def test_the_later_commits_are_applied_to_such_a_file_on_request(path, tmp_path)
     shutil.copy(path, tmp_path / "backup")
     drop(path)
     shutil.copy(tmp_path / "backup", path)
+    assert "repair --discard-edits" in assert_left_alone(path)
     ctl("repair", path, "--discard-edits")
     assert ledger.read(path) == ledger.written([0, 2])
+
+
+def test_a_backup_is_taken_if_the_later_commits_remove_nothing_that_it_shows(path):
+    ledger.write(path, range(4))
+    ctl("resume", path, "--from", 2)
+    backup = path.read_bytes()
+    ledger.write(path, range(2, 6))
+    with h5writerd.open(path) as store:
+        store.drop(5)
+        store["weights"] = ROWS
+    for _ in range(2):  # the second start also has the drops of the first
+        path.write_bytes(backup)
+        ctl("resume", path)
+        assert ledger.read(path) == ledger.written(range(2))
+
+
+def test_a_backup_keeps_adopted_rows_whose_tile_has_moved_since(path):
+    with h5py.File(path, "w") as file:
+        file["x"], file["n"] = ROWS, np.arange(1, 11)
+    ctl("adopt", path, "--upto", 4)
+    backup = path.read_bytes()
+    with h5writerd.open(path) as store:
+        store.put(4, x=ROWS[4], n=5)
+    path.write_bytes(backup.ljust(path.stat().st_size, b"\0"))
+    assert_left_alone(path)
+    with h5py.File(path) as file:
+        assert file["n"][:4].tolist() == [1, 2, 3, 4]
 
 
 def test_a_rerun_of_the_same_length_is_not_taken_for_the_file_that_was_adopted(path):
@@ -86,6 +113,7 @@ def test_a_rerun_of_the_same_length_is_not_taken_for_the_file_that_was_adopted(p
     with h5py.File(path, "w") as file:
         file["y"] = ROWS.astype("f4")
     assert_left_alone(path)
+    ctl("repair", path, "--discard-edits", status=DAMAGED)
 
 
 def test_an_edit_of_a_file_that_was_then_cut_is_not_given_up_unasked(path):
