@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 from harness import CTL, ctl, ctl_json
+from ledger import needs_strace
 from rescue import damage
 from rescue.test_rescue_kills import kill_each_write
 
@@ -550,6 +551,7 @@ def test_the_scan_runs_only_for_a_loss_and_skips_what_is_accounted_for(large):
     assert ROWS.nbytes < ctl_json("doctor", path, status=1)["scan_bytes"] < 2 * ROWS.nbytes
 
 
+@needs_strace
 def test_doctor_foretells_a_long_scan_and_repair_shows_a_bar(large):
     path, _ = large
     wipe(path, 0)
@@ -560,9 +562,21 @@ def test_doctor_foretells_a_long_scan_and_repair_shows_a_bar(large):
     assert diagnosis["next"] == f"h5writerctl repair {path}"
     assert set(ctl_json("doctor", path, "--read-all", status=1)["datasets"]) == {"/x", "/g/y"}
 
+    # A slow disk. On a fast one the scan may be over before there is any progress to show.
+    slowly = [
+        "strace",
+        "-f",
+        "-o",
+        "/dev/null",
+        "-P",
+        path,
+        "-e",
+        "inject=pread64:delay_exit=100ms",
+    ]
     screen, terminal = pty.openpty()
     with open(screen, "rb", buffering=0) as shown, open(terminal, "wb") as errors:
-        subprocess.run([CTL, "repair", path], stdout=subprocess.DEVNULL, stderr=errors, check=True)
+        command = [*slowly, CTL, "repair", path]
+        subprocess.run(command, stdout=subprocess.DEVNULL, stderr=errors, check=True)
         assert b" of 70.9 MiB" in shown.read(4096)
 
 
